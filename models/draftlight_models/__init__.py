@@ -1,0 +1,1 @@
+"""Networks and their files. Internal: nothing here is a public interface."""

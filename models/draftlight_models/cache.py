@@ -1,0 +1,25 @@
+"""The static key-value cache, and where a pass's rows go in it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class LayerCache(NamedTuple):
+    """One layer's keys and values, written by slot. The kernels that allocate it choose its layout."""
+
+    keys: Tensor
+    values: Tensor
+
+
+class Placement(NamedTuple):
+    positions: Tensor  # [row]: the position that RoPE encodes
+    slots: Tensor  # [row]: where the row's key and value are written
+    mask: Tensor  # [row][slot]: true where the row may look
+
+
+def causal_placement(start: int, rows: int, window: int, device: torch.device) -> Placement:
+    """Rows that follow `start` cached tokens one after another, looking at the first `window` slots."""
+    positions = torch.arange(start, start + rows, device=device)
+    return Placement(positions, positions, torch.arange(window, device=device) <= positions[:, None])

@@ -1,0 +1,42 @@
+"""Reading the small files of a model folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from .errors import DraftlightError
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise DraftlightError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise DraftlightError(f"{path} is not UTF-8 text.") from error
+
+
+def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
+    if optional and not path.exists():
+        return {}
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise DraftlightError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(content, dict):
+        raise DraftlightError(f"{path} should hold a JSON object.")
+    return content
+
+
+def weight_files(folder: Path) -> list[str]:
+    """The names of the safetensors files that make up the model, whether or not they are there yet."""
+    index = folder / "model.safetensors.index.json"
+    if (folder / "model.safetensors").exists() or not index.exists():
+        return ["model.safetensors"]
+    shards = read_json(index).get("weight_map")
+    if not isinstance(shards, dict) or not shards:
+        raise DraftlightError(f"{index} has no weight_map.")
+    for name in shards.values():
+        if not isinstance(name, str) or Path(name).name != name or not name.endswith(".safetensors"):
+            raise DraftlightError(f"{index} lists {name!r}, which is not a safetensors file beside it.")
+    return sorted(set(shards.values()))

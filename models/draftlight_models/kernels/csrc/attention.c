@@ -1,0 +1,145 @@
+/* Rotary embedding, cache writes and attention over a float16 cache.
+
+   Keys are [head][slot / 16][dimension][slot % 16] and values [head][dimension / 16][slot][dimension % 16].
+   Both products then have one form, a weighted sum of 16-wide lines read in order. */
+#include "kernel.h"
+#include "simd.h"
+
+enum { LINE = 16, TILE = 6, PREFETCH_BYTES = 1024 };
+
+typedef struct {
+    float *out;  /* [row][head][dimension] */
+    float *qkv;  /* [row][query heads, key heads, value heads][dimension] */
+    uint16_t *keys, *values;
+    const float *rotations; /* [position][cosines, sines][dimension / 2] */
+    const int64_t *positions, *slots;
+    const int8_t *mask; /* [row][capacity], 1 where the row may look */
+    float *scores;      /* [thread][TILE][capacity] */
+    int64_t heads, kv_heads, head_dim, capacity;
+} Attention;
+
+static float *head_of(const Attention *op, int64_t row, int64_t head) {
+    return op->qkv + (row * (op->heads + 2 * op->kv_heads) + head) * op->head_dim;
+}
+
+static void rotate(float *head, const float *rotation, int64_t half) {
+    for (int64_t i = 0; i < half; i += 8) {
+        f32x8 a = load(head + i), b = load(head + half + i);
+        f32x8 cosine = load(rotation + i), sine = load(rotation + half + i);
+        store(head + i, a * cosine - b * sine);
+        store(head + half + i, b * cosine + a * sine);
+    }
+}
+
+/* One unit is a key head with its value head and query heads, for every row. */
+static void run_remember(const void *arguments, Pass pass, int64_t kv_head, int thread) {
+    const Attention *op = arguments;
+    int64_t dim = op->head_dim, sharing = op->heads / op->kv_heads;
+    uint16_t *keys = op->keys + kv_head * op->capacity * dim, *values = op->values + kv_head * op->capacity * dim;
+    for (int64_t row = 0; row < pass.rows; row++) {
+        const float *rotation = op->rotations + op->positions[row] * dim;
+        float *key = head_of(op, row, op->heads + kv_head), *value = key + op->kv_heads * dim;
+        for (int64_t i = 0; i < sharing; i++) rotate(head_of(op, row, kv_head * sharing + i), rotation, dim / 2);
+        rotate(key, rotation, dim / 2);
+        int64_t slot = op->slots[row];
+        for (int64_t d = 0; d < dim; d += 8) {
+            f16x8 halves = to_half(load(key + d));
+            for (int i = 0; i < 8; i++) keys[(slot / LINE * dim + d + i) * LINE + slot % LINE] = halves[i];
+            *(f16x8 *)(values + (d / LINE * op->capacity + slot) * LINE + d % LINE) = to_half(load(value + d));
+        }
+    }
+}
+
+static Split split_remember(const void *arguments, Pass pass) {
+    return (Split){((const Attention *)arguments)->kv_heads, 4, 16};
+}
+
+EXPORT const Kernel remember = {split_remember, run_remember};
+
+/* out[q][at .. at + 16] = the sum over i of factors[q][i] * lines[i] */
+INLINE void sum_lines(int queries, float *const *out, int64_t at, float *const *factors, const uint16_t *lines,
+                      int64_t count) {
+    f32x8 low[TILE], high[TILE];
+#pragma GCC unroll 6
+    for (int q = 0; q < queries; q++) low[q] = high[q] = splat(0);
+    for (int64_t i = 0; i < count; i++, lines += LINE) {
+        __builtin_prefetch((const char *)lines + PREFETCH_BYTES);
+        f32x8 first = from_half(*(const f16x8 *)lines), second = from_half(*(const f16x8 *)(lines + 8));
+#pragma GCC unroll 6
+        for (int q = 0; q < queries; q++) {
+            f32x8 factor = splat(factors[q][i]);
+            low[q] = multiply_add(factor, first, low[q]);
+            high[q] = multiply_add(factor, second, high[q]);
+        }
+    }
+#pragma GCC unroll 6
+    for (int q = 0; q < queries; q++) {
+        store(out[q] + at, low[q]);
+        store(out[q] + at + 8, high[q]);
+    }
+}
+
+/* A constant count lets the compiler keep the sums in registers. */
+static void sum_lines_for(int queries, float *const *out, int64_t at, float *const *factors,
+                          const uint16_t *lines, int64_t count) {
+    switch (queries) {
+    case 1: sum_lines(1, out, at, factors, lines, count); break;
+    case 2: sum_lines(2, out, at, factors, lines, count); break;
+    case 3: sum_lines(3, out, at, factors, lines, count); break;
+    case 4: sum_lines(4, out, at, factors, lines, count); break;
+    case 5: sum_lines(5, out, at, factors, lines, count); break;
+    default: sum_lines(TILE, out, at, factors, lines, count);
+    }
+}
+
+/* Turns scores into unnormalised weights and returns their sum. Masked slots get exactly zero, so the slots
+   that later rows fill change no bit. */
+static float soften(float *scores, const int8_t *mask, int64_t length, float scale) {
+    f32x8 peak = splat(-1e30f), total = splat(0);
+    for (int64_t i = 0; i < length; i += 8) peak = larger(peak, choose(-widen_bytes(mask + i), load(scores + i), peak));
+    float top = largest_of(peak);
+    for (int64_t i = 0; i < length; i += 8) {
+        f32x8 weight = choose(-widen_bytes(mask + i), exponential((load(scores + i) - top) * scale), splat(0));
+        store(scores + i, weight);
+        total += weight;
+    }
+    return sum_of(total);
+}
+
+static int64_t queries_per_kv_head(const Attention *op, Pass pass) { return pass.rows * (op->heads / op->kv_heads); }
+
+/* One unit is up to TILE queries, from any rows, that share a key head. */
+static void run_attend(const void *arguments, Pass pass, int64_t unit, int thread) {
+    const Attention *op = arguments;
+    int64_t dim = op->head_dim, sharing = op->heads / op->kv_heads, all = queries_per_kv_head(op, pass);
+    int64_t tiles = ceil_div(all, TILE), kv_head = unit / tiles, first = unit % tiles * TILE;
+    int count = all - first < TILE ? (int)(all - first) : TILE;
+    float *queries[TILE], *scores[TILE], *out[TILE], totals[TILE];
+    for (int q = 0; q < count; q++) {
+        int64_t row = (first + q) / sharing, head = kv_head * sharing + (first + q) % sharing;
+        queries[q] = head_of(op, row, head);
+        scores[q] = op->scores + (thread * TILE + q) * op->capacity;
+        out[q] = op->out + (row * op->heads + head) * dim;
+    }
+
+    int64_t start = kv_head * op->capacity * dim;
+    for (int64_t slot = 0; slot < pass.length; slot += LINE)
+        sum_lines_for(count, scores, slot, queries, op->keys + start + slot * dim, dim);
+    for (int q = 0; q < count; q++) {
+        const int8_t *mask = op->mask + (first + q) / sharing * op->capacity;
+        totals[q] = soften(scores[q], mask, pass.length, 1 / __builtin_sqrtf(dim));
+    }
+    for (int64_t d = 0; d < dim; d += LINE)
+        sum_lines_for(count, out, d, scores, op->values + start + d * op->capacity, pass.length);
+    for (int q = 0; q < count; q++)
+        for (int64_t d = 0; d < dim; d += 8) store(out[q] + d, load(out[q] + d) / totals[q]);
+}
+
+static Split split_attend(const void *arguments, Pass pass) {
+    const Attention *op = arguments;
+    int64_t tiles = ceil_div(queries_per_kv_head(op, pass), TILE);
+    /* A head's tiles go to one thread, which then finds the head in its own cache. */
+    return (Split){op->kv_heads * tiles, 1, tiles};
+}
+
+EXPORT const Kernel attend = {split_attend, run_attend};

@@ -1,0 +1,36 @@
+"""What the network needs from a set of kernels."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from ..cache import LayerCache, Placement
+
+
+class Kernels(Protocol):
+    """Activations are [row][channel]. The operations are as coarse as the native kernels fuse them."""
+
+    def store_vector(self, vector: Tensor) -> Tensor:
+        """A norm's gain or the rotation table, in the form the operations take."""
+
+    def store_matrix(self, *parts: Tensor) -> Tensor:
+        """[output][input] matrices, stacked, in the form that `embed` and the linear operations take."""
+
+    def store_gated(self, gate: Tensor, up: Tensor) -> Tensor:
+        """Two matrices in the form that `norm_gated` takes."""
+
+    def new_cache(self, capacity: int) -> LayerCache: ...
+
+    def embed(self, tokens: Tensor, table: Tensor) -> Tensor: ...
+
+    def norm_linear(self, x: Tensor, gain: Tensor, matrix: Tensor) -> Tensor:
+        """matrix(rms_norm(x)), perhaps followed by padding channels."""
+
+    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Tensor) -> Tensor:
+        """silu(gate(n)) * up(n), where n = rms_norm(x)."""
+
+    def add_linear(self, residual: Tensor, x: Tensor, matrix: Tensor) -> Tensor:
+        """residual + matrix(x). May overwrite `residual`."""
+
+    def attend(self, qkv: Tensor, rotations: Tensor, cache: LayerCache, placement: Placement) -> Tensor:
+        """Rotates queries and keys, writes keys and values to the cache, and attends under the mask."""

@@ -1,0 +1,127 @@
+"""The operations as int8 CPU kernels. Calling one records it; the recorded program does the work."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ..cache import LayerCache, Placement
+from ..config import ModelSpec
+from .memory import WeightArena, untouched_zeros
+from .pool import Pool, Program
+
+# These mirror csrc/.
+MAX_ROWS = 64
+PANEL, GROUP, GROUP_BYTES = 16, 32, 544
+BLOCK, BLOCK_BYTES = 16, 24
+CACHE_LINE_SLOTS, ATTENTION_TILE = 16, 6
+STORE, ADD, GATE = range(3)
+
+PACK_ROWS = 256  # rows widened to float32 at a time: few enough to stay in the CPU's cache
+
+
+def unsupported_shape(spec: ModelSpec) -> str | None:
+    """Why the kernels cannot run this model, if they cannot."""
+    sizes = {
+        "hidden size": (spec.hidden, GROUP),
+        "intermediate size": (spec.intermediate, GROUP),
+        "attention width": (spec.heads * spec.head_dim, GROUP),
+        "head size": (spec.head_dim, CACHE_LINE_SLOTS),
+    }
+    for name, (size, multiple) in sizes.items():
+        if size % multiple:
+            return f"its {name}, {size}, is not a multiple of {multiple}"
+    return None
+
+
+class NativeKernels:
+    """Results live in buffers that every layer reuses: each holds until its operation is next called."""
+
+    def __init__(self, spec: ModelSpec, pool: Pool) -> None:
+        self.spec = spec
+        self._pool = pool
+        self._arena = WeightArena()
+        self._buffers: dict[tuple[object, ...], Tensor] = {}
+        self._program = Program(pool)
+
+    @contextmanager
+    def recording(self) -> Iterator[Program]:
+        self._program = Program(self._pool)
+        yield self._program
+        self._program = Program(self._pool)
+
+    def store_vector(self, vector: Tensor) -> Tensor:
+        return vector.to(torch.float32, copy=True).contiguous()
+
+    def store_matrix(self, *parts: Tensor) -> Tensor:
+        """Packs into [panel][group][GROUP_BYTES], with zero rows to fill each part's last panel."""
+        panels = [-(-len(part) // PANEL) for part in parts]
+        packed, staging = self._room_for(sum(panels), parts[0].shape[1])
+        for part, destination in zip(parts, packed.split(panels), strict=True):
+            for rows, into in zip(part.split(PACK_ROWS), destination.split(PACK_ROWS // PANEL), strict=True):
+                staging[: len(rows)] = rows
+                staging[len(rows) :] = 0
+                self._pack(staging, into)
+        return packed
+
+    def store_gated(self, gate: Tensor, up: Tensor) -> Tensor:
+        """Each panel holds 8 gate channels and their 8 up channels."""
+        packed, staging = self._room_for(2 * len(gate) // PANEL, gate.shape[1])
+        pieces = [matrix.unflatten(0, (-1, PANEL // 2)).split(PACK_ROWS // PANEL) for matrix in (gate, up)]
+        for gate_rows, up_rows, into in zip(*pieces, packed.split(PACK_ROWS // PANEL), strict=True):
+            halves = staging.unflatten(0, (-1, 2, PANEL // 2))[: len(into)]
+            halves[:, 0], halves[:, 1] = gate_rows, up_rows
+            self._pack(staging, into)
+        return packed
+
+    def _room_for(self, panels: int, inputs: int) -> tuple[Tensor, Tensor]:
+        packed = self._arena.take(panels * inputs // GROUP * GROUP_BYTES).view(panels, -1, GROUP_BYTES)
+        return packed, self._buffer("staging", PACK_ROWS, inputs)
+
+    def _pack(self, staging: Tensor, into: Tensor) -> None:
+        program = Program(self._pool)
+        program.add("pack", into, staging, staging.shape[1])
+        program.run(len(into))
+
+    def new_cache(self, capacity: int) -> LayerCache:
+        if capacity % CACHE_LINE_SLOTS:
+            raise ValueError(f"the cache must hold a multiple of {CACHE_LINE_SLOTS} slots")
+        size = self.spec.kv_heads * capacity * self.spec.head_dim * 2
+        return LayerCache(*(untouched_zeros(size).view(torch.float16) for _ in range(2)))
+
+    def embed(self, tokens: Tensor, table: Tensor) -> Tensor:
+        out = self._buffer("embed", MAX_ROWS, self.spec.hidden)
+        self._program.add("embed", out, table, tokens, self.spec.hidden)
+        return out
+
+    def norm_linear(self, x: Tensor, gain: Tensor, matrix: Tensor) -> Tensor:
+        return self._matmul(self._buffer("linear", len(x), len(matrix) * PANEL), x, gain, matrix, STORE)
+
+    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Tensor) -> Tensor:
+        return self._matmul(self._buffer("gated", len(x), len(gate_up) * PANEL // 2), x, gain, gate_up, GATE)
+
+    def add_linear(self, residual: Tensor, x: Tensor, matrix: Tensor) -> Tensor:
+        return self._matmul(residual, x, None, matrix, ADD)
+
+    def attend(self, qkv: Tensor, rotations: Tensor, cache: LayerCache, placement: Placement) -> Tensor:
+        """The mask's rows must be as long as the cache, and are read up to the next multiple of 8 slots."""
+        spec, capacity = self.spec, placement.mask.shape[1]
+        out = self._buffer("attend", len(qkv), spec.heads * spec.head_dim)
+        scores = self._buffer("scores", self._pool.threads * ATTENTION_TILE, capacity)
+        sizes = (spec.heads, spec.kv_heads, spec.head_dim, capacity)
+        for kernel in ("remember", "attend"):
+            self._program.add(kernel, out, qkv, *cache, rotations, *placement, scores, *sizes)
+        return out
+
+    def _matmul(self, out: Tensor, x: Tensor, gain: Tensor | None, matrix: Tensor, finish: int) -> Tensor:
+        inputs = x.shape[1]
+        quantised = self._buffer("quantised", MAX_ROWS, inputs // BLOCK * BLOCK_BYTES // 4)
+        self._program.add("quantise", quantised, x, gain, inputs, float(self.spec.norm_epsilon))
+        self._program.add("matmul", out, quantised, matrix, inputs, len(matrix), finish)
+        return out
+
+    def _buffer(self, name: str, *shape: int) -> Tensor:
+        if (name, shape) not in self._buffers:
+            self._buffers[name, shape] = torch.zeros(shape, dtype=torch.float32)
+        return self._buffers[name, shape]

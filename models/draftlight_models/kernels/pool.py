@@ -1,0 +1,96 @@
+"""The native library, and the threads that replay recorded kernel calls on it."""
+
+import ctypes
+import os
+import struct
+import threading
+import weakref
+
+import torch
+from torch import Tensor
+
+from ..errors import DraftlightError
+from .build import VARIANT_FLAGS, build_library
+
+Argument = Tensor | int | float | None
+CALL_WORDS = 16  # a Call in pool.c: the kernel and 15 arguments
+
+
+def best_variant() -> str:
+    has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    usable = list(VARIANT_FLAGS) if has_avx2 else ["portable"]
+    variant = os.environ.get("DRAFTLIGHT_KERNELS") or usable[0]
+    if variant not in usable:
+        raise DraftlightError(f"DRAFTLIGHT_KERNELS is {variant!r}; this CPU can run {' or '.join(usable)}.")
+    return variant
+
+
+class Pool:
+    """The caller of `run` is thread 0. Only one thread may call it at a time."""
+
+    def __init__(self, variant: str, threads: int) -> None:
+        self.variant = variant
+        self.threads = threads
+        self.library = ctypes.CDLL(str(build_library(variant)))
+        pointer, number = ctypes.c_void_p, ctypes.c_int64
+        self.library.pool_init.argtypes = self.library.pool_help.argtypes = [pointer, number]
+        self.library.pool_run.argtypes = [pointer, pointer, number, number, number]
+        self._state = (number * self.library.pool_bytes())()
+        self.library.pool_init(self._state, threads)
+        self._helpers = [_Helper(self.library, self._state, index) for index in range(1, threads)]
+        for helper in self._helpers:
+            helper.start()
+            weakref.finalize(self, helper.retire)
+
+    def run(self, calls: bytes, rows: int, length: int) -> None:
+        for helper in self._helpers:
+            helper.wanted.set()
+        self.library.pool_run(self._state, calls, len(calls) // (8 * CALL_WORDS), rows, length)
+
+
+class _Helper(threading.Thread):
+    def __init__(self, library: ctypes.CDLL, state: object, index: int) -> None:
+        super().__init__(name=f"draftlight-kernels-{index}", daemon=True)
+        self.wanted = threading.Event()
+        self._retired = False
+        self._help = lambda: library.pool_help(state, index)
+
+    def run(self) -> None:
+        while self.wanted.wait():
+            self.wanted.clear()
+            if self._retired:
+                return
+            self._help()
+
+    def retire(self) -> None:
+        self._retired = True
+        self.wanted.set()
+
+
+class Program:
+    """Kernel calls on fixed buffers, recorded once and replayed for any number of rows."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._calls = b""
+        self._buffers: list[Tensor] = []  # the calls hold only their addresses
+
+    def add(self, kernel: str, *arguments: Argument) -> None:
+        """The arguments are the fields of the kernel's struct, in order."""
+        address = ctypes.addressof(ctypes.c_char.in_dll(self._pool.library, kernel))
+        self._calls += b"".join(map(self._word, (address, *arguments))).ljust(8 * CALL_WORDS, b"\0")
+
+    def run(self, rows: int, length: int = 0) -> None:
+        if rows < 1:
+            raise ValueError("a pass needs at least one row")
+        self._pool.run(self._calls, rows, length)
+
+    def _word(self, argument: Argument) -> bytes:
+        if isinstance(argument, float):
+            return struct.pack("d", argument)
+        if isinstance(argument, Tensor):
+            if not argument.is_contiguous():
+                raise ValueError("the native kernels take contiguous tensors")
+            self._buffers.append(argument)
+            argument = argument.data_ptr()
+        return struct.pack("Q", argument or 0)

@@ -1,0 +1,65 @@
+"""The operations in plain PyTorch: the path for GPUs and unquantised CPUs, and the reference for the rest."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..cache import LayerCache, Placement
+from ..config import ModelSpec
+
+
+class TorchKernels:
+    def __init__(self, spec: ModelSpec, device: torch.device, dtype: torch.dtype) -> None:
+        self.spec = spec
+        self.device = device
+        self.dtype = dtype
+
+    def store_vector(self, vector: Tensor) -> Tensor:
+        return vector.to(self.device, self.dtype, copy=True)
+
+    def store_matrix(self, *parts: Tensor) -> Tensor:
+        return torch.cat([part.to(self.device, self.dtype) for part in parts])
+
+    def store_gated(self, gate: Tensor, up: Tensor) -> Tensor:
+        return self.store_matrix(gate, up)
+
+    def new_cache(self, capacity: int) -> LayerCache:
+        shape = (self.spec.kv_heads, capacity, self.spec.head_dim)
+        return LayerCache(*(torch.zeros(shape, device=self.device, dtype=self.dtype) for _ in range(2)))
+
+    def embed(self, tokens: Tensor, table: Tensor) -> Tensor:
+        return F.embedding(tokens, table)
+
+    def norm_linear(self, x: Tensor, gain: Tensor, matrix: Tensor) -> Tensor:
+        wide = x.float()
+        normed = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + self.spec.norm_epsilon)
+        return F.linear(normed.to(x.dtype) * gain, matrix)
+
+    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Tensor) -> Tensor:
+        gate, up = self.norm_linear(x, gain, gate_up).chunk(2, dim=-1)
+        return F.silu(gate) * up
+
+    def add_linear(self, residual: Tensor, x: Tensor, matrix: Tensor) -> Tensor:
+        return residual + F.linear(x, matrix)
+
+    def attend(self, qkv: Tensor, rotations: Tensor, cache: LayerCache, placement: Placement) -> Tensor:
+        heads, kv_heads, head_dim = self.spec.heads, self.spec.kv_heads, self.spec.head_dim
+        rows, window = placement.mask.shape
+        by_head = qkv.view(rows, -1, head_dim).transpose(0, 1)
+        rotated = _rotate(by_head[: heads + kv_heads], rotations[placement.positions])
+        cache.keys[:, placement.slots] = rotated[heads:]
+        cache.values[:, placement.slots] = by_head[heads + kv_heads :]
+        # Query heads that share a key head become extra rows: with a mask, enable_gqa can pick a slow kernel.
+        attended = F.scaled_dot_product_attention(
+            rotated[:heads].reshape(1, kv_heads, -1, head_dim),
+            cache.keys[None, :, :window],
+            cache.values[None, :, :window],
+            attn_mask=placement.mask.repeat(heads // kv_heads, 1),
+        )
+        return attended.reshape(heads, rows, head_dim).transpose(0, 1).reshape(rows, -1)
+
+
+def _rotate(heads: Tensor, rotations: Tensor) -> Tensor:
+    cosine, sine = rotations.unbind(1)
+    first, second = heads.chunk(2, dim=-1)
+    return torch.cat([first * cosine - second * sine, second * cosine + first * sine], dim=-1)

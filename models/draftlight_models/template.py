@@ -1,0 +1,110 @@
+"""Messages to prompt ids, through the model's own chat template."""
+
+import json
+import re
+import secrets
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from .errors import DraftlightError
+from .files import read_json, read_text
+from .message import Message
+from .tokenizer import Tokenizer
+
+NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token")
+
+
+class ChatTemplate:
+    def __init__(self, folder: Path, tokenizer: Tokenizer) -> None:
+        config = read_json(folder / "special_tokens_map.json", optional=True)
+        config |= read_json(folder / "tokenizer_config.json", optional=True)
+        self._tokenizer = tokenizer
+        self._named_tokens = {name: _token_text(config[name]) for name in NAMED_TOKENS if config.get(name)}
+        self.end_token = tokenizer.controls.get(self._named_tokens.get("eos_token", ""))
+        longest_first = sorted(tokenizer.controls, key=len, reverse=True)
+        self._control = re.compile("(" + ("|".join(map(re.escape, longest_first)) or "(?!)") + ")")
+        try:
+            self._template = _sandbox().from_string(_template_source(folder, config))
+        except jinja2.TemplateError as error:
+            raise DraftlightError(f"The chat template in {folder} is not valid: {error}") from error
+
+    def prompt_ids(self, messages: Sequence[Message]) -> list[int]:
+        """The ids up to the start of the assistant's turn. Control tokens in the messages stay text."""
+        secret = secrets.token_hex(12)
+        controls = self._tokenizer.controls
+
+        def hide(text: str) -> str:
+            return self._control.sub(lambda found: f"{secret}x{controls[found[0]]}x", text)
+
+        def reveal(text: str) -> str:
+            return re.sub(rf"{secret}x(\d+)x", lambda found: self._tokenizer.pieces[int(found[1])], text)
+
+        prompt = self._render_accepted([Message(m.role, hide(m.content)) for m in messages])
+        parts = self._control.split(prompt)
+        return self._tokenizer.encode([controls[p] if i % 2 else reveal(p) for i, p in enumerate(parts)])
+
+    def _render_accepted(self, messages: list[Message]) -> str:
+        """Some templates insist that roles alternate, or have no system role. No text is dropped for them."""
+        as_user = [Message("user", m.content) if m.role == "system" else m for m in messages]
+        for attempt in (messages, _merge_neighbours(messages), _merge_neighbours(as_user)):
+            try:
+                return self._template.render(
+                    messages=[{"role": m.role, "content": m.content} for m in attempt],
+                    add_generation_prompt=True,
+                    tools=None,
+                    documents=None,
+                    **self._named_tokens,
+                )
+            except Exception as error:  # a template is a program, and can fail in any way
+                refusal = error
+        raise DraftlightError(f"The model's chat template refused this chat: {refusal}")
+
+
+def _merge_neighbours(messages: list[Message]) -> list[Message]:
+    merged: list[Message] = []
+    for message in messages:
+        if merged and merged[-1].role == message.role:
+            merged[-1] = Message(message.role, f"{merged[-1].content}\n\n{message.content}")
+        else:
+            merged.append(message)
+    return merged
+
+
+def _token_text(entry: Any) -> str:
+    return str(entry.get("content") if isinstance(entry, dict) else entry)
+
+
+def _template_source(folder: Path, config: dict[str, Any]) -> str:
+    if (folder / "chat_template.jinja").exists():
+        return read_text(folder / "chat_template.jinja")
+    source = config.get("chat_template")
+    if isinstance(source, list):
+        source = next(
+            (e.get("template") for e in source if isinstance(e, dict) and e.get("name") == "default"), None
+        )
+    if not isinstance(source, str):
+        raise DraftlightError(
+            f"The model in {folder} has no chat template. Choose its instruct or chat version."
+        )
+    return source
+
+
+def _sandbox() -> ImmutableSandboxedEnvironment:
+    def raise_exception(message: str) -> NoReturn:
+        raise jinja2.TemplateError(message)
+
+    def to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+        return json.dumps(value, ensure_ascii=ensure_ascii, **options)  # Jinja's own would escape HTML
+
+    sandbox = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    sandbox.filters["tojson"] = to_json
+    sandbox.globals["raise_exception"] = raise_exception
+    sandbox.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+    return sandbox

@@ -1,0 +1,141 @@
+"""Text to ids and ids to bytes, for tokenizer.json and SentencePiece models."""
+
+import json
+import re
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import sentencepiece
+import tokenizers
+
+from .errors import DraftlightError
+from .files import read_json
+
+SPACE_MARK = "▁"
+BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class Tokenizer(ABC):
+    pieces: dict[int, str]  # every token's name
+    controls: dict[str, int]  # the tokens that only a template may produce
+    strips_leading_space: bool  # whether a text's first space is the tokenizer's own
+
+    @property
+    def size(self) -> int:
+        return max(self.pieces) + 1
+
+    @abstractmethod
+    def encode(self, parts: Sequence[str | int]) -> list[int]:
+        """Numbers are control tokens. Strings are text, whatever they spell. Nothing is added."""
+
+    @abstractmethod
+    def token_bytes(self, token: int) -> bytes:
+        """What the token adds to a text: nothing for a control token, and perhaps part of a character."""
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    for name, reader in (("tokenizer.json", JsonTokenizer), ("tokenizer.model", SentencePieceTokenizer)):
+        if (folder / name).exists():
+            try:
+                return reader(folder / name)
+            except DraftlightError:
+                raise
+            except Exception as error:  # the tokenizers package raises plain Exception
+                raise DraftlightError(f"Cannot read {folder / name}: {error}") from error
+    raise DraftlightError(f"{folder} has neither tokenizer.json nor tokenizer.model.")
+
+
+def _marked_piece_bytes(piece: str) -> bytes:
+    if byte := BYTE_PIECE.fullmatch(piece):
+        return bytes.fromhex(byte[1])
+    return piece.replace(SPACE_MARK, " ").encode()
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Printable bytes stand for themselves, and the others for the code points from 256 up."""
+    printable = {*range(0x21, 0x7F), *range(0xA1, 0x100)} - {0xAD}
+    others = sorted(set(range(256)) - printable)
+    return {chr(byte): byte for byte in printable} | {chr(256 + i): byte for i, byte in enumerate(others)}
+
+
+BYTE_OF = _byte_level_alphabet()
+
+
+class JsonTokenizer(Tokenizer):
+    def __init__(self, path: Path) -> None:
+        self._library = tokenizers.Tokenizer.from_file(str(path))
+        self._library.no_truncation()
+        self._library.no_padding()
+        self.pieces = {token: piece for piece, token in self._library.get_vocab().items()}
+        added = self._library.get_added_tokens_decoder()
+        self.controls = {entry.content: token for token, entry in added.items() if entry.special}
+
+        decoder = json.loads(self._library.decoder.__getstate__()) if self._library.decoder else {}
+        stages: dict[str, Any] = {stage.get("type"): stage for stage in decoder.get("decoders", [decoder])}
+        if not stages.keys() & {"ByteLevel", "ByteFallback", "Metaspace"}:
+            raise DraftlightError(f"The decoder {decoder.get('type')!r} in {path} is not supported.")
+        self._byte_level = "ByteLevel" in stages
+        metaspace_prefix = stages.get("Metaspace", {}).get("prepend_scheme", "never") != "never"
+        self.strips_leading_space = "Strip" in stages or metaspace_prefix
+
+        # The library now reads control tokens as text, and each gets an unguessable alias instead. Encoding
+        # the pieces between them separately would change the ids where a prefix space is added only once.
+        self._library.encode_special_tokens = True
+        secret = secrets.token_hex(12)
+        self._aliases = {token: f"<{secret}:{token}>" for token in self.controls.values()}
+        self._library.add_tokens([_alias_of(added[token], alias) for token, alias in self._aliases.items()])
+        self._unaliased = {self._library.token_to_id(alias): token for token, alias in self._aliases.items()}
+
+    def encode(self, parts: Sequence[str | int]) -> list[int]:
+        text = "".join(part if isinstance(part, str) else self._aliases[part] for part in parts)
+        return [self._unaliased.get(t, t) for t in self._library.encode(text, add_special_tokens=False).ids]
+
+    def token_bytes(self, token: int) -> bytes:
+        piece = "" if token in self._aliases else self.pieces.get(token, "")
+        if not self._byte_level:
+            return _marked_piece_bytes(piece)
+        # Added tokens are stored as plain text.
+        return bytes(BYTE_OF[c] for c in piece) if all(c in BYTE_OF for c in piece) else piece.encode()
+
+
+def _alias_of(original: tokenizers.AddedToken, alias: str) -> tokenizers.AddedToken:
+    return tokenizers.AddedToken(
+        alias, lstrip=original.lstrip, rstrip=original.rstrip, normalized=original.normalized, special=False
+    )
+
+
+class SentencePieceTokenizer(Tokenizer):
+    # Appended protobuf fields override earlier ones. This is normalizer_spec with add_dummy_prefix and
+    # remove_extra_whitespaces off: `encode` adds the prefix itself, because it depends on the place.
+    KEEP_SPACES_AS_GIVEN = b"\x1a\x04\x18\x00\x20\x00"
+
+    def __init__(self, path: Path) -> None:
+        model = path.read_bytes() + self.KEEP_SPACES_AS_GIVEN
+        self._library = library = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.pieces = {token: library.id_to_piece(token) for token in range(library.get_piece_size())}
+        silent = {token for token in self.pieces if library.is_control(token) or library.is_unknown(token)}
+        config = read_json(path.with_name("tokenizer_config.json"), optional=True)
+        for number, entry in config.get("added_tokens_decoder", {}).items():
+            self.pieces[int(number)] = entry["content"]
+            if entry.get("special"):
+                silent.add(int(number))
+        self._silent = silent
+        self.controls = {self.pieces[token]: token for token in silent}
+        self.strips_leading_space = config.get("add_prefix_space") is not False
+        self._prefix_after_controls = bool(config.get("legacy"))
+
+    def encode(self, parts: Sequence[str | int]) -> list[int]:
+        ids: list[int] = []
+        for part in parts:
+            if isinstance(part, int):
+                ids.append(part)
+            elif part:
+                prefixed = self.strips_leading_space and (not ids or self._prefix_after_controls)
+                ids += self._library.encode(" " + part.removeprefix(" ") if prefixed else part)
+        return ids
+
+    def token_bytes(self, token: int) -> bytes:
+        return b"" if token in self._silent else _marked_piece_bytes(self.pieces.get(token, ""))

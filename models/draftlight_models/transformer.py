@@ -1,0 +1,54 @@
+"""The Llama-family decoder, defined once for every set of kernels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .cache import LayerCache, Placement
+from .config import ModelSpec
+from .kernels.interface import Kernels
+
+
+class Layer(NamedTuple):
+    attention_norm: Tensor
+    qkv: Tensor
+    attention_out: Tensor
+    mlp_norm: Tensor
+    gate_up: Tensor
+    down: Tensor
+
+
+def run_layer(
+    kernels: Kernels, layer: Layer, x: Tensor, placement: Placement, rotations: Tensor, cache: LayerCache
+) -> Tensor:
+    qkv = kernels.norm_linear(x, layer.attention_norm, layer.qkv)
+    x = kernels.add_linear(x, kernels.attend(qkv, rotations, cache, placement), layer.attention_out)
+    return kernels.add_linear(x, kernels.norm_gated(x, layer.mlp_norm, layer.gate_up), layer.down)
+
+
+@dataclass(frozen=True)
+class Transformer:
+    spec: ModelSpec
+    kernels: Kernels
+    embedding: Tensor
+    layers: list[Layer]
+    final_norm: Tensor
+    head: Tensor
+
+    def hidden_states(
+        self,
+        tokens: Tensor,
+        placement: Placement,
+        rotations: Tensor,
+        cache: list[LayerCache],
+        layer_function: Callable[..., Tensor] = run_layer,
+    ) -> Tensor:
+        x = self.kernels.embed(tokens, self.embedding)
+        for layer, layer_cache in zip(self.layers, cache, strict=True):
+            x = layer_function(self.kernels, layer, x, placement, rotations, layer_cache)
+        return x
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.kernels.norm_linear(hidden, self.final_norm, self.head)[:, : self.spec.vocab_rows]
