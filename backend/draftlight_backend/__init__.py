@@ -1,0 +1,1 @@
+"""The decoder. Internal: nothing here is a public interface."""

@@ -1,0 +1,98 @@
+"""Messages to events. One thread at a time may use an Engine."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from draftlight_models.template import ChatTemplate
+from draftlight_models.tokenizer import Tokenizer
+
+from .decode import Outcome, decode
+from .drafters import Drafter
+from .events import EngineInfo, Event, Finished, FinishReason, Notice, Round, Started, Token
+from .prompt import fit_prompt
+from .requests import Request, Sampling, Speculation, Steering
+from .runner import Runner
+from .sampling import Sampler
+from .stats import PlainSpeed, Tally
+from .text import TextStream
+
+WARM_UP_ROUNDS = 2
+TIMED_ROUNDS = 5
+
+
+@dataclass
+class Engine:
+    info: EngineInfo
+    tokenizer: Tokenizer
+    template: ChatTemplate
+    end_tokens: frozenset[int]
+    target: Runner
+    drafters: Mapping[str, Drafter]  # one for each name in DRAFTERS
+    plain_speed: PlainSpeed = field(default_factory=PlainSpeed)
+
+    @torch.inference_mode()
+    def time_plain_decoding(self) -> None:
+        """Gives the first speculative reply something measured to be compared with."""
+        limit = min(WARM_UP_ROUNDS + TIMED_ROUNDS, self.target.context - 1)
+        steps = decode(self.target, self.drafters, [0], limit, Sampler(Sampling(0)), Steering(Speculation(0)))
+        for outcome in [step for step in steps if isinstance(step, Outcome)][WARM_UP_ROUNDS:]:
+            self.plain_speed.record(outcome.context, outcome.seconds)
+
+    @torch.inference_mode()
+    def reply(self, request: Request, steering: Steering) -> Iterator[Event]:
+        tally = Tally(time.perf_counter(), self.info.compiled)
+        context = self.target.context
+        prompt, left_out = fit_prompt(request.messages, self.template.prompt_ids, context, request.max_tokens)
+        yield Started(tuple(prompt))
+        if left_out:
+            yield Notice(f"The chat outgrew the context, so its first {left_out} messages were left out.")
+        if steering.speculation.k and steering.speculation.drafter == "model" and not self.info.draft_model:
+            yield Notice("No draft model is loaded, so drafts come from context lookup.")
+
+        limit = min(request.max_tokens or context, context - len(prompt))
+        text = TextStream(self.tokenizer, request.stop)
+        ended, length = False, len(prompt)
+        for step in decode(self.target, self.drafters, prompt, limit, Sampler(request.sampling), steering):
+            if not isinstance(step, Outcome):
+                yield step
+                continue
+            if not step.drafted:
+                self.plain_speed.record(step.context, step.seconds)
+            tokens, rejected, ended = self._read_out(step, text)
+            length += len(step.tokens)
+            tally.add_round(rejected, time.perf_counter())
+            tally.add_tokens(tokens)
+            yield Round(tuple(tokens), step.drafted, tally.stats(self._plain_seconds(len(prompt), length)))
+            if ended:
+                break
+
+        tokens = text.finish()
+        tally.add_tokens(tokens)
+        reason: FinishReason = "length" if length == len(prompt) + limit else "cancelled"
+        if ended or text.stopped:
+            reason = "stop"
+        elif length == context:
+            yield Notice(f"The reply was cut off because the context of {context} tokens is full.")
+        yield Finished(reason, tuple(tokens), tally.stats(self._plain_seconds(len(prompt), length)))
+
+    def _read_out(self, outcome: Outcome, text: TextStream) -> tuple[list[Token], int, bool]:
+        """A round's tokens to show, its rejected drafts, and whether it ends the reply."""
+        shown: list[Token] = []
+        rejected = 0
+        for token, origin in outcome.tokens:
+            if (
+                origin == "resampled"
+            ):  # counted only here: drafts past the end of a reply are nobody's failure
+                rejected = outcome.drafted - len(outcome.tokens) + 1
+            if token in self.end_tokens:
+                return shown, rejected, True
+            shown += text.push(token, origin)
+            if text.stopped:
+                break
+        return shown, rejected, text.stopped
+
+    def _plain_seconds(self, start: int, end: int) -> float | None:
+        return self.plain_speed.round_seconds((start + end) // 2)

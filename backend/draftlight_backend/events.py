@@ -1,0 +1,88 @@
+"""What the engine tells every front end. Frozen, and free of tensors.
+
+A reply is Started, then any mix of Prefill, Notice and Round, then Finished.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .requests import Sampling
+
+Origin = Literal["accepted", "resampled", "bonus", "plain"]
+FinishReason = Literal["stop", "length", "cancelled"]
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    model: str
+    draft_model: str | None
+    path: str  # the device, precision and kernels, in words
+    compiled: bool
+    context: int
+    sampling: Sampling  # the model's own defaults
+    notices: tuple[str, ...]  # why anything runs otherwise than was asked
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    text: str  # a character that spans tokens belongs to the one that completes it
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A reply's figures so far. None stands for what cannot be measured yet."""
+
+    tokens: int = 0
+    decode_tok_s: float | None = None  # tokens after the first over the time after the first
+    first_token_s: float | None = None
+    rounds: int = 0  # target passes after the one that gave the first token
+    drafted: int = 0
+    accepted: int = 0
+    tokens_per_pass: float | None = None
+    plain_tok_s: float | None = None  # plain decoding, as timed on this machine
+    speedup: float | None = None  # None too for a reply that drafted nothing
+    compiled: bool = False
+
+
+@dataclass(frozen=True)
+class Started:
+    prompt_token_ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Prefill:
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+@dataclass(frozen=True)
+class Round:
+    """One target pass. Tokens that may be part of a character or a stop string come with a later round."""
+
+    tokens: tuple[Token, ...]
+    drafted: int
+    stats: Stats
+
+
+@dataclass(frozen=True)
+class Finished:
+    reason: FinishReason
+    tokens: tuple[Token, ...]  # those that were still held back
+    stats: Stats
+
+
+@dataclass(frozen=True)
+class Failed:
+    """Ends a queued reply in place of Finished."""
+
+    message: str
+
+
+Event = Started | Prefill | Notice | Round | Finished | Failed

@@ -1,0 +1,39 @@
+"""Fitting a chat into the context."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from draftlight_models.errors import DraftlightError
+from draftlight_models.message import Message
+
+REPLY_ROOM = 512
+
+
+class Prompt(NamedTuple):
+    ids: list[int]
+    left_out: int  # how many of the oldest messages
+
+
+def fit_prompt(
+    messages: Sequence[Message],
+    encode: Callable[[Sequence[Message]], list[int]],
+    context: int,
+    limit: int | None,
+) -> Prompt:
+    """Leaves out the oldest turns until there is room to reply. The system prompt and last turn always stay."""
+    wanted_room = min(limit or REPLY_ROOM, REPLY_ROOM, max(context // 4, 1))
+    system = [message for message in messages[:1] if message.role == "system"]
+    turns = messages[len(system) :]
+    starts = [0, *(index for index, message in enumerate(turns) if index and message.role == "user")]
+    for start in starts:
+        ids = encode([*system, *turns[start:]])
+        if len(ids) + wanted_room <= context:
+            break
+    if not ids:
+        raise DraftlightError("The prompt is empty.")
+    if len(ids) >= context:
+        raise DraftlightError(
+            f"The message makes a prompt of {len(ids)} tokens, which leaves no room to reply in a context "
+            f"of {context}. Shorten it, or raise --context."
+        )
+    return Prompt(ids, start)

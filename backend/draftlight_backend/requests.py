@@ -1,0 +1,111 @@
+"""What front ends ask of the engine. Everything here checks itself, and nothing imports torch."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from draftlight_models.catalog import DEFAULT_MODEL
+from draftlight_models.errors import DraftlightError
+from draftlight_models.message import Message
+
+MAX_K = 16
+DEFAULT_K = 3
+DRAFTERS = ("auto", "model", "lookup")
+RULES = ("exact",)
+QUANTS = ("auto", "none", "int8")
+DTYPES = ("auto", "float32", "bfloat16", "float16")
+
+
+def check_number(
+    name: str, value: object, low: float, high: float = math.inf, *, whole: bool = False
+) -> None:
+    if isinstance(value, int if whole else int | float) and not isinstance(value, bool):
+        assert isinstance(value, int | float)
+        if low <= value <= high and value != math.inf:
+            return
+    bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+    raise DraftlightError(f"{name} must be a {'whole ' * whole}number {bounds}, not {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise DraftlightError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    model: str = DEFAULT_MODEL
+    draft_model: str | None = None  # None takes the catalogue's draft, if it has one
+    load_draft: bool = True
+    device: str = "auto"
+    quant: str = "auto"
+    dtype: str = "auto"
+    compile: bool | None = None  # None compiles where it pays
+    context: int | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("quant", self.quant, QUANTS)
+        check_choice("dtype", self.dtype, DTYPES)
+        if self.context is not None:
+            check_number("context", self.context, 2, whole=True)
+        if self.threads is not None:
+            check_number("threads", self.threads, 1, 1024, whole=True)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0.7
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        check_number("temperature", self.temperature, 0, 100)
+        check_number("top-k", self.top_k, 0, whole=True)
+        check_number("top-p", self.top_p, 0, 1)
+        check_number("min-p", self.min_p, 0, 1)
+        check_number("repetition penalty", self.repetition_penalty, 0.01, 100)
+        if self.seed is not None:
+            check_number("seed", self.seed, -(2**63), 2**64 - 1, whole=True)
+
+
+@dataclass(frozen=True)
+class Speculation:
+    k: int = DEFAULT_K  # 0 decodes plainly
+    drafter: str = "auto"  # the draft model if one is loaded, else lookup
+    rule: str = "exact"
+
+    def __post_init__(self) -> None:
+        check_number("k", self.k, 0, MAX_K, whole=True)
+        check_choice("drafter", self.drafter, DRAFTERS)
+        check_choice("rule", self.rule, RULES)
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: tuple[Message, ...]
+    sampling: Sampling
+    max_tokens: int | None = None  # None runs until the end token or the end of the context
+    stop: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.max_tokens is not None:
+            check_number("max tokens", self.max_tokens, 1, whole=True)
+        if "" in self.stop:
+            raise DraftlightError("A stop string cannot be empty.")
+        for message in self.messages:
+            try:
+                message.content.encode()
+            except UnicodeEncodeError as error:
+                raise DraftlightError(f"The {message.role} message is not valid UTF-8 text.") from error
+
+
+@dataclass
+class Steering:
+    """What any thread may change while a reply runs. It is read between rounds and between prefill chunks."""
+
+    speculation: Speculation
+    cancelled: bool = False
