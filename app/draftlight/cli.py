@@ -1,0 +1,110 @@
+"""The command line: flags, and one clear message for a user's mistake."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from draftlight_backend.requests import DEFAULT_K, DRAFTERS, DTYPES, MAX_K, QUANTS, RULES
+from draftlight_models.catalog import DEFAULT_MODEL
+from draftlight_models.errors import DraftlightError
+
+from .terminal import printable
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="draftlight",
+        description="Chat with a local model and watch speculative decoding at work.",
+        epilog="With no command, serve runs. 'draftlight COMMAND --help' lists a command's flags.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=_version())
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    serve = command("serve", "Open the chat page.")
+    serve.add_argument("--port", type=int, metavar="N", help="default: 7860, or a free one if that is busy")
+    serve.add_argument("--no-browser", action="store_true", help="print the address without opening it")
+
+    generate = command("generate", "Stream one reply in the terminal.")
+    generate.add_argument("prompt", metavar="PROMPT", help="the message; - reads standard input")
+    generate.add_argument("--json", action="store_true", help="print the text, its tokens and its figures")
+
+    bench = command(
+        "bench", "Time speculation against plain decoding. Greedy and 96 tokens unless told otherwise."
+    )
+    bench.add_argument("--prompts", metavar="FILE", help="Spec-Bench JSONL, or text with one prompt a line")
+    bench.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+    for subparser in commands.choices.values():
+        _add_model_flags(subparser)
+        _add_reply_flags(subparser)
+    return parser
+
+
+def _add_model_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("models").add_argument
+    add("--model", metavar="ID", default=DEFAULT_MODEL, help="hub id or folder (default: %(default)s)")
+    add("--draft-model", metavar="ID", help="hub id or folder (default: one known to suit the model)")
+    add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    add("--quant", choices=QUANTS, default="auto", help="auto is int8 on a CPU, unless --dtype is given")
+    add("--dtype", choices=DTYPES, default="auto", help="precision of unquantised weights")
+    add("--compile", action=argparse.BooleanOptionalAction, help="torch.compile the steps (default: on CUDA)")
+    add("--context", type=int, metavar="N", help="tokens of chat and reply together (default: 4096)")
+    add("--threads", type=int, metavar="N", help="CPU threads (default: physical cores, up to 16)")
+
+
+def _add_reply_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("speculation").add_argument
+    k_help = f"tokens drafted each round, 1 to {MAX_K}; 0 for none (default: %(default)s)"
+    add("-k", "--speculate-k", type=int, metavar="K", default=DEFAULT_K, help=k_help)
+    add("--drafter", choices=DRAFTERS, default="auto", help="auto is the draft model if any, else lookup")
+    add("--rule", choices=RULES, default="exact", help="how drafts are accepted")
+
+    add = parser.add_argument_group(
+        "replies", "The model's generation config overrides these defaults."
+    ).add_argument
+    add("--temperature", type=float, metavar="T", help="0 is greedy (default: 0.7)")
+    add("--top-k", type=int, metavar="N", help="keep the N likeliest tokens (default: 0, all)")
+    add("--top-p", type=float, metavar="P", help="keep the likeliest tokens up to a total of P (default: 1)")
+    add("--min-p", type=float, metavar="P", help="drop tokens under P times the likeliest (default: 0)")
+    add("--repetition-penalty", type=float, metavar="R", help="above 1 discourages repeats (default: 1)")
+    add("--seed", type=int, metavar="N", help="repeats a reply, given the same settings")
+    add("--max-tokens", type=int, metavar="N", help="longest reply (default: until the context is full)")
+    add("--system", metavar="TEXT", help="system prompt (default: the model's template decides)")
+    add("--stop", action="append", default=[], metavar="TEXT", help="end before this text; repeatable")
+
+
+def _version() -> str:
+    try:
+        return metadata.version("draftlight")
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
+        words.insert(0, "serve")
+    arguments = build_parser().parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot encode all that a model writes
+    try:
+        # Imported by name, so that a command pays for no other command's libraries.
+        importlib.import_module(f".commands.{arguments.command}", __package__).run(arguments)
+    except DraftlightError as error:
+        print(f"draftlight: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return 141
+    return 0

@@ -1,0 +1,50 @@
+"""Figures in words, the same on the page and in the terminal."""
+
+from typing import NamedTuple
+
+from draftlight_backend.events import EngineInfo, Stats
+from draftlight_models.progress import Progress
+
+
+class Figure(NamedTuple):
+    name: str
+    value: str
+    unit: str
+    meaning: str
+
+
+def reply_figures(stats: Stats) -> list[Figure]:
+    figures = []
+    if stats.decode_tok_s is not None:
+        meaning = "Tokens after the first, over the time after the first"
+        figures.append(Figure("speed", f"{stats.decode_tok_s:.1f}", "tok/s", meaning))
+    if stats.speedup is not None:
+        meaning = f"Plain decoding was measured at {stats.plain_tok_s:.1f} tok/s on this machine"
+        figures.append(Figure("speedup", f"{stats.speedup:.2f}×", "plain speed", meaning))
+    elif stats.rounds and not stats.drafted:
+        figures.append(Figure("speedup", "plain", "decoding", "Nothing was drafted for this reply"))
+    if stats.drafted:
+        share = f"accepted ({stats.accepted / stats.drafted:.0%})"
+        meaning = "Draft tokens that the target kept, of all that were drafted"
+        figures.append(Figure("accepted", f"{stats.accepted} of {stats.drafted}", share, meaning))
+    if stats.tokens_per_pass is not None:
+        meaning = "Tokens for each pass of the target model; plain decoding gives 1"
+        figures.append(Figure("per-pass", f"{stats.tokens_per_pass:.2f}", "tokens/pass", meaning))
+    if stats.first_token_s is not None:
+        meaning = "Mostly the time taken to read the prompt"
+        figures.append(Figure("first-token", f"{stats.first_token_s:.2f} s", "to first token", meaning))
+    return figures
+
+
+def progress_amount(progress: Progress) -> str:
+    if not progress.total:
+        return ""
+    share = f"{progress.done / progress.total:.0%}"
+    if not progress.in_bytes:
+        return share
+    return f"{share} · {progress.done / 1e6:,.0f} of {progress.total / 1e6:,.0f} MB"
+
+
+def describe_engine(info: EngineInfo) -> str:
+    draft = f" with {info.draft_model} drafting" if info.draft_model else ""
+    return f"{info.model}{draft} ({info.path})"

@@ -1,0 +1,52 @@
+"""What the flags ask for, checked before any model loads."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation
+from draftlight_models.config import SAMPLING_FIELDS
+from draftlight_models.message import Message
+
+
+@dataclass(frozen=True)
+class ReplySettings:
+    sampling: dict[str, Any] = field(default_factory=dict)  # only what the user set; the model has the rest
+    system: str | None = None
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.request((), Sampling())
+
+    def request(self, messages: Sequence[Message], model_defaults: Sampling) -> Request:
+        system = [] if self.system is None else [Message("system", self.system)]
+        return Request(
+            (*system, *messages), replace(model_defaults, **self.sampling), self.max_tokens, self.stop
+        )
+
+
+def reply_settings(flags: argparse.Namespace) -> ReplySettings:
+    given = {
+        name: value for name in (*SAMPLING_FIELDS, "seed") if (value := getattr(flags, name)) is not None
+    }
+    return ReplySettings(given, flags.system, flags.max_tokens, tuple(flags.stop))
+
+
+def speculation(flags: argparse.Namespace) -> Speculation:
+    return Speculation(flags.speculate_k, flags.drafter, flags.rule)
+
+
+def load_options(flags: argparse.Namespace, *, k_can_change: bool = False) -> LoadOptions:
+    return LoadOptions(
+        model=flags.model,
+        draft_model=flags.draft_model,
+        load_draft=flags.drafter != "lookup" and (k_can_change or flags.speculate_k > 0),
+        device=flags.device,
+        quant=flags.quant,
+        dtype=flags.dtype,
+        compile=flags.compile,
+        context=flags.context,
+        threads=flags.threads,
+    )

@@ -1,0 +1,94 @@
+"""Tokens, figures and progress for a terminal."""
+
+import os
+import re
+import shutil
+from typing import TextIO
+
+from draftlight_backend.events import EngineInfo, Origin, Stats, Token
+from draftlight_models.progress import Progress
+
+from .figures import describe_engine, progress_amount, reply_figures
+
+# Underline and bold tell them apart where colour does not.
+STYLES: dict[Origin, str] = {"accepted": "32", "resampled": "33;4", "bonus": "36;1", "plain": "0"}
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+BAR_WIDTH = 20
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that no text can move the cursor or retitle the window."""
+    return CONTROL_CHARACTERS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def _takes_escapes(stream: TextIO) -> bool:
+    if not stream.isatty() or os.environ.get("TERM") == "dumb":
+        return False
+    if os.name == "nt":
+        os.system("")  # switches an older Windows console to ANSI mode
+    return True
+
+
+class TokenPrinter:
+    def __init__(self, stream: TextIO) -> None:
+        self.coloured = _takes_escapes(stream) and not os.environ.get("NO_COLOR")
+        self._stream = stream
+        self._line_open = False
+
+    def write(self, tokens: tuple[Token, ...]) -> None:
+        for token in tokens:
+            if text := printable(token.text):
+                self._stream.write(_styled(text, token.origin) if self.coloured else text)
+                self._line_open = not text.endswith("\n")
+        self._stream.flush()
+
+    def end_line(self) -> None:
+        if self._line_open:
+            self._line_open = False
+            print(file=self._stream, flush=True)
+
+
+def _styled(text: str, origin: Origin) -> str:
+    return f"\x1b[{STYLES[origin]}m{text}\x1b[0m"
+
+
+class StatusPrinter:
+    """Everything that is not a result. Progress is a bar on a terminal, and a line for each tenth in a log."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._redraws = _takes_escapes(stream)
+        self._shown: object = None
+
+    def progress(self, progress: Progress) -> None:
+        share = progress.done / progress.total if progress.total else 0
+        label, amount = printable(progress.label), progress_amount(progress)
+        if self._redraws:
+            filled = round(share * BAR_WIDTH)
+            tail = f" {'█' * filled}{'░' * (BAR_WIDTH - filled)} {amount}" if progress.total else "…"
+            width = shutil.get_terminal_size().columns - 1
+            line = (label[: max(width - len(tail), 12)] + tail)[:width]
+            print(f"\r{line}\x1b[K", end="", file=self._stream, flush=True)
+            self._shown = line
+        elif (stage := (label, int(share * 10) if progress.in_bytes else 0)) != self._shown:
+            print(f"{label}: {amount}" if progress.in_bytes else label, file=self._stream, flush=True)
+            self._shown = stage
+
+    def clear(self) -> None:
+        if self._redraws and self._shown:
+            print("\r\x1b[K", end="", file=self._stream, flush=True)
+        self._shown = None
+
+    def line(self, text: str) -> None:
+        self.clear()
+        print(printable(text), file=self._stream, flush=True)
+
+    def ready(self, info: EngineInfo) -> None:
+        self.line(describe_engine(info))
+        for notice in info.notices:
+            self.line(notice)
+
+    def summary(self, stats: Stats, with_legend: bool) -> None:
+        if with_legend and self._redraws:
+            print("\n" + "  ".join(_styled(origin, origin) for origin in STYLES), file=self._stream)
+        self.line(" · ".join(f"{figure.value} {figure.unit}" for figure in reply_figures(stats)))
