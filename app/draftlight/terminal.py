@@ -53,7 +53,7 @@ def _styled(text: str, origin: Origin) -> str:
 
 
 class StatusPrinter:
-    """Everything that is not a result. Progress is a bar on a terminal, and a line for each tenth in a log."""
+    """Everything but results. Progress is a bar on a terminal, and a line for each tenth in a log."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

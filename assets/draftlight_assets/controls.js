@@ -1,0 +1,24 @@
+// The buttons that need no server: examples, copying code, the theme and the settings panel.
+const actions = {
+  ".dl-example": (button) => {
+    const box = document.querySelector("#message textarea");
+    box.value = button.textContent;
+    box.dispatchEvent(new Event("input", { bubbles: true }));
+    setTimeout(() => document.getElementById("send").click()); // after Gradio has taken the text
+  },
+  ".dl-copy": async (button) => {
+    await navigator.clipboard.writeText(button.closest(".dl-code").querySelector("code").textContent);
+    button.classList.add("dl-copied");
+    setTimeout(() => button.classList.remove("dl-copied"), 1500);
+  },
+  "#theme": () => document.body.classList.toggle("dark"),
+  "#open-settings": () => document.querySelector("#settings .toggle-button").click(),
+  "#send, #stop, #new-chat": () => document.querySelector("#message textarea").focus(),
+};
+
+document.addEventListener("click", (event) => {
+  for (const [selector, action] of Object.entries(actions)) {
+    const button = event.target.closest(selector);
+    if (button) action(button);
+  }
+});
