@@ -35,7 +35,7 @@ def decode(
     steering: Steering,
 ) -> Iterator[Prefill | Notice | Outcome]:
     """Yields rounds until `limit` tokens are out or the reply is cancelled. End tokens are the caller's."""
-    for cached in target.prefill(prompt, leave=1):
+    for cached in target.prefill(prompt):
         yield Prefill(cached, len(prompt))
         if steering.cancelled:
             return

@@ -58,7 +58,7 @@ def load_engine(options: LoadOptions, report: Report = ignore_progress) -> Engin
     torch.set_num_threads(1 if plan.pool else plan.threads)
     for model in models:
         fetch_weights(model.source, report)
-    steps = [_load_step(model, plan, report) for model in models]
+    steps = [_load_step(model, plan, report, is_target=model is target) for model in models]
     compiled = _compile(steps, report, notices) if plan.compile else None
 
     vocabulary = min(target.tokenizer.size, target.spec.vocab_rows)
@@ -118,7 +118,7 @@ def _default_sampling(settings: dict[str, float], model: str) -> Sampling:
         raise DraftlightError(f"In the generation_config.json of {model}, {error}") from None
 
 
-def _load_step(model: Candidate, plan: Plan, report: Report) -> Step:
+def _load_step(model: Candidate, plan: Plan, report: Report, is_target: bool) -> Step:
     def load(kernels: Kernels) -> Transformer:
         label, layers = f"Loading {model.source.name}", model.spec.layers
         return load_transformer(
@@ -128,7 +128,10 @@ def _load_step(model: Candidate, plan: Plan, report: Report) -> Step:
     try:
         if plan.pool:
             native = NativeKernels(model.spec, plan.pool)
-            return NativeStep(load(native), native, model.context)
+            network = load(native)
+            if is_target and not native.weights_are_finite:  # a damaged draft only wastes time
+                raise DraftlightError(f"The weights of {model.source.name} hold NaN or infinite values.")
+            return NativeStep(network, native, model.context)
         # The spare slots take a compiled pass's padding rows.
         return EagerStep(load(TorchKernels(model.spec, plan.device, plan.dtype)), model.context + MAX_K)
     except (torch.OutOfMemoryError, MemoryError) as error:

@@ -20,7 +20,7 @@ def fit_prompt(
     context: int,
     limit: int | None,
 ) -> Prompt:
-    """Leaves out the oldest turns until there is room to reply. The system prompt and last turn always stay."""
+    """Leaves out the oldest turns until there is room to reply. The system prompt and last turn stay."""
     wanted_room = min(limit or REPLY_ROOM, REPLY_ROOM, max(context // 4, 1))
     system = [message for message in messages[:1] if message.role == "system"]
     turns = messages[len(system) :]

@@ -127,11 +127,13 @@ def _explained(name: str) -> Iterator[None]:
         raise DraftlightError(f"{name} is gated. Accept its terms on the hub, then set HF_TOKEN.") from error
     except hub_errors.RepositoryNotFoundError as error:
         raise DraftlightError(
-            f"{name} is not a folder here or a model on the hub. Check the spelling, or set HF_TOKEN if it is private."
+            f"{name} is not a folder here or a model on the hub. "
+            "Check the spelling, or set HF_TOKEN if it is private."
         ) from error
     except (hub_errors.LocalEntryNotFoundError, hub_errors.OfflineModeIsEnabled) as error:
         raise DraftlightError(
-            f"{name} is not downloaded yet, and the hub did not deliver it. Check the name and the connection."
+            f"{name} is not downloaded yet, and the hub did not deliver it. "
+            "Check the name and the connection."
         ) from error
     except Exception as error:  # a full disk, a dropped connection: the HTTP stack's classes share no base
         raise DraftlightError(f"Downloading {name} failed: {error}") from error

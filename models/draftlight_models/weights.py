@@ -35,7 +35,8 @@ class Checkpoint:
             raise DraftlightError(f"{name} is {tensor.dtype}; pre-quantised checkpoints are not supported.")
         if tensor.shape != shape:
             raise DraftlightError(
-                f"{name} in {self._folder} has the shape {tuple(tensor.shape)}, but config.json implies {shape}."
+                f"{name} in {self._folder} has the shape {tuple(tensor.shape)}, "
+                f"but config.json implies {shape}."
             )
         return tensor
 

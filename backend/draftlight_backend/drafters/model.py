@@ -15,7 +15,7 @@ class ModelDrafter:
 
     def prepare(self, tokens: list[int]) -> Iterator[object]:
         # After a fully accepted round it is two tokens behind, and reads both in its first step.
-        return self._runner.prefill(self._readable(tokens), leave=2)
+        return self._runner.prefill(self._readable(tokens), unless_within=2)
 
     def propose(self, tokens: list[int], k: int, sampler: Sampler) -> Draft:
         sequence, distributions = list(tokens), []

@@ -40,6 +40,7 @@ class NativeKernels:
 
     def __init__(self, spec: ModelSpec, pool: Pool) -> None:
         self.spec = spec
+        self.weights_are_finite = True  # noted here, because rounding turns a NaN into an ordinary number
         self._pool = pool
         self._arena = WeightArena()
         self._buffers: dict[tuple[object, ...], Tensor] = {}
@@ -52,6 +53,7 @@ class NativeKernels:
         self._program = Program(self._pool)
 
     def store_vector(self, vector: Tensor) -> Tensor:
+        self.weights_are_finite &= bool(vector.isfinite().all())
         return vector.to(torch.float32, copy=True).contiguous()
 
     def store_matrix(self, *parts: Tensor) -> Tensor:
@@ -80,6 +82,7 @@ class NativeKernels:
         return packed, self._buffer("staging", PACK_ROWS, inputs)
 
     def _pack(self, staging: Tensor, into: Tensor) -> None:
+        self.weights_are_finite &= bool(staging.sum().isfinite())
         program = Program(self._pool)
         program.add("pack", into, staging, staging.shape[1])
         program.run(len(into))

@@ -5,6 +5,7 @@ import os
 import struct
 import threading
 import weakref
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -53,7 +54,7 @@ class _Helper(threading.Thread):
         super().__init__(name=f"draftlight-kernels-{index}", daemon=True)
         self.wanted = threading.Event()
         self._retired = False
-        self._help = lambda: library.pool_help(state, index)
+        self._help = partial(library.pool_help, state, index)
 
     def run(self) -> None:
         while self.wanted.wait():
