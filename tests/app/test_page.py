@@ -1,0 +1,231 @@
+"""The page in Chromium."""
+
+import os
+import shutil
+import threading
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from draftlight_backend.requests import Sampling
+from draftlight_models.progress import Progress
+from tests.support.checkpoints import MEDIUM, SMALL
+from tests.support.processes import wait_for
+from tests.support.replies import Reply, certain, load, says, scripted
+from tests.support.serving import serving
+
+pytestmark = pytest.mark.browser
+expect.set_options(timeout=60_000)
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None)
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "needs chromium on PATH, or CHROMIUM set to it"
+        )
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@contextmanager
+def opened(browser, app, **options):
+    """Fails if the page logs an error, opens a dialog or asks another origin for anything."""
+    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
+    page, problems = context.new_page(), []
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("pageerror", problems.append)
+    page.on("dialog", problems.append)
+    page.on("request", lambda r: r.url.startswith((app.address, "data:", "blob:")) or problems.append(r.url))
+    try:
+        page.goto(app.address)
+        yield page
+        assert problems == []
+    finally:
+        context.close()
+
+
+def send(page, text):
+    page.locator("#message textarea").fill(text)
+    page.locator("#send").click()
+
+
+def await_reply(page, number):
+    expect(page.locator("article").nth(number - 1).locator(".dl-footer")).not_to_be_empty()
+    expect(page.locator("#send")).to_be_visible()
+
+
+def assert_highlights_equal_trace(page, events):
+    trace, article = Reply(events), page.locator("article").last
+    spans = article.locator("[data-origin]").evaluate_all(
+        "spans => spans.map(s => [Number(s.dataset.token), s.dataset.origin, s.textContent])"
+    )
+    shown = {}
+    for index, origin, text in spans:
+        assert origin == trace.origins[index]
+        shown[index] = shown.get(index, "") + text
+    assert list(shown) == sorted(shown)
+    for index, token in enumerate(trace.tokens):
+        if index in shown:
+            assert shown[index].strip() in token.text
+        else:  # Markdown's own marks, list numbers and a fence's language are not text on the page
+            assert not token.text.strip(" \n`*#.-0123456789") or trace.tokens[index - 1].text.endswith("```")
+    if trace.stats.drafted:
+        expect(article.locator("[data-figure=accepted] b")).to_have_text(
+            f"{trace.stats.accepted} of {trace.stats.drafted}"
+        )
+        expect(article.locator("[data-figure=speedup] b")).to_have_text(f"{trace.stats.speedup:.2f}×")
+    expect(article.locator("[data-figure=speed] b")).to_have_text(f"{trace.stats.decode_tok_s:.1f}")
+    return trace
+
+
+@pytest.mark.real
+def test_a_real_chat_with_the_toggle_the_slider_and_stop(browser):
+    with (
+        serving(lambda report: load(MEDIUM, SMALL), sampling={"temperature": 0}) as app,
+        opened(browser, app) as page,
+    ):
+        expect(page.locator("#model")).to_contain_text("SmolLM2-360M")
+        tap = app.tap
+        page.get_by_role("button", name="Write a Python function").click()
+        await_reply(page, 1)
+        first = assert_highlights_equal_trace(page, tap.replies[0])
+        assert set(first.origins) == {"accepted", "resampled", "bonus", "plain"}
+        assert page.locator("pre [data-origin=accepted]").count() > 0
+
+        def after_round(count, act, k):
+            wait_for(lambda: len(tap.replies) == 2 and len(tap.rounds()) == count)
+            act()
+            wait_for(lambda: tap.steering.speculation.k == k)
+            tap.hold_at = count + 4
+
+        tap.hold_at = 4
+        send(page, "Now tell me a long story about a lighthouse.")
+        after_round(4, page.locator("#speculation input").uncheck, k=0)
+        after_round(8, page.locator("#speculation input").check, k=3)
+        after_round(12, lambda: page.locator("#k input[type=range]").fill("7"), k=7)
+        wait_for(lambda: len(tap.rounds()) == 16)
+        expect(
+            page.locator("article").last.locator("[data-figure=per-pass]")
+        ).to_be_visible()  # while it runs
+        page.locator("#stop").click()
+        expect(page.locator(".dl-ending")).to_have_text("Stopped")
+        second = assert_highlights_equal_trace(page, tap.replies[1])
+        assert (second.drafts, second.reason) == ([0, 3, 3, 3, *[0] * 4, *[3] * 4, *[7] * 4], "cancelled")
+        assert tap.requests[1].messages[1].content == first.text
+
+        page.locator("#new-chat").click()
+        expect(page.locator(".dl-welcome")).to_be_visible()
+        tap.hold_at = None
+        page.locator("#speculation input").uncheck()
+        page.get_by_role("button", name="Write a Python function").click()
+        await_reply(page, 1)
+        plain = assert_highlights_equal_trace(page, tap.replies[2])
+        assert (plain.text, set(plain.origins)) == (first.text, {"plain"})
+
+
+HOSTILE = (
+    "<script>alert(1)</script> <img src=x onerror=alert(2)> List<Item> ${6*7} {{x}} "
+    "![a](/x.png) [b](javascript:alert(3))"
+)
+CODE = "if a < b:\n    print('${6*7}')\n"
+
+
+def test_text_stays_text_and_markdown_renders_in_a_narrow_dark_window(browser):
+    answer = (
+        f"{HOSTILE}\n\n- one\n- two\n\n| a | b |\n|---|---|\n| {'wide' * 30} | 2 |\n\n```python\n{CODE}```"
+    )
+    model, draft = (says(HOSTILE[1:], text) for text in (answer, answer.replace("t", "T")))
+    with (
+        serving(lambda report: scripted(model, draft, context=2000)) as app,
+        opened(browser, app, viewport={"width": 360, "height": 700}, color_scheme="dark") as page,
+    ):
+        send(page, HOSTILE)
+        await_reply(page, 1)
+        expect(page.locator(".dl-message")).to_have_text(HOSTILE)
+        expect(page.locator(".dl-reply p")).to_have_text(HOSTILE)
+        assert page.locator("article :is(script, img, a)").count() == 0
+        assert (page.locator(".dl-reply li").count(), page.locator(".dl-reply td").count()) == (2, 2)
+        page.locator(".dl-copy").click()
+        expect(page.locator(".dl-copied")).to_be_visible()
+        assert page.evaluate("navigator.clipboard.readText()") == CODE
+
+        assert page.locator(".dl-scroll").evaluate("e => e.scrollWidth <= e.clientWidth")
+        for control in ("#message", "#send", "#speculation", "#k", "#new-chat", "#legend"):
+            expect(page.locator(control)).to_be_in_viewport(ratio=1)
+        spans = [
+            page.locator(f"[data-origin={o}]").first for o in ("accepted", "resampled", "bonus", "plain")
+        ]
+        assert len({span.evaluate("e => getComputedStyle(e).textDecorationStyle") for span in spans}) == 4
+        page.locator("#highlights input").uncheck()
+        expect(spans[1]).to_have_css("text-decoration-line", "none")
+
+
+def test_progress_shows_while_loading_and_an_early_message_waits(browser):
+    loaded = threading.Event()
+
+    def slow_load(report):
+        report(Progress("Downloading <b>it</b>", 250_000_000, 1_000_000_000, in_bytes=True))
+        loaded.wait(120)
+        engine = scripted(says("Hello"))
+        engine.info = replace(engine.info, sampling=Sampling(top_p=0.8), notices=("Running uncompiled",))
+        return engine
+
+    with serving(slow_load) as app, opened(browser, app) as page:
+        expect(page.locator(".dl-loading")).to_contain_text("Downloading <b>it</b>25% · 250 of 1,000 MB")
+        send(page, "?")
+        expect(page.locator(".dl-waiting")).to_have_text("Waiting for the model to load…")
+        loaded.set()
+        expect(page.locator(".dl-reply")).to_have_text("Hello")
+        expect(page.locator(".dl-banner")).to_have_text("Running uncompiled")
+        expect(page.locator("#top_p input[type=number]")).to_have_value("0.8")
+
+
+def test_settings_reach_the_decoder_and_mistakes_lose_nothing(browser):
+    with (
+        serving(lambda report: scripted(lambda tokens: certain(120), context=64)) as app,
+        opened(browser, app) as page,
+    ):
+        page.locator("#open-settings").click()
+        page.locator("#temperature input[type=range]").fill("0.25")
+        page.locator("#max_tokens :is(input, textarea)").fill("5")
+        page.locator("#system textarea").fill("S")
+        page.locator("#stops textarea").fill("END\n\\n\\n")
+        page.locator("#seed :is(input, textarea)").fill("<i>")
+        send(page, "y" * 99)
+        expect(page.locator("#problem")).to_contain_text("The seed must be a whole number, not '<i>'")
+        expect(page.locator("#message textarea")).to_have_value("y" * 99)
+
+        page.locator("#seed :is(input, textarea)").fill("42")
+        page.locator("#message textarea").press("Enter")
+        expect(page.locator("article .dl-error")).to_contain_text("100 tokens")
+        expect(page.locator("#message textarea")).to_have_value("")
+        send(page, "short")
+        expect(page.locator(".dl-reply").last).to_have_text("xxxxx")
+        sent = app.tap.requests[-1]
+        assert [message.content for message in sent.messages] == ["S", "short"]
+        assert (sent.sampling, sent.stop) == (Sampling(0.25, seed=42), ("END", "\n\n"))
+
+        page.reload()
+        expect(page.locator(".dl-reply").last).to_have_text("xxxxx")
+        with opened(browser, app) as other_tab:
+            expect(other_tab.locator("#model")).to_contain_text("scripted")
+            assert other_tab.locator("article").count() == 0
+
+
+def test_a_slowdown_is_shown_as_one(browser):
+    def engine_with_a_fast_baseline(report):
+        engine = scripted(says("abcdefgh"), says("zzzzzzzz"))
+        for _ in range(15):
+            engine.plain_speed.record(0, 1e-9)
+        return engine
+
+    with serving(engine_with_a_fast_baseline) as app, opened(browser, app) as page:
+        send(page, "?")
+        expect(page.locator("[data-figure=speedup][data-slower] b")).to_have_text("0.00×")

@@ -1,0 +1,72 @@
+import re
+import signal
+import socket
+
+import httpx
+import pytest
+
+from tests.support.hub import mock_hub
+from tests.support.processes import run, start, wait_for
+from tests.support.replies import says, scripted
+from tests.support.serving import serving
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        serving(lambda report: scripted(says("hi"))) as app,
+        httpx.Client(base_url=app.address, trust_env=False) as client,
+    ):
+        yield client
+
+
+def test_the_page_carries_a_content_security_policy(client):
+    response = client.get("/")
+    assert response.status_code == 200 and "default-src 'self'" in response.headers["content-security-policy"]
+
+
+@pytest.mark.parametrize("path", ["/health", "/config", "/ui/events?tab=1", "/gradio_api/run/predict"])
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "rebound.test"},
+        {"Origin": "http://localhost:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+    ],
+)
+def test_other_sites_are_refused(client, path, headers):
+    assert client.get(path, headers=headers).status_code == 403
+
+
+@pytest.mark.parametrize("path", ["file=README.md", "upload", "info", "queue/status", "startup-events"])
+def test_unused_gradio_routes_are_closed(client, path):
+    response = client.get(f"/gradio_api/{path}")
+    assert (response.status_code, response.text) == (404, "Not found.")
+
+
+def test_the_page_is_up_during_the_download_and_ctrl_c_exits_cleanly(pair, tmp_path):
+    with mock_hub({"test/tiny": pair[0]}, tmp_path) as hub:
+        hub.weights_released.clear()
+        process = start("--model", "test/tiny", "--port", 0, "--no-browser", **hub.environment)
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+", process.stderr.readline())[0]
+            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+                wait_for(lambda: any(path.endswith(".safetensors") for _, path in hub.requests))
+                assert (client.get("/").status_code, client.get("/health").status_code) == (200, 503)
+                hub.weights_released.set()
+                wait_for(lambda: client.get("/health").status_code == 200)
+                assert client.get("/health").json()["model"] == "test/tiny"
+            process.send_signal(signal.SIGINT)
+            errors = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 0 and "Traceback" not in errors
+
+
+def test_a_busy_port_and_a_bad_model_end_with_a_message(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        busy = run("--port", taken.getsockname()[1], "--no-browser")
+    broken = run("serve", "--port", 0, "--no-browser", "--model", tmp_path)
+    for result, cause in ((busy, "Cannot listen on port"), (broken, "config.json")):
+        assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr

@@ -1,0 +1,120 @@
+"""Samples of several tokens follow the target, whatever drafts them."""
+
+import itertools
+from collections import Counter
+
+import pytest
+import torch
+from scipy.stats import chisquare
+from transformers import generation
+
+from draftlight_backend import decode
+from draftlight_backend.requests import Sampling
+from draftlight_backend.sampling import Sampler, draw
+from draftlight_backend.verify import Draft, Verdict, verify
+from tests.support.replies import reply, scripted
+
+TOKENS, LENGTH, SAMPLES = 4, 4, 2500
+PROMPT = [0, 0, 1, 0, 2, 0, 1, 1, 2, 1, 2, 2, 0]  # lookup finds a match for most endings
+SETTINGS = {
+    "untruncated": {"temperature": 1.0},
+    "truncated": {"temperature": 0.8, "top_k": 3, "top_p": 0.9, "min_p": 0.05, "repetition_penalty": 1.5},
+}
+
+
+def markov(seed):
+    table = torch.randn(TOKENS, TOKENS, TOKENS, generator=torch.Generator().manual_seed(seed))
+    return lambda tokens: table[tokens[-2], tokens[-1]]
+
+
+TARGET, DRAFT = markov(1), markov(2)
+
+
+def oracle(logits, tokens, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, repetition_penalty=1.0):
+    """The distribution that transformers would sample from."""
+    stages = [
+        generation.RepetitionPenaltyLogitsProcessor(float(repetition_penalty)),
+        generation.TemperatureLogitsWarper(float(temperature)),
+        generation.TopKLogitsWarper(top_k or len(logits)),
+        generation.TopPLogitsWarper(top_p),
+        generation.MinPLogitsWarper(min_p),
+    ]
+    return generation.LogitsProcessorList(stages)(torch.tensor([tokens]), logits[None]).softmax(-1)[0]
+
+
+def fit(drafter, settings):
+    """The chi-square p-value of whole replies against the target, and how many tokens had each origin."""
+    engine = scripted(TARGET, DRAFT, vocabulary=TOKENS)
+    options = {"k": 2, "drafter": drafter, "limit": LENGTH, **settings}
+    replies = [reply(engine, bytes(PROMPT).decode(), seed=seed, **options) for seed in range(SAMPLES)]
+    counts = Counter(tuple(result.ids) for result in replies)
+    cells, rare = [], [0, 0.0]
+    for ids in itertools.product(range(TOKENS), repeat=LENGTH):
+        expected = SAMPLES
+        for place, token in enumerate(ids):
+            before = [*PROMPT, *ids[:place]]
+            expected *= float(oracle(TARGET(before), before, **settings)[token])
+        assert expected > 0 or counts[ids] == 0, f"{ids} is outside the target's support"
+        if expected >= 5:
+            cells.append((counts[ids], expected))
+        else:
+            rare = [rare[0] + counts[ids], rare[1] + expected]
+    observed, expected = zip(*cells, *([rare] if rare[1] else []), strict=True)
+    origins = Counter(origin for result in replies for origin in result.origins)
+    return chisquare(observed, expected, sum_check=False).pvalue, origins
+
+
+@pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
+@pytest.mark.parametrize("drafter", ["model", "lookup"])
+def test_samples_follow_the_target(drafter, settings):
+    p_value, origins = fit(drafter, settings)
+    assert p_value > 0.01
+    assert min(origins[origin] for origin in ("accepted", "resampled", "bonus")) > 30
+
+
+def resampling_from_q(draft, target, uniforms):
+    accepted, _ = verify(draft, target, uniforms)
+    return Verdict(accepted, draw(target[accepted], uniforms[-1]))
+
+
+def reusing_a_random_number(draft, target, uniforms):
+    return verify(draft, target, [uniforms[0]] * len(uniforms))
+
+
+@pytest.mark.parametrize("wrong", [resampling_from_q, reusing_a_random_number])
+@pytest.mark.parametrize("drafter", ["model", "lookup"])
+def test_a_wrong_verifier_fails_the_same_test(monkeypatch, drafter, wrong):
+    monkeypatch.setattr(decode, "verify", wrong)
+    assert fit(drafter, SETTINGS["untruncated"])[0] < 1e-6
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_probabilities_equal_transformers(seed):
+    torch.manual_seed(seed)
+    settings = {
+        "temperature": [0.3, 1.0, 3.0][seed % 3],
+        "top_k": [0, 0, 40, 5000][seed % 4],
+        "top_p": [1.0, 0.9, 0.5, 0.99, 0.0][seed % 5],
+        "min_p": [0.0, 0.02][seed % 2],
+        "repetition_penalty": [1.0, 1.3, 0.7][seed // 10],
+    }
+    logits = 2 * torch.randn(4, 1000)
+    tokens = [*torch.randint(1000, (50,)).tolist(), *logits[1:].argmax(-1).tolist()]
+    rows = Sampler(Sampling(**settings)).probabilities(logits, tokens)
+    for row in range(4):
+        torch.testing.assert_close(rows[row], oracle(logits[row], tokens[: 50 + row], **settings))
+
+
+@pytest.mark.parametrize("uniform", [0.0, 0.5, 1 - 2**-53])
+def test_a_forced_rejection_of_equal_distributions_stays_in_the_support(uniform):
+    q = torch.tensor([0.0, 0.25, 0.75, 0.0])
+    verdict = verify(Draft([1], [q]), torch.stack([q, q]), [1.0, uniform])
+    assert verdict == (0, 1 if uniform < 0.25 else 2)
+
+
+def test_a_seed_repeats_its_reply():
+    engine = scripted(TARGET, DRAFT, vocabulary=TOKENS)
+    texts = [
+        reply(engine, "\0\1", k=3, limit=40, temperature=1, seed=seed).text for seed in (7, -7, 7, None, None)
+    ]
+    assert texts[0] == texts[2] and len(set(texts)) == 4

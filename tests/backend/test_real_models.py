@@ -1,0 +1,61 @@
+import pytest
+import torch
+import transformers
+
+from tests.measure.int8_quality import compare
+from tests.support.checkpoints import MEDIUM, SMALL
+from tests.support.replies import load, reply
+
+pytestmark = pytest.mark.real
+
+PROMPTS = [
+    "Explain in a few sentences why the sky is blue.",
+    "Rename x to total in this code:\n\n"
+    "def add_up(items):\n    x = 0\n    for item in items:\n        x += item\n    return x",
+]
+LIMIT = 40
+SETTINGS = [(0, "auto"), *((k, drafter) for drafter in ("model", "lookup") for k in (1, 4, 8))]
+
+
+@pytest.fixture(scope="module")
+def exact():
+    return load(MEDIUM, SMALL, dtype="float32", context=256)
+
+
+@pytest.fixture(scope="module")
+def quantised():
+    return load(MEDIUM, SMALL)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MEDIUM)
+    model = transformers.AutoModelForCausalLM.from_pretrained(MEDIUM, dtype=torch.float32)
+    results = {}
+    for prompt in PROMPTS:
+        chat = [{"role": "user", "content": prompt}]
+        inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+        ids = model.generate(**inputs, do_sample=False, max_new_tokens=LIMIT)[0].tolist()
+        results[prompt] = ids[:-1] if ids[-1] == tokenizer.eos_token_id else ids
+    return results
+
+
+@pytest.mark.parametrize(("k", "drafter"), SETTINGS)
+def test_greedy_float32_gives_the_ids_of_transformers(exact, expected, k, drafter):
+    accepted = 0
+    for prompt in PROMPTS:
+        result = reply(exact, prompt, k=k, drafter=drafter, limit=LIMIT)
+        assert result.prompt_ids + result.ids == expected[prompt]
+        accepted += result.stats.accepted
+    assert (accepted > 0) == (k > 0)
+
+
+@pytest.mark.parametrize("prompt", PROMPTS, ids=["prose", "code"])
+def test_greedy_int8_is_the_same_with_and_without_speculation(quantised, prompt):
+    assert "int8" in quantised.info.path
+    texts = {reply(quantised, prompt, k=k, drafter=drafter, limit=LIMIT).text for k, drafter in SETTINGS}
+    assert len(texts) == 1
+
+
+def test_int8_stays_close_to_float32(exact, quantised):
+    assert 0 < compare(exact, quantised, PROMPTS, 64)["mean_kl"] < 0.003

@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+import draftlight  # noqa: F401 - switches telemetry off before any test imports Gradio
+from tests.support.checkpoints import write_checkpoint
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DRAFTLIGHT_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def pair(tmp_path_factory):
+    """The folders of a tiny target and of a draft that often agrees with it."""
+    root = tmp_path_factory.mktemp("pair")
+    return write_checkpoint(root / "target"), write_checkpoint(root / "draft", noise=0.08)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA card")

@@ -1,0 +1,132 @@
+"""Tiny Llama checkpoints with random weights, written the way the hub holds real ones."""
+
+import io
+import json
+
+import sentencepiece
+import tokenizers
+import torch
+from safetensors.torch import save_file
+
+SMALL, MEDIUM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+CORPUS = [
+    "the quick brown fox jumps over the lazy dog",
+    "def add(a, b):\n    return a  +  b",
+    "a user and an assistant talk about the weather in the north",
+] * 5
+END = 2
+
+
+def write_json(path, content):
+    path.write_text(json.dumps(content), encoding="utf-8")
+
+
+def edit_json(path, **changes):
+    write_json(path, json.loads(path.read_text(encoding="utf-8")) | changes)
+
+
+def write_byte_tokenizer(folder, template=CHAT_TEMPLATE):
+    """Three control tokens, the 256 bytes and 41 merges: 300 tokens."""
+    folder.mkdir(parents=True, exist_ok=True)
+    library = tokenizers.Tokenizer(tokenizers.models.BPE())
+    library.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    library.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=300,
+        special_tokens=["<|bos|>", "<|start|>", "<|end|>"],
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    library.train_from_iterator(CORPUS, trainer)
+    library.save(str(folder / "tokenizer.json"))
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<|bos|>", "eos_token": "<|end|>"}
+    write_json(folder / "tokenizer_config.json", config | {"chat_template": template})
+    return folder
+
+
+def write_sentencepiece_tokenizer(folder, template=CHAT_TEMPLATE, **config):
+    """Set up as Llama 2's is: a prefix space, byte fallback and spaces kept."""
+    folder.mkdir(parents=True, exist_ok=True)
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(CORPUS),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=340,
+        byte_fallback=True,
+        remove_extra_whitespaces=False,
+        normalization_rule_name="identity",
+        allow_whitespace_only_pieces=True,
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    names = {
+        "tokenizer_class": "LlamaTokenizer",
+        "bos_token": "<s>",
+        "eos_token": "</s>",
+        "unk_token": "<unk>",
+    }
+    write_json(folder / "tokenizer_config.json", names | {"chat_template": template} | config)
+    return folder
+
+
+def write_checkpoint(folder, seed=0, noise=0.0, shards=1, **overrides):
+    """`noise` gives a model that mostly, but not always, agrees with the one of the same seed."""
+    write_byte_tokenizer(folder)
+    config = {
+        "model_type": "llama",
+        "architectures": ["LlamaForCausalLM"],
+        "vocab_size": 300,
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 512,
+        "rms_norm_eps": 1e-5,
+        "tie_word_embeddings": False,
+        "eos_token_id": END,
+    } | overrides
+    write_json(folder / "config.json", config)
+
+    base, extra = torch.Generator().manual_seed(seed), torch.Generator().manual_seed(seed + 1000)
+    tensors = {}
+    for name, shape in _shapes(config).items():
+        values = torch.randn(shape, generator=base) + noise * torch.randn(shape, generator=extra)
+        tensors[name] = 1 + values / 10 if len(shape) == 1 else values * 1.5 / shape[1] ** 0.5
+    if "lm_head.weight" in tensors:
+        tensors["lm_head.weight"][END] = 0  # so that a greedy reply runs to its limit
+    if shards == 1:
+        save_file(tensors, folder / "model.safetensors")
+        return folder
+    files = {name: f"model-{i % shards + 1:05}-of-{shards:05}.safetensors" for i, name in enumerate(tensors)}
+    for file in set(files.values()):
+        save_file({name: tensors[name] for name in tensors if files[name] == file}, folder / file)
+    write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": files})
+    return folder
+
+
+def _shapes(config):
+    hidden, inner, vocabulary = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
+    head = config.get("head_dim", hidden // config["num_attention_heads"])
+    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
+    layer = {
+        "input_layernorm": (hidden,),
+        "post_attention_layernorm": (hidden,),
+        "self_attn.q_proj": (queries, hidden),
+        "self_attn.k_proj": (keys, hidden),
+        "self_attn.v_proj": (keys, hidden),
+        "self_attn.o_proj": (hidden, queries),
+        "mlp.gate_proj": (inner, hidden),
+        "mlp.up_proj": (inner, hidden),
+        "mlp.down_proj": (hidden, inner),
+    }
+    layers = range(config["num_hidden_layers"])
+    shapes = {f"model.layers.{i}.{name}.weight": shape for i in layers for name, shape in layer.items()}
+    shapes |= {"model.norm.weight": (hidden,), "model.embed_tokens.weight": (vocabulary, hidden)}
+    return shapes if config["tie_word_embeddings"] else shapes | {"lm_head.weight": (vocabulary, hidden)}

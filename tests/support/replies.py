@@ -1,0 +1,100 @@
+"""Running replies, on checkpoints or on scripted stand-ins that return chosen logits."""
+
+from dataclasses import dataclass
+
+import torch
+
+from draftlight_backend.drafters.lookup import LookupDrafter
+from draftlight_backend.drafters.model import ModelDrafter
+from draftlight_backend.engine import Engine
+from draftlight_backend.events import EngineInfo, Finished, Notice, Round
+from draftlight_backend.loading import load_engine
+from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
+from draftlight_backend.runner import Runner
+from draftlight_models.message import Message
+
+END = 256
+VOCABULARY = 257
+PROMPT = "?"
+
+
+@dataclass
+class Reply:
+    events: list
+
+    def __post_init__(self):
+        self.tokens = [
+            t for event in self.events if isinstance(event, Round | Finished) for t in event.tokens
+        ]
+        self.ids = [token.id for token in self.tokens]
+        self.origins = [token.origin for token in self.tokens]
+        self.text = "".join(token.text for token in self.tokens)
+        self.notices = [event.text for event in self.events if isinstance(event, Notice)]
+        self.drafts = [event.drafted for event in self.events if isinstance(event, Round)]
+        self.prompt_ids = list(self.events[0].prompt_token_ids)
+        self.reason, self.stats = self.events[-1].reason, self.events[-1].stats
+
+
+def request(prompt=PROMPT, limit=None, stop=(), **sampling):
+    messages = (Message("user", prompt),) if isinstance(prompt, str) else tuple(prompt)
+    return Request(messages, Sampling(**{"temperature": 0, **sampling}), limit, tuple(stop))
+
+
+def reply(engine, prompt=PROMPT, k=0, drafter="auto", **options):
+    return Reply(list(engine.reply(request(prompt, **options), Steering(Speculation(k, drafter)))))
+
+
+def load(model, draft=None, **options):
+    options = {"device": "cpu", "load_draft": bool(draft), **options}
+    return load_engine(LoadOptions(str(model), draft and str(draft), **options))
+
+
+class ScriptedStep:
+    """Keeps a cache as a real model does, so that a runner's mistake shows in the logits."""
+
+    max_rows = 32
+
+    def __init__(self, logits_after):
+        self.logits_after = logits_after
+        self.cache = []
+        self.rows_read = 0
+
+    def __call__(self, tokens, start, outputs):
+        assert start <= len(self.cache) and 0 < len(tokens) <= self.max_rows
+        self.cache[start:] = tokens
+        self.rows_read += len(tokens)
+        ends = range(len(self.cache) - outputs + 1, len(self.cache) + 1)
+        return torch.stack([self.logits_after(self.cache[:end]) for end in ends]) if outputs else None
+
+
+class Bytes:
+    """A tokenizer and template in which a token is a byte."""
+
+    strips_leading_space = False
+
+    def token_bytes(self, token):
+        return bytes([token])
+
+    def prompt_ids(self, messages):
+        return list("".join(message.content for message in messages).encode())
+
+
+def certain(token, vocabulary=VOCABULARY):
+    return torch.zeros(vocabulary).index_fill(0, torch.tensor(token), 50.0)
+
+
+def says(*parts):
+    """A model that follows PROMPT with these texts and ids, then with end tokens, whatever it reads."""
+    script = [t for part in (PROMPT, *parts) for t in ([part] if isinstance(part, int) else part.encode())]
+    return lambda tokens: certain(script[len(tokens)] if len(tokens) < len(script) else END)
+
+
+def scripted(target, draft=None, context=256, draft_context=None, vocabulary=VOCABULARY):
+    lookup = LookupDrafter(vocabulary, torch.device("cpu"))
+    draft_runner = Runner(ScriptedStep(draft), draft_context or context, vocabulary)
+    best = ModelDrafter(draft_runner, vocabulary) if draft else lookup
+    info = EngineInfo("scripted", draft and "scripted draft", "script", False, context, Sampling(), ())
+    runner = Runner(ScriptedStep(target), context, vocabulary)
+    return Engine(
+        info, Bytes(), Bytes(), frozenset([END]), runner, {"auto": best, "model": best, "lookup": lookup}
+    )

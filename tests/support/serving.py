@@ -1,0 +1,56 @@
+"""The real server in this process, with a tap on the decoder's events."""
+
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from draftlight.server import create_server, listen
+from draftlight.settings import ReplySettings
+from draftlight_backend.events import Round
+from draftlight_backend.requests import Speculation
+from draftlight_backend.worker import Worker
+from tests.support.processes import wait_for
+
+
+class Tap:
+    """Records each reply, and can hold the decoder after a round so that a test acts at a known point."""
+
+    def __init__(self, engine):
+        self.engine, self.info = engine, engine.info
+        self.requests, self.replies, self.steering = [], [], None
+        self.hold_at = None
+
+    def rounds(self):
+        return [event for event in self.replies[-1] if isinstance(event, Round)] if self.replies else []
+
+    def reply(self, request, steering):
+        self.steering = steering
+        self.requests.append(request)
+        self.replies.append([])
+        for event in self.engine.reply(request, steering):
+            self.replies[-1].append(event)
+            yield event
+            wait_for(lambda: len(self.rounds()) != self.hold_at or steering.cancelled)
+
+
+@contextmanager
+def serving(load, **settings):
+    app = SimpleNamespace(tap=None)
+
+    def load_tapped(report):
+        app.tap = Tap(load(report))
+        return app.tap
+
+    worker, listener = Worker(load_tapped, lambda status: None), listen(0)
+    server = create_server(worker, ReplySettings(**settings), Speculation())
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    app.address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    worker.start()
+    thread.start()
+    try:
+        wait_for(lambda: server.started)
+        yield app
+    finally:
+        server.should_exit = True
+        thread.join(30)
+        worker.close(30)
