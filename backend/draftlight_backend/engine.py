@@ -65,6 +65,8 @@ class Engine:
             length += len(step.tokens)
             tally.add_round(rejected, time.perf_counter())
             tally.add_tokens(tokens)
+            if ended and not text.stopped:
+                tally.add_end_token()
             yield Round(tuple(tokens), step.drafted, tally.stats(self._plain_seconds(len(prompt), length)))
             if ended:
                 break

@@ -35,11 +35,15 @@ class Tally:
         self._started_at = started_at
         self._compiled = compiled
         self._round_ends: list[float] = []
-        self._tokens = self._accepted = self._rejected = 0
+        self._tokens = self._accepted = self._rejected = self._end_tokens = 0
 
     def add_round(self, rejected: int, ended_at: float) -> None:
         self._rejected += rejected
         self._round_ends.append(ended_at)
+
+    def add_end_token(self) -> None:
+        """It is not shown, but it took its share of a pass."""
+        self._end_tokens += 1
 
     def add_tokens(self, tokens: Sequence[Token]) -> None:
         self._tokens += len(tokens)
@@ -57,7 +61,7 @@ class Tally:
             rounds=rounds,
             drafted=drafted,
             accepted=self._accepted,
-            tokens_per_pass=decoded / rounds if speed else None,
+            tokens_per_pass=(decoded + self._end_tokens) / rounds if speed else None,
             plain_tok_s=plain,
             speedup=speed / plain if speed and plain and drafted else None,
             compiled=self._compiled,

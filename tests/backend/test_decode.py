@@ -29,7 +29,8 @@ def test_origins_and_figures_of_a_known_reply():
         "bonus",
     ]
     assert (result.stats.rounds, result.stats.drafted, result.stats.accepted) == (4, 6, 5)
-    assert result.stats.tokens_per_pass == 2
+    assert result.stats.tokens_per_pass == 9 / 4
+    assert reply(scripted(says("abc"))).stats.tokens_per_pass == 1
 
 
 @pytest.mark.parametrize("position", range(7))

@@ -27,7 +27,7 @@ def appearance() -> dict[str, Any]:
         neutral_hue="zinc",
         font=[gr.themes.Font(name) for name in ("Inter", "system-ui", "Segoe UI", "sans-serif")],
         font_mono=[gr.themes.Font(name) for name in ("ui-monospace", "Consolas", "monospace")],
-    ).set(body_background_fill="#fcfcfb", body_background_fill_dark="#17181b")
+    ).set(body_text_color_subdued="#63666c", body_background_fill="#fcfcfb", body_background_fill_dark="#17181b")
     return {"theme": theme, "css": read("page.css") + read("reply.css")}
 
 
