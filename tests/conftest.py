@@ -1,5 +1,8 @@
 import pytest
-import torch
+
+# Not `import torch`: the compile cache's keys name the first module with that attribute, which would be this
+# one here and another in the compiler's child process.
+from torch import cuda
 
 import draftlight  # noqa: F401 - switches telemetry off before any test imports Gradio
 from tests.support.checkpoints import write_checkpoint
@@ -20,5 +23,5 @@ def pair(tmp_path_factory):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and not cuda.is_available():
         pytest.skip("needs a CUDA card")

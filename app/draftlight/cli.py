@@ -11,6 +11,7 @@ from importlib import metadata
 from draftlight_backend.requests import DEFAULT_K, DRAFTERS, DTYPES, MAX_K, QUANTS, RULES
 from draftlight_models.catalog import DEFAULT_MODEL
 from draftlight_models.errors import DraftlightError
+from draftlight_models.shapes import SHAPES
 
 from .terminal import printable
 
@@ -39,8 +40,13 @@ def build_parser() -> argparse.ArgumentParser:
     bench = command(
         "bench", "Time speculation against plain decoding. Greedy and 96 tokens unless told otherwise."
     )
-    bench.add_argument("--prompts", metavar="FILE", help="Spec-Bench JSONL, or text with one prompt a line")
+    source = bench.add_mutually_exclusive_group().add_argument
+    source("--prompts", metavar="FILE", help="Spec-Bench JSONL, or text with one prompt a line")
+    source("--random-weights", choices=SHAPES, help="time passes and rounds for a shape, with no download")
     bench.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+    doctor = command("doctor", "Check the device and every fast path, and say what runs and why.")
+    doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
 
     for subparser in commands.choices.values():
         _add_model_flags(subparser)
@@ -53,9 +59,9 @@ def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--model", metavar="ID", default=DEFAULT_MODEL, help="hub id or folder (default: %(default)s)")
     add("--draft-model", metavar="ID", help="hub id or folder (default: one known to suit the model)")
     add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
-    add("--quant", choices=QUANTS, default="auto", help="auto is int8 on a CPU, unless --dtype is given")
+    add("--quant", choices=QUANTS, default="auto", help="auto: int8 on a CPU, what fits on a GPU")
     add("--dtype", choices=DTYPES, default="auto", help="precision of unquantised weights")
-    add("--compile", action=argparse.BooleanOptionalAction, help="torch.compile the steps (default: on CUDA)")
+    add("--compile", action=argparse.BooleanOptionalAction, help="wait for torch.compile, or skip it")
     add("--context", type=int, metavar="N", help="tokens of chat and reply together (default: 4096)")
     add("--threads", type=int, metavar="N", help="CPU threads (default: physical cores, up to 16)")
 

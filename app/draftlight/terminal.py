@@ -59,6 +59,7 @@ class StatusPrinter:
         self._stream = stream
         self._redraws = _takes_escapes(stream)
         self._shown: object = None
+        self._said: set[str] = set()
 
     def progress(self, progress: Progress) -> None:
         share = progress.done / progress.total if progress.total else 0
@@ -84,9 +85,11 @@ class StatusPrinter:
         print(printable(text), file=self._stream, flush=True)
 
     def ready(self, info: EngineInfo) -> None:
-        self.line(describe_engine(info))
-        for notice in info.notices:
-            self.line(notice)
+        """Says what runs and why, leaving out what it has said before."""
+        for text in (describe_engine(info), *info.notices):
+            if text not in self._said:
+                self._said.add(text)
+                self.line(text)
 
     def summary(self, stats: Stats, with_legend: bool) -> None:
         if with_legend and self._redraws:

@@ -1,4 +1,4 @@
-// The buttons that need no server: examples, copying code, the theme and the settings panel.
+// The buttons that are not Gradio's own.
 const actions = {
   ".dl-example": (button) => {
     const box = document.querySelector("#message textarea");
@@ -11,6 +11,7 @@ const actions = {
     button.classList.add("dl-copied");
     setTimeout(() => button.classList.remove("dl-copied"), 1500);
   },
+  "#skip-compiling": () => trigger("clear"),
   "#theme": () => document.body.classList.toggle("dark"),
   "#open-settings": () => document.querySelector("#settings .toggle-button").click(),
   "#send, #stop, #new-chat": () => document.querySelector("#message textarea").focus(),

@@ -1,17 +1,13 @@
 """The one decode loop. Plain decoding is a round with an empty draft."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-
-from draftlight_models.errors import DraftlightError
 
 from .drafters import Drafter
 from .events import Notice, Origin, Prefill
-from .requests import Steering
-from .runner import Runner
-from .sampling import Sampler
-from .verify import NO_DRAFT, Draft, verify
+from .pair import Pair
+from .requests import Sampling, Steering
 
 DRAFT_CONTEXT_FULL = "The draft model's context is full, so the reply goes on without it."
 
@@ -27,51 +23,45 @@ class Outcome:
 
 
 def decode(
-    target: Runner,
-    drafters: Mapping[str, Drafter],
-    prompt: list[int],
-    limit: int,
-    sampler: Sampler,
-    steering: Steering,
+    pair: Pair, prompt: list[int], limit: int, sampling: Sampling, steering: Steering
 ) -> Iterator[Prefill | Notice | Outcome]:
     """Yields rounds until `limit` tokens are out or the reply is cancelled. End tokens are the caller's."""
-    for cached in target.prefill(prompt):
-        yield Prefill(cached, len(prompt))
-        if steering.cancelled:
-            return
-
+    pair.sampler.begin_reply(sampling, prompt)
     tokens, end, told = list(prompt), len(prompt) + limit, False
     while len(tokens) < end and not steering.cancelled:
         speculation = steering.speculation
-        drafter = drafters[speculation.drafter]
+        drafter = pair.drafters[speculation.drafter]
         k = min(speculation.k, end - len(tokens) - 1)  # the target adds one of its own
         if k and len(tokens) > drafter.context:
             k = 0
             if not told:
                 told = True
                 yield Notice(DRAFT_CONTEXT_FULL)
-        if k and any(steering.cancelled for _ in drafter.prepare(tokens)):
-            return
+        try:
+            for cached in pair.target.prefill(tokens):
+                yield Prefill(cached, len(tokens))
+                if steering.cancelled:
+                    return
+            if k and any(steering.cancelled for _ in drafter.prepare(tokens)):
+                return
+            # The first token is never drafted: it shows sooner, and its pass times plain decoding afresh.
+            outcome = _play_round(pair, drafter, tokens, k if len(tokens) > len(prompt) else 0)
+        except Exception as error:
+            yield Notice(pair.fast_paths.step_down(error))  # raises if there is nothing slower to try
+            continue
+        yield outcome
+        tokens += [token for token, _ in outcome.tokens]
 
-        began = time.perf_counter()
-        # The first token is never drafted: it shows sooner, and its pass times plain decoding afresh.
-        draft = drafter.propose(tokens, k, sampler) if k and len(tokens) > len(prompt) else NO_DRAFT
-        committed = _verify_round(target, tokens, draft, sampler)
-        yield Outcome(committed, len(draft.tokens), len(tokens), time.perf_counter() - began)
-        tokens += [token for token, _ in committed]
 
+def _play_round(pair: Pair, drafter: Drafter, tokens: list[int], k: int) -> Outcome:
+    began, sampler = time.perf_counter(), pair.sampler
+    sampler.begin_round()
+    draft = drafter.propose(tokens, k, sampler) if k else sampler.draft(0)
+    logits = pair.target.logits(tokens, len(draft.tokens) + 1, draft.tokens)
+    drafted, (*accepted, last) = sampler.judge(logits, draft)
+    pair.target.reveal(drafted)
+    drafter.reveal(drafted)
 
-def _verify_round(
-    target: Runner, tokens: list[int], draft: Draft, sampler: Sampler
-) -> list[tuple[int, Origin]]:
-    proposed, rows = [*tokens, *draft.tokens], len(draft.tokens) + 1
-    logits = target.logits(proposed, rows)
-    if logits.sum().isnan():
-        raise DraftlightError(
-            "The model gave NaN scores. Its weights are damaged, or it needs a wider --dtype."
-        )
-    uniforms = [sampler.uniform() for _ in range(rows)]
-    accepted, token = verify(draft, sampler.probabilities(logits, proposed), uniforms)
-    origin: Origin = "plain" if rows == 1 else "bonus" if accepted == rows - 1 else "resampled"
-    kept: list[tuple[int, Origin]] = [(t, "accepted") for t in draft.tokens[:accepted]]
-    return [*kept, (token, origin)]
+    origin: Origin = "plain" if not drafted else "bonus" if accepted == drafted else "resampled"
+    kept: list[tuple[int, Origin]] = [(token, "accepted") for token in accepted]
+    return Outcome([*kept, (last, origin)], len(drafted), len(tokens), time.perf_counter() - began)

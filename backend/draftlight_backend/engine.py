@@ -1,7 +1,8 @@
 """Messages to events. One thread at a time may use an Engine."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -10,12 +11,10 @@ from draftlight_models.template import ChatTemplate
 from draftlight_models.tokenizer import Tokenizer
 
 from .decode import Outcome, decode
-from .drafters import Drafter
 from .events import EngineInfo, Event, Finished, FinishReason, Notice, Round, Started, Token
+from .pair import Pair
 from .prompt import fit_prompt
 from .requests import Request, Sampling, Speculation, Steering
-from .runner import Runner
-from .sampling import Sampler
 from .stats import PlainSpeed, Tally
 from .text import TextStream
 
@@ -25,26 +24,56 @@ TIMED_ROUNDS = 5
 
 @dataclass
 class Engine:
-    info: EngineInfo
+    names: Sequence[str]  # of the target, then of the draft model if there is one
+    pair: Pair
     tokenizer: Tokenizer
     template: ChatTemplate
     end_tokens: frozenset[int]
-    target: Runner
-    drafters: Mapping[str, Drafter]  # one for each name in DRAFTERS
-    plain_speed: PlainSpeed = field(default_factory=PlainSpeed)
+    default_sampling: Sampling
+    # Kept apart for each way of running, since a slower one's baseline would flatter a faster one.
+    _plain_speeds: defaultdict[str, PlainSpeed] = field(default_factory=lambda: defaultdict(PlainSpeed))
+
+    @property
+    def plain_speed(self) -> PlainSpeed:
+        return self._plain_speeds[self.pair.fast_paths.describe()]
+
+    @property
+    def info(self) -> EngineInfo:
+        paths = self.pair.fast_paths
+        return EngineInfo(
+            model=self.names[0],
+            draft_model=next(iter(self.names[1:]), None),
+            path=paths.describe(),
+            compiled=paths.findings.is_on("compiled"),
+            context=self.pair.target.context,
+            sampling=self.default_sampling,
+            notices=tuple(paths.findings.notices),
+            checks=tuple(paths.findings.checks.values()),
+            compiling=paths.compiling,
+        )
 
     @torch.inference_mode()
     def time_plain_decoding(self) -> None:
         """Gives the first speculative reply something measured to be compared with."""
-        limit = min(WARM_UP_ROUNDS + TIMED_ROUNDS, self.target.context - 1)
-        steps = decode(self.target, self.drafters, [0], limit, Sampler(Sampling(0)), Steering(Speculation(0)))
+        limit = min(WARM_UP_ROUNDS + TIMED_ROUNDS, self.pair.target.context - 1)
+        steps = decode(self.pair, [0], limit, Sampling(0), Steering(Speculation(0)))
         for outcome in [step for step in steps if isinstance(step, Outcome)][WARM_UP_ROUNDS:]:
             self.plain_speed.record(outcome.context, outcome.seconds)
 
     @torch.inference_mode()
+    def advance_compiling(self, skip: bool = False) -> None:
+        """Call between replies, for as long as `info.compiling` is set."""
+        if skip:
+            self.pair.fast_paths.skip_compiling()
+            return
+        self.pair.fast_paths.advance()
+        if self.info.compiled:
+            self.time_plain_decoding()
+
+    @torch.inference_mode()
     def reply(self, request: Request, steering: Steering) -> Iterator[Event]:
         tally = Tally(time.perf_counter(), self.info.compiled)
-        context = self.target.context
+        context = self.pair.target.context
         prompt, left_out = fit_prompt(request.messages, self.template.prompt_ids, context, request.max_tokens)
         yield Started(tuple(prompt))
         if left_out:
@@ -55,7 +84,7 @@ class Engine:
         limit = min(request.max_tokens or context, context - len(prompt))
         text = TextStream(self.tokenizer, request.stop)
         ended, length = False, len(prompt)
-        for step in decode(self.target, self.drafters, prompt, limit, Sampler(request.sampling), steering):
+        for step in decode(self.pair, prompt, limit, request.sampling, steering):
             if not isinstance(step, Outcome):
                 yield step
                 continue

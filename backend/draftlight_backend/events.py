@@ -6,10 +6,21 @@ A reply is Started, then any mix of Prefill, Notice and Round, then Finished.
 from dataclasses import dataclass
 from typing import Literal
 
+from draftlight_models.progress import Progress
+
 from .requests import Sampling
 
 Origin = Literal["accepted", "resampled", "bonus", "plain"]
 FinishReason = Literal["stop", "length", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """What the self-check found for one fast path."""
+
+    path: str
+    result: Literal["passed", "failed", "off"]
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,8 @@ class EngineInfo:
     context: int
     sampling: Sampling  # the model's own defaults
     notices: tuple[str, ...]  # why anything runs otherwise than was asked
+    checks: tuple[Check, ...] = ()
+    compiling: Progress | None = None  # set while replies run uncompiled for the time being
 
 
 @dataclass(frozen=True)

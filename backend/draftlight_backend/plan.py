@@ -1,107 +1,127 @@
-"""Options and machine to a choice of device, precision and kernels."""
+"""Options and machine to a choice of device, precision, context and kernels."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
 from draftlight_models.config import ModelSpec
 from draftlight_models.errors import DraftlightError
+from draftlight_models.folders import cache_folder
 from draftlight_models.kernels.build import KernelBuildError
 from draftlight_models.kernels.native import unsupported_shape
 from draftlight_models.kernels.pool import Pool, best_variant
+from draftlight_models.kernels.quantised import can_quantise
 
-from .requests import LoadOptions
+from .device import CPU, Device, open_device, unused_card
+from .findings import Findings
+from .memory import Budget, Setting
+from .requests import DEFAULT_CONTEXT, LoadOptions
+from .selfcheck import Mismatch, check_device, check_native_kernels
 
 MOST_AUTOMATIC_THREADS = 16  # decoding is bound by memory, which fewer cores than this saturate
+PHYSICAL_CORES = torch.get_num_threads()  # read before a load changes it
 
 
 @dataclass(frozen=True)
 class Plan:
-    device: torch.device
+    device: Device
     dtype: torch.dtype
+    setting: Setting
     threads: int
-    pool: Pool | None  # set for the int8 kernels
-    compile: bool
-
-    def describe(self, compiled: bool) -> str:
-        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
-        if self.pool:
-            return f"CPU, int8, {self.pool.variant.replace('avx', 'AVX')} kernels, {threads}"
-        precision = f"{str(self.dtype).removeprefix('torch.')}, {'compiled' if compiled else 'eager'}"
-        if self.device.type == "cpu":
-            return f"CPU, {precision}, {threads}"
-        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "Apple GPU"
-        return f"{name}, {precision}"
+    pool: Pool | None  # set for the int8 CPU kernels
+    compile: Literal["never", "first", "in background"]
+    memory_advice: str  # what to try if memory runs out all the same
 
 
-def choose_device(name: str) -> torch.device:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", name):
-        raise DraftlightError(f"device must be auto, cpu, mps, cuda or cuda:N, not {name!r}.")
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= (cards := torch.cuda.device_count()):
-        raise DraftlightError(
-            f"There is no device {name}: torch {torch.__version__} sees {cards} CUDA cards."
-        )
-    if device.type == "mps" and not torch.backends.mps.is_available():
-        raise DraftlightError("There is no device mps: it needs a Mac with an Apple GPU.")
-    return device
-
-
-def make_plan(
-    options: LoadOptions, device: torch.device, specs: Sequence[ModelSpec], notices: list[str]
-) -> Plan:
-    on_cpu = device.type == "cpu"
-    if options.quant == "int8" and not on_cpu:
-        raise DraftlightError("int8 runs on the CPU only. Use --quant none, or --device cpu.")
-    if options.quant == "int8" and options.dtype != "auto":
-        notices.append("--dtype has no effect on int8; it applies to --quant none.")
+def make_plan(options: LoadOptions, specs: Sequence[ModelSpec], findings: Findings) -> Plan:
+    # PyTorch's own choice is the temporary folder, which a restart empties.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
+    device = _working_device(options, findings)
+    dtype = _dtype(options, device)
     threads = options.threads or automatic_threads()
-    wants_int8 = options.quant == "int8" or (on_cpu and options.quant == options.dtype == "auto")
-    pool = _native_pool(specs, threads, notices) if wants_int8 else None
+    if options.context and options.context > specs[0].max_context:
+        findings.tell(f"The context is {specs[0].max_context} tokens, the most that the model allows.")
 
-    compiles = device.type == "cuda" if options.compile is None else options.compile
-    if compiles and (pool or device.type == "mps"):
-        compiles = False
-        notices.append(
-            "Not compiled: the int8 kernels are native code already. --compile applies to --quant none."
-            if pool
-            else "Not compiled: mps runs eagerly."
+    pool, advice = None, "Try a smaller --context or model."
+    if device.is_gpu:
+        setting, advice = _fit_gpu(
+            options, specs, Budget(specs, dtype.itemsize, device.free_bytes or 0), findings
         )
-    return Plan(device, _choose_dtype(options.dtype, device), threads, pool, compiles)
+    else:
+        pool = _native_pool(options, specs, threads, findings)
+        setting = Setting("int8" if pool else "none", options.context or DEFAULT_CONTEXT)
+
+    if options.compile is False or not (options.compile or device.is_gpu):
+        findings.skip("compiled", "not asked for")
+    elif pool:
+        findings.skip(
+            "compiled", "the int8 kernels are native code; --compile is for --quant none", tell=True
+        )
+    elif device.no_triton:
+        findings.skip("compiled", device.no_triton, tell=True)
+    else:
+        return Plan(
+            device, dtype, setting, threads, pool, "first" if options.compile else "in background", advice
+        )
+    return Plan(device, dtype, setting, threads, pool, "never", advice)
 
 
 def automatic_threads() -> int:
-    """Physical cores, as far as this process may use them."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(_TORCH_THREADS, allowed, MOST_AUTOMATIC_THREADS)
+    return min(PHYSICAL_CORES, allowed, MOST_AUTOMATIC_THREADS)
 
 
-_TORCH_THREADS = torch.get_num_threads()  # torch's count of physical cores, read before a load changes it
+def _dtype(options: LoadOptions, device: Device) -> torch.dtype:
+    return device.dtype if options.dtype == "auto" else getattr(torch, options.dtype)
 
 
-def _native_pool(specs: Sequence[ModelSpec], threads: int, notices: list[str]) -> Pool | None:
-    reason = next(filter(None, map(unsupported_shape, specs)), None)
-    if reason:
-        reason = f"cannot run a model when {reason}"
-    else:
-        try:
-            return Pool(best_variant(), threads)
-        except (KernelBuildError, OSError) as error:
-            reason = f"could not be built ({error})"
-    notices.append(f"Running unquantised, where speculation rarely pays: the int8 kernels {reason}.")
-    return None
+def _working_device(options: LoadOptions, findings: Findings) -> Device:
+    try:
+        device = open_device(options.device)
+        if device.is_gpu:
+            findings.passed("device", check_device(device.place, _dtype(options, device)))
+    except Exception as error:  # a driver or a build that does not suit the card
+        findings.failed("device", error)
+        return CPU
+    if options.device == "auto" and not device.is_gpu and (card := unused_card()):
+        findings.tell(card)
+    return device
 
 
-def _choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    if name != "auto":
-        dtype: torch.dtype = getattr(torch, name)
-        return dtype
-    if device.type == "cpu":
-        return torch.float32  # most CPUs emulate the 16-bit types, slowly
-    has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.bfloat16 if has_bfloat16 else torch.float16
+def _fit_gpu(
+    options: LoadOptions, specs: Sequence[ModelSpec], budget: Budget, findings: Findings
+) -> tuple[Setting, str]:
+    if options.quant.startswith("int") and not all(map(can_quantise, specs)):
+        raise DraftlightError(
+            f"{options.quant} on a GPU needs layer sizes that are multiples of 64. Use --quant none."
+        )
+    setting = budget.choose(options.quant, options.context)
+    quantised = options.quant == "auto" and setting.quant != "none"
+    if quantised or setting.context < min(options.context or DEFAULT_CONTEXT, specs[0].max_context):
+        findings.tell(
+            f"Running with {setting.flags()}, to fit the GPU's free {budget.free_bytes / 1e9:.1f} GB."
+        )
+    return setting, budget.advice(setting)
+
+
+def _native_pool(
+    options: LoadOptions, specs: Sequence[ModelSpec], threads: int, findings: Findings
+) -> Pool | None:
+    if options.quant == "int4":
+        raise DraftlightError("int4 needs a GPU, and this would run on the CPU. Use --quant int8.")
+    if options.quant == "none" or (options.quant == "auto" and options.dtype != "auto"):
+        return None
+    if options.dtype != "auto":
+        findings.tell("--dtype has no effect on the CPU's int8 kernels; it applies to --quant none.")
+    try:
+        if reason := next(filter(None, map(unsupported_shape, specs)), None):
+            raise KernelBuildError(f"they cannot run a model when {reason}")
+        pool = Pool(best_variant(), threads)
+        findings.passed("CPU kernels", check_native_kernels(pool))
+    except (KernelBuildError, Mismatch, OSError) as error:
+        findings.failed("CPU kernels", error)
+        return None
+    return pool

@@ -10,9 +10,10 @@ from draftlight_models.message import Message
 
 MAX_K = 16
 DEFAULT_K = 3
+DEFAULT_CONTEXT = 4096
 DRAFTERS = ("auto", "model", "lookup")
 RULES = ("exact",)
-QUANTS = ("auto", "none", "int8")
+QUANTS = ("auto", "none", "int8", "int4")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
 
@@ -61,6 +62,8 @@ class Sampling:
     min_p: float = 0.0
     repetition_penalty: float = 1.0
     seed: int | None = None
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
 
     def __post_init__(self) -> None:
         check_number("temperature", self.temperature, 0, 100)
@@ -68,6 +71,8 @@ class Sampling:
         check_number("top-p", self.top_p, 0, 1)
         check_number("min-p", self.min_p, 0, 1)
         check_number("repetition penalty", self.repetition_penalty, 0.01, 100)
+        check_number("presence penalty", self.presence_penalty, -2, 2)
+        check_number("frequency penalty", self.frequency_penalty, -2, 2)
         if self.seed is not None:
             check_number("seed", self.seed, -(2**63), 2**64 - 1, whole=True)
 

@@ -1,7 +1,6 @@
-"""Logits to the probabilities that tokens are really drawn from."""
+"""Logits to the probabilities that tokens are really drawn from. Pure functions, fit for a CUDA graph."""
 
-import random
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,64 +9,76 @@ from .requests import Sampling
 
 GREEDY_BELOW = 1e-8
 LOGIT_LIMIT = 1e30
-NUCLEUS_GUESS = 256  # sorting a whole vocabulary costs a CPU as much as a draft step
+FEW_CANDIDATES = 256  # sorting a whole vocabulary costs a CPU as much as a draft step
 
 
-class Sampler:
-    """One reply's settings and random numbers. Each number is handed out once."""
+class Stages(NamedTuple):
+    """Which operations run. The numbers that they use are in a tensor, so changing one needs no new graph."""
 
-    def __init__(self, sampling: Sampling) -> None:
-        self.sampling = sampling
-        self.uniform = random.Random(None if sampling.seed is None else sampling.seed % 2**64).random
+    penalised: bool
+    greedy: bool
+    truncated: bool
+    candidates: int  # how many of the likeliest tokens must be ranked
+    may_read: bool  # whether looking at a value on the host is free
 
-    def probabilities(self, logits: Tensor, tokens: Sequence[int]) -> Tensor:
-        """The last row follows all of `tokens`, the row before it all but the last, and so on."""
-        settings = self.sampling
-        if settings.repetition_penalty != 1:
-            logits = _penalise_repeats(logits, tokens, settings.repetition_penalty)
-        logits = logits.nan_to_num(-LOGIT_LIMIT, LOGIT_LIMIT, -LOGIT_LIMIT)
-        if settings.temperature < GREEDY_BELOW:
-            return point_masses(logits.argmax(-1), logits.shape[1])
-        # The top is subtracted first, so that a tiny temperature cannot overflow.
-        logits = (logits - logits.amax(-1, keepdim=True)) / settings.temperature
-        if 0 < settings.top_k < logits.shape[1]:
-            logits = logits.masked_fill(logits < logits.topk(settings.top_k).values[:, -1:], -torch.inf)
-        probabilities = logits.softmax(-1)
-        if settings.top_p == 1 and settings.min_p == 0:
-            return probabilities
-        floor = probabilities.amax(-1, keepdim=True) * settings.min_p
-        if settings.top_p < 1:
-            floor = torch.maximum(floor, _nucleus_floor(probabilities, settings.top_p))
-        kept = probabilities * (probabilities >= floor)
-        return kept / kept.sum(-1, keepdim=True)
+
+def stages_and_numbers(sampling: Sampling, vocabulary: int, may_read: bool) -> tuple[Stages, list[float]]:
+    top_k = min(sampling.top_k or vocabulary, vocabulary)
+    ranked = top_k < vocabulary or sampling.top_p < 1
+    candidates = min(FEW_CANDIDATES if top_k <= FEW_CANDIDATES else vocabulary, vocabulary) if ranked else 0
+    penalties = [sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty]
+    greedy = sampling.temperature < GREEDY_BELOW
+    stages = Stages(penalties != [1, 0, 0], greedy, ranked or sampling.min_p > 0, candidates, may_read)
+    top_p = sampling.top_p if sampling.top_p < 1 else 2  # out of reach, however the sums round
+    return stages, [*penalties, sampling.temperature, top_k, top_p, sampling.min_p]
+
+
+def probabilities(logits: Tensor, counts: Tensor, draft: Tensor, numbers: Tensor, stages: Stages) -> Tensor:
+    """The last row follows all of `draft`, the row before it all but the last, and so on.
+
+    `counts` says how often each token stands before the draft: [in the prompt, in the reply][token].
+    """
+    repetition, presence, frequency, temperature, top_k, top_p, min_p = numbers.unbind()
+    if stages.penalised:
+        drafted = torch.cat([torch.zeros_like(counts[:1]), point_masses(draft, logits.shape[1])]).cumsum(0)
+        in_reply = counts[1] + drafted[-len(logits) :]
+        repeated = torch.where(logits > 0, logits / repetition, logits * repetition)
+        logits = torch.where(counts[0] + in_reply > 0, repeated, logits)
+        logits = logits - presence * (in_reply > 0) - frequency * in_reply
+    logits = logits.nan_to_num(-LOGIT_LIMIT, LOGIT_LIMIT, -LOGIT_LIMIT)
+    if stages.greedy:
+        return point_masses(logits.argmax(-1), logits.shape[1])
+    # The top is subtracted first, so that a tiny temperature cannot overflow.
+    shares = ((logits - logits.amax(-1, keepdim=True)) / temperature).softmax(-1)
+    if not stages.truncated:
+        return shares
+    floor = shares.amax(-1, keepdim=True) * min_p
+    if stages.candidates:
+        floor = torch.maximum(floor, _least_kept(shares, top_k, top_p, stages))
+    kept = shares * (shares >= floor)
+    return kept / kept.sum(-1, keepdim=True)
 
 
 def point_masses(tokens: Tensor, vocabulary: int) -> Tensor:
-    return torch.zeros(len(tokens), vocabulary, device=tokens.device).scatter_(1, tokens[:, None], 1.0)
+    return torch.zeros(len(tokens), vocabulary, device=tokens.device).scatter_(1, tokens.unsqueeze(1), 1.0)
 
 
-def draw(weights: Tensor, uniform: float) -> int:
-    """The token at that fraction of the total weight. Never one of weight zero."""
+def draw(weights: Tensor, uniform: Tensor) -> Tensor:
+    """[1]: the token at that fraction of the total weight. Never one of weight zero."""
     running = weights.cumsum(0)
     token = torch.searchsorted(running, running[-1:] * uniform, right=True).clamp(max=len(weights) - 1)
     # Rounding can land past the end, or on a GPU between two equal sums.
-    return int(token) if weights[token] > 0 else int(weights.argmax())
+    return torch.where(weights.gather(0, token) > 0, token, weights.argmax(0, keepdim=True))
 
 
-def _penalise_repeats(logits: Tensor, tokens: Sequence[int], penalty: float) -> Tensor:
-    seen = torch.zeros_like(logits, dtype=torch.bool)
-    common = len(tokens) - len(logits) + 1
-    seen[:, torch.tensor(list(set(tokens[:common])), device=logits.device)] = True
-    for row, token in enumerate(tokens[common:], start=1):
-        seen[row:, token] = True
-    return torch.where(seen, torch.where(logits > 0, logits / penalty, logits * penalty), logits)
-
-
-def _nucleus_floor(probabilities: Tensor, top_p: float) -> Tensor:
-    """In each row, the least probability among the fewest tokens that together reach `top_p`."""
-    likeliest = probabilities.topk(min(NUCLEUS_GUESS, probabilities.shape[1])).values
-    running = likeliest.cumsum(-1)
-    if (running[:, -1] < top_p).any():
-        likeliest = probabilities.sort(descending=True).values
-        running = likeliest.cumsum(-1)
-    return likeliest.gather(1, (running[:, :-1] < top_p).sum(-1, keepdim=True))
+def _least_kept(shares: Tensor, top_k: Tensor, top_p: Tensor, stages: Stages) -> Tensor:
+    """In each row, the least share among the fewest of the `top_k` likeliest that reach `top_p` of them."""
+    vocabulary = shares.shape[1]
+    few_may_do = stages.may_read and stages.candidates > FEW_CANDIDATES and top_k == vocabulary
+    likeliest = shares.topk(FEW_CANDIDATES if few_may_do else stages.candidates).values
+    if few_may_do and (likeliest.sum(-1) < top_p).any():
+        likeliest = shares.sort(descending=True).values
+    allowed = torch.arange(likeliest.shape[1], device=shares.device) < top_k
+    running = (likeliest * allowed).cumsum(-1)
+    wanted = top_p * torch.where(top_k < vocabulary, running[:, -1:], 1.0)
+    return likeliest.gather(1, ((running[:, :-1] < wanted) & allowed[1:]).sum(-1, keepdim=True))

@@ -1,35 +1,38 @@
-"""The exact acceptance rule. A pure function: it knows no model and no cache."""
+"""The exact acceptance rule. A pure function: it knows no model or cache, and reads nothing on the host."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .sampling import draw
 
 
 class Draft(NamedTuple):
-    tokens: Sequence[int]
-    probabilities: Sequence[Tensor]  # for each token, the distribution p that it was really drawn from
-
-
-NO_DRAFT = Draft((), ())
+    tokens: Tensor
+    probabilities: Tensor  # for each token, the distribution p that it was really drawn from
 
 
 class Verdict(NamedTuple):
-    accepted: int  # how many draft tokens stay
-    token: int  # the target's own token after them
+    accepted: Tensor  # [1]: how many draft tokens stay
+    token: Tensor  # [1]: the target's own token after them
 
 
-def verify(draft: Draft, target: Tensor, uniforms: Sequence[float]) -> Verdict:
+def verify(draft: Draft, target: Tensor, uniforms: Tensor) -> Verdict:
     """`target` holds q for each draft token and one more position; `uniforms` as many fresh random numbers.
 
     A token x comes out by acceptance with chance min(p(x), q(x)), and by resampling with the rest of q(x).
     """
-    for position, (token, p) in enumerate(zip(draft.tokens, draft.probabilities, strict=True)):
-        q = target[position]
-        if uniforms[position] * float(p[token]) >= float(q[token]):
-            leftover = (q - p).clamp(min=0)
-            # Nothing is left over only where p and q differ by rounding alone.
-            return Verdict(position, draw(leftover if leftover.sum() > 0 else q, uniforms[-1]))
-    return Verdict(len(draft.tokens), draw(target[-1], uniforms[-1]))
+    k = len(draft.tokens)
+    if not k:
+        return Verdict(draft.tokens.new_zeros(1), draw(target[0], uniforms[0]))
+    p_of_token, q_of_token = (
+        rows.gather(1, draft.tokens.unsqueeze(1)) for rows in (draft.probabilities, target)
+    )
+    passed = uniforms[:k].unsqueeze(1) * p_of_token < q_of_token
+    accepted = passed.long().cumprod(0).sum(0)
+    q = target.index_select(0, accepted)[0]
+    p = draft.probabilities.index_select(0, accepted.clamp(max=k - 1))[0] * (accepted < k)  # none for a bonus
+    leftover = (q - p).clamp(min=0)
+    # Nothing is left over only where p and q differ by rounding alone.
+    return Verdict(accepted, draw(torch.where(leftover.sum() > 0, leftover, q), uniforms[k]))

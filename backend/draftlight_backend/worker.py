@@ -15,9 +15,14 @@ from .requests import Request, Steering
 
 log = logging.getLogger(__name__)
 
+IDLE_S = 0.2  # between two looks at a background compilation
+
 
 class Replier(Protocol):
-    info: EngineInfo
+    @property
+    def info(self) -> EngineInfo: ...
+
+    def advance_compiling(self, skip: bool = False) -> None: ...
 
     def reply(self, request: Request, steering: Steering) -> Iterator[Event]: ...
 
@@ -35,6 +40,7 @@ class Job:
 class Worker:
     def __init__(self, load: Callable[[Report], Replier], on_status: Callable[[Status], None]) -> None:
         self.status: Status = Progress("Starting")
+        self.skip_compiling = False  # any thread may set it
         self._load = load
         self._on_status = on_status
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
@@ -65,10 +71,18 @@ class Worker:
             engine = self._load(self._set_status)
         except Exception as error:
             engine = _failure(error)
-        self._set_status(engine if isinstance(engine, Failed) else engine.info)
-        for job in iter(self._jobs.get, None):
+        while job := self._next_job(engine):
             self._current = job
             self._run(engine, job)
+
+    def _next_job(self, engine: Replier | Failed) -> Job | None:
+        while True:
+            self._set_status(status := engine if isinstance(engine, Failed) else engine.info)
+            try:
+                return self._jobs.get(timeout=IDLE_S if getattr(status, "compiling", None) else None)
+            except queue.Empty:
+                assert not isinstance(engine, Failed)
+                engine.advance_compiling(self.skip_compiling)
 
     def _run(self, engine: Replier | Failed, job: Job) -> None:
         if isinstance(engine, Failed):
@@ -83,8 +97,9 @@ class Worker:
                 job.deliver(_failure(error))
 
     def _set_status(self, status: Status) -> None:
-        self.status = status
-        self._on_status(status)
+        if status != self.status:
+            self.status = status
+            self._on_status(status)
 
 
 def _failure(error: Exception) -> Failed:

@@ -19,7 +19,7 @@ class Placement(NamedTuple):
     mask: Tensor  # [row][slot]: true where the row may look
 
 
-def causal_placement(start: int, rows: int, window: int, device: torch.device) -> Placement:
+def causal_placement(start: int | Tensor, rows: int, window: int, device: torch.device) -> Placement:
     """Rows that follow `start` cached tokens one after another, looking at the first `window` slots."""
-    positions = torch.arange(start, start + rows, device=device)
+    positions = torch.arange(rows, device=device) + start
     return Placement(positions, positions, torch.arange(window, device=device) <= positions[:, None])

@@ -58,6 +58,10 @@ def locate(name: str, report: Report) -> ModelSource:
     return ModelSource(name, folder, folder.name)
 
 
+def is_downloaded(name: str) -> bool:
+    return _complete_in_cache(name) is not None
+
+
 def fetch_weights(source: ModelSource, report: Report) -> None:
     missing = source.missing_weights()
     if missing and source.revision is None:

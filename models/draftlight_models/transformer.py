@@ -8,16 +8,16 @@ from torch import Tensor
 
 from .cache import LayerCache, Placement
 from .config import ModelSpec
-from .kernels.interface import Kernels
+from .kernels.interface import Kernels, Matrix
 
 
 class Layer(NamedTuple):
     attention_norm: Tensor
-    qkv: Tensor
-    attention_out: Tensor
+    qkv: Matrix
+    attention_out: Matrix
     mlp_norm: Tensor
-    gate_up: Tensor
-    down: Tensor
+    gate_up: Matrix
+    down: Matrix
 
 
 def run_layer(
@@ -32,10 +32,10 @@ def run_layer(
 class Transformer:
     spec: ModelSpec
     kernels: Kernels
-    embedding: Tensor
+    embedding: Matrix
     layers: list[Layer]
     final_norm: Tensor
-    head: Tensor
+    head: Matrix
 
     def hidden_states(
         self,

@@ -1,8 +1,8 @@
-"""safetensors files to a Transformer, one tensor at a time."""
+"""safetensors files, or random numbers, to a Transformer, one tensor at a time."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -11,10 +11,26 @@ from torch import Tensor
 from .config import ModelSpec
 from .errors import DraftlightError
 from .files import weight_files
-from .kernels.interface import Kernels
+from .kernels.interface import Kernels, Matrix
 from .transformer import Layer, Transformer
 
 FLOAT_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+class Weights(Protocol):
+    def read(self, name: str, *shape: int) -> Tensor: ...
+
+
+class RandomWeights:
+    """Scaled so that activations keep their size from layer to layer. The same on every run."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._generator = torch.Generator(device).manual_seed(0)
+
+    def read(self, name: str, *shape: int) -> Tensor:
+        values = torch.empty(shape, dtype=torch.bfloat16, device=self._generator.device)
+        limit = (3 / shape[-1]) ** 0.5
+        return values.uniform_(-limit, limit, generator=self._generator) if shape[1:] else values.fill_(1)
 
 
 class Checkpoint:
@@ -51,27 +67,25 @@ def _open(path: Path) -> Any:
 
 
 def load_transformer(
-    folder: Path, spec: ModelSpec, kernels: Kernels, on_layer: Callable[[int], None] = lambda done: None
+    weights: Weights, spec: ModelSpec, kernels: Kernels, on_layer: Callable[[int], None] = lambda done: None
 ) -> Transformer:
-    checkpoint = Checkpoint(folder)
-
-    def vocabulary_matrix(name: str) -> Tensor:
-        return kernels.store_matrix(checkpoint.read(name, spec.vocab_rows, spec.hidden))
+    def vocabulary_matrix(name: str) -> Matrix:
+        return kernels.store_vocabulary(weights.read(name, spec.vocab_rows, spec.hidden))
 
     embedding = vocabulary_matrix("model.embed_tokens.weight")
     layers = []
     for index in range(spec.layers):
         on_layer(index)
-        layers.append(_load_layer(checkpoint, index, spec, kernels))
-    final_norm = kernels.store_vector(checkpoint.read("model.norm.weight", spec.hidden))
+        layers.append(_load_layer(weights, index, spec, kernels))
+    final_norm = kernels.store_vector(weights.read("model.norm.weight", spec.hidden))
     head = embedding if spec.tied_head else vocabulary_matrix("lm_head.weight")
     on_layer(spec.layers)
     return Transformer(spec, kernels, embedding, layers, final_norm, head)
 
 
-def _load_layer(checkpoint: Checkpoint, index: int, spec: ModelSpec, kernels: Kernels) -> Layer:
+def _load_layer(weights: Weights, index: int, spec: ModelSpec, kernels: Kernels) -> Layer:
     def read(name: str, *shape: int) -> Tensor:
-        return checkpoint.read(f"model.layers.{index}.{name}.weight", *shape)
+        return weights.read(f"model.layers.{index}.{name}.weight", *shape)
 
     hidden, inner = spec.hidden, spec.intermediate
     queries, keys = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim

@@ -9,7 +9,10 @@ from draftlight.cli import main
 from draftlight.inputs import read_prompts
 from draftlight.terminal import TokenPrinter
 from draftlight_backend.events import Token
+from draftlight_backend.shape_bench import round_cost
 from draftlight_models.errors import DraftlightError
+from draftlight_models.transformer import run_layer
+from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import load, reply
 
 
@@ -112,3 +115,55 @@ def test_prompt_files(tmp_path):
     (tmp_path / "b.jsonl").write_text('{"turns": ["fine"]}\n{"prompt": "x"}')
     with pytest.raises(DraftlightError, match="Line 2"):
         read_prompts(tmp_path / "b.jsonl")
+
+
+def test_bench_on_random_weights_projects_from_what_it_measured(capsys):
+    assert main(["bench", "--random-weights", "tiny", "--device=cpu", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert list(report["verify_ms"]) == ["1", "2", "3", "4", "5", "9", "17"]
+    speed = report["plain_tok_s"]
+    assert report["bandwidth_share"] == pytest.approx(report["weights_gb"] * speed / report["bandwidth_gb_s"])
+    second = report["rounds"][1]
+    assert second["projected_speedup"]["0.7"] == pytest.approx((1 + 0.7 + 0.49) * 1000 / second["ms"] / speed)
+
+
+def test_break_even_acceptance():
+    assert [round_cost(1, ms, 10).break_even_acceptance for ms in (9, 15, 21)] == [0, 0.5, None]
+
+
+def test_bench_on_a_gpu_compares_the_ways_of_running(capsys, monkeypatch):
+    pretend_gpu(monkeypatch, capture=lambda work: work)
+    monkeypatch.setattr("draftlight_backend.fast_paths.compile_layer", lambda: run_layer)
+    assert main(["bench", "--random-weights", "tiny", "--context=256"]) == 0
+    output = capsys.readouterr().out
+    assert (
+        re.search(r"eager [\d.]+ ms, graphs [\d.]+ ms, compiled [\d.]+ ms", output)
+        and "projections" in output
+    )
+
+
+def test_doctor_says_what_runs_and_why(command, monkeypatch, pair):
+    def no_capture(work):
+        raise RuntimeError(f"no capture in {pair[0].parent}")
+
+    pretend_gpu(monkeypatch, capture=no_capture)
+    monkeypatch.setattr("pathlib.Path.home", lambda: pair[0].parent)
+    monkeypatch.setattr("draftlight_backend.diagnosis.unused_card", lambda: "An NVIDIA card sits idle.")
+    status, output, _ = command("doctor", "--no-compile")
+    assert status == 0 and str(pair[0].parent) not in output
+    for line in (
+        "running +Pretend GPU, float32, eager",
+        "graphs +failed: no capture in ~",
+        "note +An NVIDIA card",
+    ):
+        assert re.search(line, output)
+    facts = json.loads(command("doctor", "--no-compile", "--json")[1])
+    assert [check["result"] for check in facts["checks"]] == ["passed", "off", "failed"]
+
+
+def test_doctor_needs_no_download_and_still_reports_when_loading_fails(capsys, monkeypatch):
+    monkeypatch.setattr("draftlight_backend.diagnosis.is_downloaded", lambda name: False)
+    assert main(["doctor", "--device=cpu"]) == 0
+    assert re.search(r"random weights.*CPU kernels +passed", capsys.readouterr().out, re.DOTALL)
+    assert main(["doctor", "--device=cuda:63"]) == 1
+    assert re.search(r"torch +2\..*error +There is no device cuda:63", capsys.readouterr().out, re.DOTALL)

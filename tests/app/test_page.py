@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from contextlib import contextmanager
-from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from draftlight_backend.requests import Sampling
 from draftlight_models.progress import Progress
 from tests.support.checkpoints import MEDIUM, SMALL
+from tests.support.pretend_gpu import pretend_gpu
 from tests.support.processes import wait_for
 from tests.support.replies import Reply, certain, load, says, scripted
 from tests.support.serving import serving
@@ -174,7 +175,8 @@ def test_progress_shows_while_loading_and_an_early_message_waits(browser):
         report(Progress("Downloading <b>it</b>", 250_000_000, 1_000_000_000, in_bytes=True))
         loaded.wait(120)
         engine = scripted(says("Hello"))
-        engine.info = replace(engine.info, sampling=Sampling(top_p=0.8), notices=("Running uncompiled",))
+        engine.default_sampling = Sampling(top_p=0.8)
+        engine.pair.fast_paths.findings.tell("Running uncompiled")
         return engine
 
     with serving(slow_load) as app, opened(browser, app) as page:
@@ -229,3 +231,23 @@ def test_a_slowdown_is_shown_as_one(browser):
     with serving(engine_with_a_fast_baseline) as app, opened(browser, app) as page:
         send(page, "?")
         expect(page.locator("[data-figure=speedup][data-slower] b")).to_have_text("0.00×")
+
+
+def test_the_page_says_what_stepped_down_and_compiling_can_be_skipped(browser, pair, monkeypatch):
+    def no_capture(work):
+        raise RuntimeError("planted <failure>")
+
+    pretend_gpu(monkeypatch, capture=no_capture)
+    endless = SimpleNamespace(is_finished=lambda: False, shapes_done=3, close=lambda: None)
+    monkeypatch.setattr("draftlight_backend.fast_paths.BackgroundCompiler", lambda rehearsals: endless)
+    with serving(lambda report: load(*pair), max_tokens=9) as app, opened(browser, app) as page:
+        expect(page.locator("#model")).to_contain_text("Pretend GPU, float32, eager")
+        expect(page.locator(".dl-banner")).to_contain_text(
+            "without CUDA graphs. What failed: graphs (planted <failure>)"
+        )
+        expect(page.locator(".dl-loading")).to_contain_text("Compiling the decode steps25%")
+        send(page, "hello")
+        expect(page.locator("[data-figure=accepted]")).to_be_visible()
+        page.locator("#skip-compiling").click()
+        expect(page.locator(".dl-banner")).to_contain_text("compiling was skipped")
+        expect(page.locator(".dl-loading")).to_have_count(0)

@@ -159,16 +159,16 @@ def test_cancelling_acts_between_prefill_chunks():
     engine, steering = scripted(counting), Steering(Speculation(0))
     for event in engine.reply(request("x" * 200), steering):
         steering.cancelled = isinstance(event, Prefill) and event.done > 0
-    assert (event.reason, engine.target._step.rows_read) == ("cancelled", 32)
+    assert (event.reason, engine.pair.target.step.rows_read) == ("cancelled", 32)
 
 
 def test_a_new_turn_reads_only_what_is_new_and_plain_decoding_leaves_the_draft_alone():
     engine = scripted(counting, lambda tokens: pytest.fail("the draft ran"))
     first = reply(engine, "x" * 100, limit=10)
-    before = engine.target._step.rows_read
+    before = engine.pair.target.step.rows_read
     reply(engine, "x" * 100 + first.text + "more", limit=1)
-    assert engine.target._step.rows_read - before == len("more") + 1
-    assert engine.drafters["model"]._runner._step.rows_read == 0
+    assert engine.pair.target.step.rows_read - before == len("more") + 1
+    assert engine.pair.draft.step.rows_read == 0
 
 
 def test_lookup_copies_from_the_longest_match():

@@ -8,9 +8,9 @@ import torch
 from scipy.stats import chisquare
 from transformers import generation
 
-from draftlight_backend import decode
+from draftlight_backend import sampler
 from draftlight_backend.requests import Sampling
-from draftlight_backend.sampling import Sampler, draw
+from draftlight_backend.sampling import draw, probabilities, stages_and_numbers
 from draftlight_backend.verify import Draft, Verdict, verify
 from tests.support.replies import reply, scripted
 
@@ -74,22 +74,23 @@ def test_samples_follow_the_target(drafter, settings):
 
 def resampling_from_q(draft, target, uniforms):
     accepted, _ = verify(draft, target, uniforms)
-    return Verdict(accepted, draw(target[accepted], uniforms[-1]))
+    return Verdict(accepted, draw(target[accepted][0], uniforms[-1]))
 
 
 def reusing_a_random_number(draft, target, uniforms):
-    return verify(draft, target, [uniforms[0]] * len(uniforms))
+    return verify(draft, target, uniforms[:1].expand_as(uniforms))
 
 
 @pytest.mark.parametrize("wrong", [resampling_from_q, reusing_a_random_number])
 @pytest.mark.parametrize("drafter", ["model", "lookup"])
 def test_a_wrong_verifier_fails_the_same_test(monkeypatch, drafter, wrong):
-    monkeypatch.setattr(decode, "verify", wrong)
+    monkeypatch.setattr(sampler, "verify", wrong)
     assert fit(drafter, SETTINGS["untruncated"])[0] < 1e-6
 
 
+@pytest.mark.parametrize("may_read", [True, False])
 @pytest.mark.parametrize("seed", range(30))
-def test_probabilities_equal_transformers(seed):
+def test_probabilities_equal_transformers(seed, may_read):
     torch.manual_seed(seed)
     settings = {
         "temperature": [0.3, 1.0, 3.0][seed % 3],
@@ -100,15 +101,19 @@ def test_probabilities_equal_transformers(seed):
     }
     logits = 2 * torch.randn(4, 1000)
     tokens = [*torch.randint(1000, (50,)).tolist(), *logits[1:].argmax(-1).tolist()]
-    rows = Sampler(Sampling(**settings)).probabilities(logits, tokens)
+    stages, numbers = stages_and_numbers(Sampling(**settings), 1000, may_read)
+    counts = torch.stack(
+        [torch.tensor(part).bincount(minlength=1000) for part in (tokens[:30], tokens[30:50])]
+    )
+    rows = probabilities(logits, counts.float(), torch.tensor(tokens[50:]), torch.tensor(numbers), stages)
     for row in range(4):
         torch.testing.assert_close(rows[row], oracle(logits[row], tokens[: 50 + row], **settings))
 
 
-@pytest.mark.parametrize("uniform", [0.0, 0.5, 1 - 2**-53])
+@pytest.mark.parametrize("uniform", [0.0, 0.5, 1 - 2**-24])
 def test_a_forced_rejection_of_equal_distributions_stays_in_the_support(uniform):
     q = torch.tensor([0.0, 0.25, 0.75, 0.0])
-    verdict = verify(Draft([1], [q]), torch.stack([q, q]), [1.0, uniform])
+    verdict = verify(Draft(torch.tensor([1]), q[None]), torch.stack([q, q]), torch.tensor([1.0, uniform]))
     assert verdict == (0, 1 if uniform < 0.25 else 2)
 
 

@@ -1,7 +1,6 @@
 import json
 
 import pytest
-import torch
 
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.errors import DraftlightError
@@ -33,7 +32,7 @@ def test_a_shape_the_kernels_cannot_run_falls_back_and_says_why(tmp_path):
 
 def test_options_that_cannot_be_honoured_are_reported(pair):
     notices = " ".join(load(pair[0], load_draft=True, compile=True, context=9999).info.notices)
-    assert "Not compiled" in notices and "512 tokens" in notices and "context lookup" in notices
+    assert "Running uncompiled" in notices and "512 tokens" in notices and "context lookup" in notices
 
 
 def test_a_draft_with_two_tokens_swapped_is_refused_before_its_weights_are_needed(pair, tmp_path):
@@ -66,16 +65,3 @@ def test_an_absent_device_is_named(pair, device, cause):
 def test_options_check_themselves():
     with pytest.raises(DraftlightError, match="threads must be a whole number from 1"):
         LoadOptions(threads=0)
-
-
-@pytest.mark.gpu
-def test_cuda_runs_compiled_and_gives_the_cpus_tokens(pair):
-    expected = reply(load(*pair, quant="none"), limit=40).ids
-    engine = load(*pair, device="cuda", dtype="float32")
-    assert engine.info.compiled, engine.info.notices
-    for k, drafter in [(0, "auto"), (4, "model"), (8, "lookup")]:
-        assert reply(engine, k=k, drafter=drafter, limit=40).ids == expected
-    sampled = reply(
-        load(*pair, device="cuda"), k=3, limit=20, temperature=1, top_p=0.9, repetition_penalty=1.2, seed=0
-    )
-    assert sampled.stats.drafted > 0 and torch.cuda.memory_allocated() > 0

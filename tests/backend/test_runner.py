@@ -13,7 +13,7 @@ from tests.support.replies import load, reply, request
 
 
 def runners(engine):
-    return engine.target, engine.drafters["model"]._runner
+    return engine.pair.target, engine.pair.draft
 
 
 @pytest.mark.parametrize(("quant", "tolerance"), [("int8", 0), ("none", 1e-4)])

@@ -34,7 +34,8 @@ def log_probabilities(engine, ids, start):
     firsts = range(start, len(ids), ROWS)
     ends = [min(first + ROWS, len(ids)) for first in firsts]
     rows = [
-        engine.target.logits(ids[: end - 1], end - first) for first, end in zip(firsts, ends, strict=True)
+        engine.pair.target.logits(ids[: end - 1], end - first)
+        for first, end in zip(firsts, ends, strict=True)
     ]
     return torch.cat(rows).double().log_softmax(-1)
 

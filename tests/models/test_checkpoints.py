@@ -35,9 +35,9 @@ def test_logits_equal_transformers(tmp_path, variation):
     tokens = torch.randint(300, (150,), generator=torch.Generator().manual_seed(0))
     oracle = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
     expected = oracle(tokens[None]).logits[0, -9:]
-    exact = load(tmp_path, quant="none").target.logits(tokens.tolist(), 9)
+    exact = load(tmp_path, quant="none").pair.target.logits(tokens.tolist(), 9)
     torch.testing.assert_close(exact, expected, atol=2e-4, rtol=0)
-    quantised = load(tmp_path, quant="int8").target.logits(tokens.tolist(), 9)
+    quantised = load(tmp_path, quant="int8").pair.target.logits(tokens.tolist(), 9)
     assert 0 < (quantised - expected).std() < 0.08 * expected.std()
 
 
@@ -51,7 +51,7 @@ def test_logits_equal_transformers(tmp_path, variation):
         ({"attention_bias": True}, "attention_bias"),
         ({"hidden_size": "big"}, "hidden_size"),
         ({"num_key_value_heads": 3}, "3 key heads"),
-        ({"intermediate_size": 128}, "gate_proj.*shape"),
+        ({"intermediate_size": 256}, "gate_proj.*shape"),
         ({"num_hidden_layers": 3}, "no tensor model.layers.2"),
     ],
 )

@@ -83,7 +83,7 @@ def write_checkpoint(folder, seed=0, noise=0.0, shards=1, **overrides):
         "architectures": ["LlamaForCausalLM"],
         "vocab_size": 300,
         "hidden_size": 64,
-        "intermediate_size": 96,
+        "intermediate_size": 128,
         "num_hidden_layers": 2,
         "num_attention_heads": 4,
         "num_key_value_heads": 2,

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import torch
 
-from draftlight_backend.drafters.lookup import LookupDrafter
-from draftlight_backend.drafters.model import ModelDrafter
+from draftlight_backend.device import CPU
 from draftlight_backend.engine import Engine
-from draftlight_backend.events import EngineInfo, Finished, Notice, Round
+from draftlight_backend.events import Finished, Notice, Round
+from draftlight_backend.findings import Findings
 from draftlight_backend.loading import load_engine
+from draftlight_backend.memory import Setting
+from draftlight_backend.pair import pair_of
+from draftlight_backend.plan import Plan
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
 from draftlight_backend.runner import Runner
 from draftlight_models.message import Message
@@ -52,7 +55,7 @@ def load(model, draft=None, **options):
 class ScriptedStep:
     """Keeps a cache as a real model does, so that a runner's mistake shows in the logits."""
 
-    max_rows = 32
+    device, max_rows, vocab_rows = torch.device("cpu"), 32, 1000
 
     def __init__(self, logits_after):
         self.logits_after = logits_after
@@ -61,7 +64,7 @@ class ScriptedStep:
 
     def __call__(self, tokens, start, outputs):
         assert start <= len(self.cache) and 0 < len(tokens) <= self.max_rows
-        self.cache[start:] = tokens
+        self.cache[start:] = tokens.tolist()
         self.rows_read += len(tokens)
         ends = range(len(self.cache) - outputs + 1, len(self.cache) + 1)
         return torch.stack([self.logits_after(self.cache[:end]) for end in ends]) if outputs else None
@@ -90,11 +93,9 @@ def says(*parts):
 
 
 def scripted(target, draft=None, context=256, draft_context=None, vocabulary=VOCABULARY):
-    lookup = LookupDrafter(vocabulary, torch.device("cpu"))
-    draft_runner = Runner(ScriptedStep(draft), draft_context or context, vocabulary)
-    best = ModelDrafter(draft_runner, vocabulary) if draft else lookup
-    info = EngineInfo("scripted", draft and "scripted draft", "script", False, context, Sampling(), ())
-    runner = Runner(ScriptedStep(target), context, vocabulary)
-    return Engine(
-        info, Bytes(), Bytes(), frozenset([END]), runner, {"auto": best, "model": best, "lookup": lookup}
-    )
+    runners = [Runner(ScriptedStep(target), context, vocabulary)]
+    if draft:
+        runners.append(Runner(ScriptedStep(draft), draft_context or context, vocabulary))
+    plan = Plan(CPU, torch.float32, Setting("none", context), 1, None, "never", "Try less.")
+    names = ["scripted", "scripted draft"][: len(runners)]
+    return Engine(names, pair_of(runners, plan, Findings()), Bytes(), Bytes(), frozenset([END]), Sampling())

@@ -16,9 +16,13 @@ class Tap:
     """Records each reply, and can hold the decoder after a round so that a test acts at a known point."""
 
     def __init__(self, engine):
-        self.engine, self.info = engine, engine.info
+        self.engine, self.advance_compiling = engine, engine.advance_compiling
         self.requests, self.replies, self.steering = [], [], None
         self.hold_at = None
+
+    @property
+    def info(self):
+        return self.engine.info
 
     def rounds(self):
         return [event for event in self.replies[-1] if isinstance(event, Round)] if self.replies else []

@@ -3,11 +3,13 @@
 import argparse
 import json
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
 from draftlight_assets import FOLDER as ASSETS
 from draftlight_backend.bench import run_lanes
+from draftlight_backend.worker import IDLE_S
 from draftlight_models.errors import DraftlightError
 from draftlight_models.message import Message
 
@@ -20,6 +22,11 @@ REPLY_TOKENS = 96
 
 
 def run(flags: argparse.Namespace) -> None:
+    if flags.random_weights:
+        from . import bench_shape  # brings torch
+
+        bench_shape.run(flags)
+        return
     prompts = read_prompts(Path(flags.prompts) if flags.prompts else ASSETS / "bench_prompts.txt")
     given, chosen = reply_settings(flags), speculation(flags)
     if not chosen.k:
@@ -28,9 +35,14 @@ def run(flags: argparse.Namespace) -> None:
     settings = replace(given, sampling=sampling, max_tokens=given.max_tokens or REPLY_TOKENS)
     status = StatusPrinter(sys.stderr)
     engine = load_in_terminal(load_options(flags), status)
+    while compiling := engine.info.compiling:  # time what the app settles on
+        status.progress(compiling)
+        time.sleep(IDLE_S)
+        engine.advance_compiling()
 
     requests = [settings.request([Message("user", prompt)], engine.info.sampling) for prompt in prompts]
     plain, drafting = run_lanes(engine, requests, [replace(chosen, k=0), chosen], status.progress)
+    status.ready(engine.info)
     status.clear()
     plain_speed, speed = plain.decode_tok_s(), drafting.decode_tok_s()
     if not plain_speed or not speed:

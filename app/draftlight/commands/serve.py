@@ -29,12 +29,16 @@ def run(flags: argparse.Namespace) -> None:
     )
     listener = listen(flags.port)
     address = f"http://{HOST}:{listener.getsockname()[1]}"
-    printer = StatusPrinter(sys.stderr)
+    printer, announced = StatusPrinter(sys.stderr), threading.Event()
 
     def show(status: Status) -> None:
         if isinstance(status, EngineInfo):
             printer.ready(status)
-            printer.line(f"Ready at {address}")
+            if not announced.is_set():
+                announced.set()
+                printer.line(f"Ready at {address}")
+            if status.compiling:
+                printer.progress(status.compiling)
         elif isinstance(status, Failed):
             printer.clear()
             threading.Timer(FAILURE_SHOWN_S, setattr, (server, "should_exit", True)).start()

@@ -27,7 +27,9 @@ def appearance() -> dict[str, Any]:
         neutral_hue="zinc",
         font=[gr.themes.Font(name) for name in ("Inter", "system-ui", "Segoe UI", "sans-serif")],
         font_mono=[gr.themes.Font(name) for name in ("ui-monospace", "Consolas", "monospace")],
-    ).set(body_text_color_subdued="#63666c", body_background_fill="#fcfcfb", body_background_fill_dark="#17181b")
+    ).set(
+        body_text_color_subdued="#63666c", body_background_fill="#fcfcfb", body_background_fill_dark="#17181b"
+    )
     return {"theme": theme, "css": read("page.css") + read("reply.css")}
 
 
@@ -99,7 +101,8 @@ class Page:
         self._on([self._stop.click], lambda chat, values: chat.stop())
         self._on([self._new_chat.click], lambda chat, values: chat.clear())
         sliders = list(self._panel.sliders.values())
-        # transcript.js sends this event once a model is ready.
+        # The transcript's scripts send `clear` for Skip, and `select` once a model is ready.
+        self._on([self._transcript.clear], self._skip_compiling)
         self._on([self._transcript.select], self._adapt_settings, sliders, [self._panel.drafter, *sliders])
         switch = "on => { document.body.classList.toggle('dl-unmarked', !on); }"
         self._highlights.change(None, self._highlights, js=switch)
@@ -150,6 +153,9 @@ class Page:
 
     def _steer(self, chat: Chat, values: Values) -> None:
         chat.steer(self._chosen_speculation(values))
+
+    def _skip_compiling(self, chat: Chat, values: Values) -> None:
+        self._worker.skip_compiling = True
 
     def _adapt_settings(self, chat: Chat, values: Values) -> Any:
         info = self._worker.status

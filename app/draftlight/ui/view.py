@@ -10,6 +10,10 @@ from ..figures import describe_engine, progress_amount, reply_figures
 from .chat import Turn
 
 ENDINGS = {"cancelled": "Stopped", "length": "Reached the length limit"}
+SKIP_COMPILING = (
+    "<small>You can chat meanwhile, uncompiled.</small>"
+    '<button type="button" id="skip-compiling">Skip</button>'
+)
 
 
 def turn_pieces(turn: Turn, status: Status) -> list[str]:
@@ -50,11 +54,16 @@ def status_banner(status: Status) -> str:
     if isinstance(status, Failed):
         return _note(status.message, "dl-error")
     if isinstance(status, EngineInfo):
-        return "".join(map(_note, status.notices))
+        compiling = _progress(status.compiling, SKIP_COMPILING) if status.compiling else ""
+        return "".join(map(_note, status.notices)) + compiling
+    return _progress(status)
+
+
+def _progress(status: Progress, below: str = "") -> str:
     value = f'value="{status.done}" max="{status.total}"' if status.total else ""
     return (
         f'<div class="dl-loading"><span>{escape(status.label)}</span><span>{progress_amount(status)}</span>'
-        f'<progress {value} aria-label="Loading"></progress></div>'
+        f'<progress {value} aria-label="Loading"></progress>{below}</div>'
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from ..sampling import Sampler
+from ..sampler import Sampler
 from ..verify import Draft
 
 
@@ -15,3 +15,6 @@ class Drafter(Protocol):
 
     def propose(self, tokens: list[int], k: int, sampler: Sampler) -> Draft:
         """Up to k tokens to follow `tokens`."""
+
+    def reveal(self, draft: list[int]) -> None:
+        """Tells it the ids of its draft, which reach the host only with the verdict."""

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
-import torch
-
+from ..graphs import upload
 from ..runner import shared_prefix
-from ..sampling import Sampler, point_masses
-from ..verify import NO_DRAFT, Draft
+from ..sampler import Sampler
+from ..sampling import point_masses
+from ..verify import Draft
 
 MATCH_LENGTHS = (6, 4, 3, 2)  # longest first
 
@@ -15,9 +15,7 @@ MATCH_LENGTHS = (6, 4, 3, 2)  # longest first
 class LookupDrafter:
     context = math.inf
 
-    def __init__(self, vocabulary: int, device: torch.device) -> None:
-        self._vocabulary = vocabulary
-        self._device = device
+    def __init__(self) -> None:
         self._indexed: list[int] = []
         self._follower: dict[tuple[int, ...], int] = {}  # where the token after a run last stood
 
@@ -30,11 +28,14 @@ class LookupDrafter:
         matches = (self._follower.get(tuple(tokens[-length:])) for length in MATCH_LENGTHS)
         start = next((match for match in matches if match is not None), None)
         if start is None:
-            return NO_DRAFT
+            return sampler.draft(0)
         following = tokens[start : start + k]
-        proposal = (following * k)[:k]  # a match that runs into the end is a repeating pattern
-        masses = point_masses(torch.tensor(proposal, device=self._device), self._vocabulary)
-        return Draft(proposal, masses.unbind())
+        # A match that runs into the end is a repeating pattern.
+        proposal = upload((following * k)[:k], sampler.device)
+        return Draft(proposal, point_masses(proposal, sampler.vocabulary))
+
+    def reveal(self, draft: list[int]) -> None:
+        """It knew them already."""
 
     def _index(self, tokens: list[int]) -> None:
         if shared_prefix(self._indexed, tokens) < len(self._indexed):

@@ -1,16 +1,18 @@
-"""Ways to run one pass of a network over its cache: native replay, eager PyTorch and compiled PyTorch."""
+"""Ways to run one pass of a network over its cache: native replay, eager PyTorch and fixed shapes."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 
 class Step(Protocol):
+    device: torch.device
     max_rows: int
+    vocab_rows: int
 
-    def __call__(self, tokens: Sequence[int], start: int, outputs: int) -> Tensor | None:
-        """Reads `tokens` into the cache from slot `start` on.
+    def __call__(self, ids: Tensor, start: int, outputs: int) -> Tensor | None:
+        """Reads `ids` into the cache from slot `start` on.
 
         Returns float32 logits for the last `outputs` of them, which the caller may keep; None for 0.
         """

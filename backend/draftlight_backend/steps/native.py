@@ -1,7 +1,5 @@
 """A pass as a replay of recorded native kernel calls."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,12 +11,13 @@ from draftlight_models.transformer import Transformer
 
 
 class NativeStep:
+    device = torch.device("cpu")
     max_rows = MAX_ROWS
 
     def __init__(self, network: Transformer, kernels: NativeKernels, context: int) -> None:
         # An odd number of lines: with a power of two, every head's stream would land on the same cache sets.
         capacity = (-(-context // CACHE_LINE_SLOTS) | 1) * CACHE_LINE_SLOTS
-        self._vocab_rows = network.spec.vocab_rows
+        self.vocab_rows = network.spec.vocab_rows
         self._slots = np.arange(capacity)
         # The programs' inputs are filled through NumPy, whose small operations cost a tenth of PyTorch's.
         self._tokens = np.zeros(MAX_ROWS, np.int64)
@@ -36,10 +35,11 @@ class NativeStep:
             logits = network.logits(torch.from_numpy(self._head_input))
         self._hidden, self._logits = hidden.numpy(), logits.numpy()
 
-    def __call__(self, tokens: Sequence[int], start: int, outputs: int) -> Tensor | None:
+    def __call__(self, ids: Tensor, start: int, outputs: int) -> Tensor | None:
+        tokens = ids.tolist()
         rows, end = len(tokens), start + len(tokens)
         # The kernels check nothing, so nothing out of range may reach them.
-        if not 0 <= start < end <= len(self._slots) or min(tokens) < 0 or max(tokens) >= self._vocab_rows:
+        if not 0 <= start < end <= len(self._slots) or min(tokens) < 0 or max(tokens) >= self.vocab_rows:
             raise ValueError("a token or its position is out of range")
         self._tokens[:rows] = tokens
         self._positions[:rows] = self._slots[start:end]

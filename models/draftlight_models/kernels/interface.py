@@ -1,10 +1,12 @@
 """What the network needs from a set of kernels."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
 from ..cache import LayerCache, Placement
+
+Matrix = Any  # each set of kernels has its own form, which only it looks into
 
 
 class Kernels(Protocol):
@@ -13,23 +15,26 @@ class Kernels(Protocol):
     def store_vector(self, vector: Tensor) -> Tensor:
         """A norm's gain or the rotation table, in the form the operations take."""
 
-    def store_matrix(self, *parts: Tensor) -> Tensor:
-        """[output][input] matrices, stacked, in the form that `embed` and the linear operations take."""
+    def store_matrix(self, *parts: Tensor) -> Matrix:
+        """[output][input] matrices, stacked, in the form that the linear operations take."""
 
-    def store_gated(self, gate: Tensor, up: Tensor) -> Tensor:
+    def store_vocabulary(self, matrix: Tensor) -> Matrix:
+        """An embedding or output head, in a form that both `embed` and `norm_linear` take."""
+
+    def store_gated(self, gate: Tensor, up: Tensor) -> Matrix:
         """Two matrices in the form that `norm_gated` takes."""
 
     def new_cache(self, capacity: int) -> LayerCache: ...
 
-    def embed(self, tokens: Tensor, table: Tensor) -> Tensor: ...
+    def embed(self, tokens: Tensor, table: Matrix) -> Tensor: ...
 
-    def norm_linear(self, x: Tensor, gain: Tensor, matrix: Tensor) -> Tensor:
+    def norm_linear(self, x: Tensor, gain: Tensor, matrix: Matrix) -> Tensor:
         """matrix(rms_norm(x)), perhaps followed by padding channels."""
 
-    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Tensor) -> Tensor:
+    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Matrix) -> Tensor:
         """silu(gate(n)) * up(n), where n = rms_norm(x)."""
 
-    def add_linear(self, residual: Tensor, x: Tensor, matrix: Tensor) -> Tensor:
+    def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
         """residual + matrix(x). May overwrite `residual`."""
 
     def attend(self, qkv: Tensor, rotations: Tensor, cache: LayerCache, placement: Placement) -> Tensor:

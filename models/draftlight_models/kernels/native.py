@@ -67,6 +67,9 @@ class NativeKernels:
                 self._pack(staging, into)
         return packed
 
+    def store_vocabulary(self, matrix: Tensor) -> Tensor:
+        return self.store_matrix(matrix)
+
     def store_gated(self, gate: Tensor, up: Tensor) -> Tensor:
         """Each panel holds 8 gate channels and their 8 up channels."""
         packed, staging = self._room_for(2 * len(gate) // PANEL, gate.shape[1])

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..cache import LayerCache, Placement
 from ..config import ModelSpec
+from .interface import Matrix
 
 
 class TorchKernels:
@@ -17,30 +18,40 @@ class TorchKernels:
     def store_vector(self, vector: Tensor) -> Tensor:
         return vector.to(self.device, self.dtype, copy=True)
 
-    def store_matrix(self, *parts: Tensor) -> Tensor:
-        return torch.cat([part.to(self.device, self.dtype) for part in parts])
+    def store_matrix(self, *parts: Tensor) -> Matrix:
+        sizes = [len(part) for part in parts]
+        stacked = torch.empty(sum(sizes), parts[0].shape[1], device=self.device, dtype=self.dtype)
+        for rows, part in zip(stacked.split(sizes), parts, strict=True):
+            rows.copy_(part)
+        return stacked
 
-    def store_gated(self, gate: Tensor, up: Tensor) -> Tensor:
+    def store_vocabulary(self, matrix: Tensor) -> Matrix:
+        return self.store_matrix(matrix)
+
+    def store_gated(self, gate: Tensor, up: Tensor) -> Matrix:
         return self.store_matrix(gate, up)
 
     def new_cache(self, capacity: int) -> LayerCache:
         shape = (self.spec.kv_heads, capacity, self.spec.head_dim)
         return LayerCache(*(torch.zeros(shape, device=self.device, dtype=self.dtype) for _ in range(2)))
 
-    def embed(self, tokens: Tensor, table: Tensor) -> Tensor:
+    def embed(self, tokens: Tensor, table: Matrix) -> Tensor:
         return F.embedding(tokens, table)
 
-    def norm_linear(self, x: Tensor, gain: Tensor, matrix: Tensor) -> Tensor:
+    def linear(self, x: Tensor, matrix: Matrix) -> Tensor:
+        return F.linear(x, matrix)
+
+    def norm_linear(self, x: Tensor, gain: Tensor, matrix: Matrix) -> Tensor:
         wide = x.float()
         normed = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + self.spec.norm_epsilon)
-        return F.linear(normed.to(x.dtype) * gain, matrix)
+        return self.linear(normed.to(x.dtype) * gain, matrix)
 
-    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Tensor) -> Tensor:
+    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Matrix) -> Tensor:
         gate, up = self.norm_linear(x, gain, gate_up).chunk(2, dim=-1)
         return F.silu(gate) * up
 
-    def add_linear(self, residual: Tensor, x: Tensor, matrix: Tensor) -> Tensor:
-        return residual + F.linear(x, matrix)
+    def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
+        return residual + self.linear(x, matrix)
 
     def attend(self, qkv: Tensor, rotations: Tensor, cache: LayerCache, placement: Placement) -> Tensor:
         heads, kv_heads, head_dim = self.spec.heads, self.spec.kv_heads, self.spec.head_dim

@@ -1,0 +1,94 @@
+"""A target with its drafters, loaded on a device. It knows token ids, and nothing of text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from draftlight_models.config import ModelSpec
+from draftlight_models.errors import DraftlightError
+from draftlight_models.kernels.interface import Kernels
+from draftlight_models.kernels.native import NativeKernels
+from draftlight_models.kernels.pytorch import TorchKernels
+from draftlight_models.kernels.quantised import QuantisedKernels
+from draftlight_models.progress import Progress, Report
+from draftlight_models.transformer import Transformer
+from draftlight_models.weights import Weights, load_transformer
+
+from .drafters import Drafter
+from .drafters.lookup import LookupDrafter
+from .drafters.model import ModelDrafter
+from .fast_paths import FastPaths
+from .findings import Findings
+from .memory import bits_for
+from .plan import Plan
+from .runner import Runner
+from .sampler import Sampler
+from .steps import Step
+from .steps.eager import EagerStep
+from .steps.native import NativeStep
+
+
+class Model(NamedTuple):
+    name: str
+    spec: ModelSpec
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class Pair:
+    target: Runner
+    draft: Runner | None
+    drafters: Mapping[str, Drafter]  # one for each name in DRAFTERS
+    sampler: Sampler
+    fast_paths: FastPaths
+
+
+def pair_of(runners: Sequence[Runner], plan: Plan, findings: Findings) -> Pair:
+    target, draft = runners[0], next(iter(runners[1:]), None)
+    sampler, lookup = Sampler(target.vocabulary, plan.device.place), LookupDrafter()
+    best: Drafter = ModelDrafter(draft) if draft else lookup
+    drafters: dict[str, Drafter] = {"auto": best, "model": best, "lookup": lookup}
+    return Pair(target, draft, drafters, sampler, FastPaths(plan, runners, sampler, findings))
+
+
+def load_pair(
+    models: Sequence[Model], vocabulary: int, plan: Plan, findings: Findings, report: Report
+) -> Pair:
+    """`models` is the target, then the draft if there is one."""
+    # Beside the native kernels PyTorch only samples, and its idle threads would spin on their cores.
+    torch.set_num_threads(1 if plan.pool else plan.threads)
+    runners: list[Runner] = []
+    context = plan.setting.context
+    try:
+        for model in models:
+            context = min(context, model.spec.max_context)
+            runners.append(
+                Runner(_load_step(model, context, bool(runners), plan, report), context, vocabulary)
+            )
+        pair = pair_of(runners, plan, findings)
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise DraftlightError(f"Memory ran out while loading {model.name}. {plan.memory_advice}") from error
+    pair.fast_paths.start(report)
+    return pair
+
+
+def _load_step(model: Model, context: int, is_draft: bool, plan: Plan, report: Report) -> Step:
+    spec, place = model.spec, plan.device.place
+
+    def load(kernels: Kernels) -> Transformer:
+        label = f"Loading {model.name}"
+        return load_transformer(
+            model.weights, spec, kernels, lambda n: report(Progress(label, n, spec.layers))
+        )
+
+    if plan.pool:
+        native = NativeKernels(spec, plan.pool)
+        network = load(native)
+        if not is_draft and not native.weights_are_finite:  # a damaged draft only wastes time
+            raise DraftlightError(f"The weights of {model.name} hold NaN or infinite values.")
+        return NativeStep(network, native, context)
+    if bits := bits_for(plan.setting.quant, is_draft):
+        return EagerStep(load(QuantisedKernels(spec, place, plan.dtype, bits)), context, place)
+    return EagerStep(load(TorchKernels(spec, place, plan.dtype)), context, place)

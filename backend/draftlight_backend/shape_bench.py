@@ -1,0 +1,151 @@
+"""What passes and rounds cost for a model shape, timed on random weights."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+
+from draftlight_models.errors import DraftlightError
+from draftlight_models.progress import Progress, Report
+from draftlight_models.shapes import SHAPES
+
+from .decode import Outcome, decode
+from .events import Check
+from .loading import load_random_pair
+from .memory import bits_for, weight_bytes
+from .pair import Pair
+from .plan import Plan
+from .requests import MAX_K, LoadOptions, Sampling, Speculation, Steering
+from .runner import Runner
+from .steps import Step
+
+PROMPT_TOKENS = 128
+ROWS = (1, 2, 3, 4, 5, 9, MAX_K + 1)
+DRAFT_LENGTHS = (1, 2, 3, 4, 6, 8)
+ACCEPTANCES = (0.6, 0.7, 0.8)
+WARM_UPS, REPEATS = 2, 9
+CONTEXT_NEEDED = PROMPT_TOKENS + (WARM_UPS + REPEATS + 1) * (max(DRAFT_LENGTHS) + 1)
+
+
+@dataclass(frozen=True)
+class RoundCost:
+    k: int
+    ms: float
+    break_even_acceptance: float | None  # None if not even a perfect draft would pay
+    projected_speedup: dict[float, float]  # by acceptance
+
+
+@dataclass(frozen=True)
+class ShapeReport:
+    shape: str
+    path: str
+    notices: list[str]
+    checks: list[Check]
+    plain_tok_s: float
+    weights_gb: float
+    bandwidth_gb_s: float
+    bandwidth_share: float
+    one_row_ms: dict[str, float]  # by way of running
+    verify_ms: dict[int, float]  # by rows
+    draft_step_ms: float
+    rounds: list[RoundCost]
+
+
+def tokens_per_round(k: int, acceptance: float) -> float:
+    """If each draft token is kept with this chance, whatever became of the ones before."""
+    return sum(acceptance**kept for kept in range(k + 1))
+
+
+def round_cost(k: int, ms: float, plain_ms: float) -> RoundCost:
+    needed = ms / plain_ms
+    break_even = next((a / 100 for a in range(101) if tokens_per_round(k, a / 100) >= needed), None)
+    return RoundCost(k, ms, break_even, {a: tokens_per_round(k, a) / needed for a in ACCEPTANCES})
+
+
+@torch.inference_mode()
+def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Report) -> ShapeReport:
+    # Compiling is put off until the uncompiled paths have been timed.
+    pair = load_random_pair(shape, options, report, defer_compiling=True)
+    paths, plan = pair.fast_paths, pair.fast_paths.plan
+    if pair.target.context < CONTEXT_NEEDED:
+        raise DraftlightError(f"This benchmark needs a context of at least {CONTEXT_NEEDED} tokens.")
+    assert pair.draft
+
+    report(Progress("Timing passes"))
+    one_row = {"native": _pass_ms(pair.target, 1)} if plan.pool else {}
+    if eager := paths.eager.get(pair.target):
+        one_row["eager"] = _pass_ms(pair.target, 1, eager)
+    if paths.findings.is_on("graphs"):
+        one_row["graphs"] = _pass_ms(pair.target, 1)
+    if paths.compiling:
+        paths.compile_now(report)
+    if paths.findings.is_on("compiled"):
+        one_row["compiled"] = _pass_ms(pair.target, 1)
+
+    report(Progress("Timing rounds"))
+    verify_ms = {rows: _pass_ms(pair.target, rows) for rows in ROWS}
+    draft_ms = _pass_ms(pair.draft, 1)
+    plain_ms = _round_ms(pair, 0, sampling)
+    rounds = [round_cost(k, _round_ms(pair, k, sampling), plain_ms) for k in DRAFT_LENGTHS]
+    bits = bits_for(plan.setting.quant, is_draft=False)
+    weights_gb = weight_bytes(SHAPES[shape][0], bits, plan.dtype.itemsize, read_each_pass=True) / 1e9
+    if plan.pool:
+        weights_gb *= 34 / 33  # the CPU format has a scale for every 32 weights, not every 64
+    bandwidth = _bandwidth_gb_s(plan)
+    return ShapeReport(
+        shape=shape,
+        path=paths.describe(),
+        notices=paths.findings.notices,
+        checks=list(paths.findings.checks.values()),
+        plain_tok_s=1000 / plain_ms,
+        weights_gb=weights_gb,
+        bandwidth_gb_s=bandwidth,
+        bandwidth_share=weights_gb * 1000 / plain_ms / bandwidth,
+        one_row_ms=one_row,
+        verify_ms=verify_ms,
+        draft_step_ms=draft_ms,
+        rounds=rounds,
+    )
+
+
+def _times_ms(work: Callable[[], object], device: torch.device) -> list[float]:
+    times = []
+    for _ in range(WARM_UPS + REPEATS):
+        began = time.perf_counter()
+        work()
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        times.append(1000 * (time.perf_counter() - began))
+    return times[WARM_UPS:]
+
+
+def _pass_ms(runner: Runner, rows: int, other_step: Step | None = None) -> float:
+    runner.logits(list(range(PROMPT_TOKENS)))
+    step = other_step or runner.step
+    ids = torch.arange(rows, device=step.device)
+    return statistics.median(_times_ms(lambda: step(ids, PROMPT_TOKENS, rows), step.device))
+
+
+def _round_ms(pair: Pair, k: int, sampling: Sampling) -> float:
+    """Through the real decode loop, with drafting, sampling and the host read."""
+    prompt, times = list(range(PROMPT_TOKENS)), []
+    limit = pair.target.context - PROMPT_TOKENS
+    for step in decode(pair, prompt, limit, replace(sampling, seed=k), Steering(Speculation(k, "model"))):
+        if isinstance(step, Outcome) and step.drafted == k:
+            times.append(1000 * step.seconds)
+        if len(times) == WARM_UPS + REPEATS:
+            break
+    return statistics.median(times[WARM_UPS:])
+
+
+def _bandwidth_gb_s(plan: Plan) -> float:
+    """The best of summing and of multiplying by a vector, over a buffer far larger than any cache."""
+    place, threads_before = plan.device.place, torch.get_num_threads()
+    room = torch.cuda.mem_get_info(place)[0] // 2 if place.type == "cuda" else 1 << 30
+    buffer = torch.ones(min(room, 4 << 30) // (4 * 4096), 4096, device=place)
+    torch.set_num_threads(plan.threads)
+    best_ms = min(*_times_ms(buffer.sum, place), *_times_ms(lambda: buffer @ buffer[0], place))
+    torch.set_num_threads(threads_before)
+    return buffer.nbytes / best_ms / 1e6

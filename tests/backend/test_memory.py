@@ -1,0 +1,89 @@
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+from draftlight_backend.memory import Budget, Setting, bits_for, cache_bytes, weight_bytes
+from draftlight_models.errors import DraftlightError
+from draftlight_models.kernels.pytorch import TorchKernels
+from draftlight_models.shapes import SHAPES
+from tests.support.pretend_gpu import pretend_gpu
+from tests.support.replies import load, reply
+
+
+def budget(gigabytes):
+    return Budget(SHAPES["qwen3-8b"], 2, int(gigabytes * 1e9))
+
+
+def test_the_shapes_have_the_sizes_in_their_names():
+    billions = {
+        name: [round(weight_bytes(s, None, 1) / 1e9, 1) for s in specs] for name, specs in SHAPES.items()
+    }
+    assert billions == {
+        "tiny": [0, 0],
+        "smollm2-1.7b": [1.7, 0.1],
+        "llama-2-7b": [6.7, 1.1],
+        "qwen3-8b": [8.2, 0.6],
+    }
+
+
+@pytest.mark.parametrize("quant", ["none", "int8", "int4"])
+def test_the_sums_equal_the_tensors_really_held(pair, monkeypatch, quant):
+    pretend_gpu(monkeypatch, capture=None, no_triton="none here")
+    loaded = load(*pair, quant=quant, dtype="bfloat16", context=200).pair
+    for runner in (loaded.target, loaded.draft):
+        network, bits = runner.step.network, bits_for(quant, runner is loaded.draft)
+        held = tree_leaves([network.embedding, network.layers, network.final_norm, network.head])
+        assert sum(t.nbytes for t in held if torch.is_tensor(t)) == weight_bytes(network.spec, bits, 2)
+        assert sum(t.nbytes for t in tree_leaves(runner.step.cache)) == cache_bytes(network.spec, 200, 2)
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "quant", "context", "chosen"),
+    [
+        (24, "auto", None, ("none", 4096)),
+        (19.5, "auto", None, ("none", 2048)),
+        (15, "auto", None, ("int8", 4096)),
+        (9, "auto", None, ("int4", 4096)),
+        (7.4, "auto", None, ("int4", 1024)),
+        (24, "auto", 32768, ("int8", 32768)),
+        (24, "int4", None, ("int4", 4096)),
+    ],
+)
+def test_the_best_setting_that_fits_is_chosen(gigabytes, quant, context, chosen):
+    assert budget(gigabytes).choose(quant, context) == chosen
+
+
+def test_a_setting_that_cannot_fit_is_refused_with_one_that_does():
+    with pytest.raises(DraftlightError, match=r"15.0 GB free. Try --quant int8 --context 4096"):
+        budget(15).choose("none", 4096)
+    with pytest.raises(DraftlightError, match="Try a smaller model"):
+        budget(4).choose("auto", None)
+    assert "--quant int8" in budget(24).advice(Setting("none", 4096))
+
+
+def test_a_tight_gpu_loads_quantised_and_says_so(pair, monkeypatch):
+    monkeypatch.setattr(
+        Budget, "needed", lambda self, setting: {"none": 4e9, "int8": 2e9, "int4": 1e9}[setting.quant]
+    )
+    pretend_gpu(monkeypatch, free_bytes=3 * 10**9, no_triton="none here")
+    info = load(*pair).info
+    assert "int8" in info.path
+    assert info.notices[0] == "Running with --quant int8 --context 512, to fit the GPU's free 3.0 GB."
+
+
+def test_running_out_of_memory_gives_advice_and_the_next_message_works(pair, monkeypatch):
+    def out_of_memory(*arguments):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    pretend_gpu(monkeypatch)
+    engine = load(*pair, compile=False)
+    before = reply(engine, "the fox", k=2, limit=9).ids
+    with monkeypatch.context() as patch:
+        patch.setattr(TorchKernels, "attend", out_of_memory)
+        patch.setattr(TorchKernels, "new_cache", out_of_memory)
+        with pytest.raises(DraftlightError, match=r"ran out of memory\. Try"):
+            reply(engine, "a new and longer prompt")
+        patch.setattr("draftlight_backend.plan.check_device", lambda *_: 0.0)
+        with pytest.raises(DraftlightError, match=r"Memory ran out while loading .*target\. Try"):
+            load(*pair)
+    assert reply(engine, "the fox", k=2, limit=9).ids == before and "CUDA graphs" in engine.info.path
