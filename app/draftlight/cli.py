@@ -29,9 +29,15 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    serve = command("serve", "Open the chat page.")
+    serve = command("serve", "Open the chat page and serve the API.")
     serve.add_argument("--port", type=int, metavar="N", help="default: 7860, or a free one if that is busy")
     serve.add_argument("--no-browser", action="store_true", help="print the address without opening it")
+    serve.add_argument("--host", default="127.0.0.1", metavar="H", help="any but loopback needs --api-key")
+    serve.add_argument(
+        "--api-key", metavar="K", help="guards the API and the page; or set DRAFTLIGHT_API_KEY"
+    )
+
+    command("chat", "Chat in the terminal.")
 
     generate = command("generate", "Stream one reply in the terminal.")
     generate.add_argument("prompt", metavar="PROMPT", help="the message; - reads standard input")

@@ -1,8 +1,8 @@
-"""Figures in words, the same on the page and in the terminal."""
+"""Figures and tokens as every front end presents them."""
 
 from typing import NamedTuple
 
-from draftlight_backend.events import EngineInfo, Stats
+from draftlight_backend.events import EngineInfo, Stats, Token
 from draftlight_models.progress import Progress
 
 
@@ -48,3 +48,7 @@ def progress_amount(progress: Progress) -> str:
 def describe_engine(info: EngineInfo) -> str:
     draft = f" with {info.draft_model} drafting" if info.draft_model else ""
     return f"{info.model}{draft} ({info.path})"
+
+
+def token_json(token: Token) -> dict[str, object]:
+    return {"id": token.id, "text": token.text, "origin": token.origin}

@@ -1,15 +1,25 @@
-"""Keeps other web pages out of the app, and closes the Gradio routes that the page does not use."""
+"""Who may ask for what: Host, Origin, the API key, the size of a body, and only the routes in use."""
 
+import base64
+import contextlib
+import ipaddress
 import re
+import secrets
+import socket
+from dataclasses import dataclass
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+from draftlight_models.errors import DraftlightError
+
+from .api.errors import ApiError
+
+MAX_BODY_BYTES = 4 << 20
+HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d+)?")
 OPEN_ROUTES = re.compile(
-    r"/|/health|/ui/events|/config|/theme\.css|/favicon\.ico|/manifest\.json|/(assets|static)/.+"
-    r"|/gradio_api/run/predict"
+    r"/|/health|/v1/(models|completions|chat/completions)|/ui/events"
+    r"|/config|/theme\.css|/favicon\.ico|/manifest\.json|/(assets|static)/.+|/gradio_api/run/predict"
 )
 RESPONSE_HEADERS = {
     # Gradio needs inline scripts and eval. What this policy stops is any request to another origin.
@@ -23,9 +33,57 @@ RESPONSE_HEADERS = {
 }
 
 
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(name)
+    return None
+
+
+def is_loopback(name: str) -> bool:
+    address = _address(name)
+    return address.is_loopback if address else name.lower() == "localhost"
+
+
+@dataclass(frozen=True)
+class Access:
+    host: str = "127.0.0.1"
+    api_key: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
+            raise DraftlightError("The API key must be printable ASCII with no spaces, and not empty.")
+        if not is_loopback(self.host) and not self.api_key:
+            raise DraftlightError(
+                f"Listening on {self.host!r} lets other machines in, so it needs --api-key."
+            )
+
+    def knows(self, host_header: str) -> bool:
+        """Any other name that resolves here is DNS rebinding, which a bare address cannot be."""
+        parts = HOST_HEADER.fullmatch(host_header.lower())
+        name = (parts[1] or parts[2]) if parts else ""
+        if is_loopback(name) or is_loopback(self.host):
+            return is_loopback(name)
+        machine = socket.gethostname().lower()
+        return bool(name) and (
+            bool(_address(name)) or name in (self.host.lower(), machine, f"{machine}.local")
+        )
+
+    def admits(self, authorization: str) -> bool:
+        """Programs send the key as a bearer token, and browsers as the password of any user name."""
+        if self.api_key is None:
+            return True
+        scheme, _, credentials = authorization.partition(" ")
+        offered = credentials.encode() if scheme.lower() == "bearer" else b""
+        if scheme.lower() == "basic":
+            with contextlib.suppress(ValueError):
+                offered = base64.b64decode(credentials).partition(b":")[2]
+        return secrets.compare_digest(offered, self.api_key.encode())
+
+
 class Guard:
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
+        self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -33,20 +91,61 @@ class Guard:
                 MutableHeaders(scope=message).update(RESPONSE_HEADERS)
             await send(message)
 
-        refusal = None if scope["type"] == "lifespan" else _refusal(scope)
-        await (refusal or self._app)(scope, receive, send_with_headers)
+        app = self._app
+        if scope["type"] != "lifespan":
+            try:
+                self._check(scope["path"], Headers(scope=scope))
+                receive = await _with_body_read(receive)
+            except ApiError as error:
+                app = error.response()
+        await app(scope, receive, send_with_headers)
+
+    def _check(self, path: str, headers: Headers) -> None:
+        host = headers.get("host", "")
+        if not self._access.knows(host):
+            raise ApiError(403, "Draftlight does not answer to this host name. Use its address.")
+        foreign_origin = headers.get("origin") not in (None, f"http://{host}", f"https://{host}")
+        # A plain GET carries no Origin. Following a link to the page itself is fine.
+        foreign_fetch = headers.get("sec-fetch-site") in ("cross-site", "same-site") and path != "/"
+        if foreign_origin or foreign_fetch:
+            raise ApiError(403, "Other sites may not use Draftlight.")
+        # Browsers ask for the manifest without credentials. It holds only the app's name and icon.
+        if path != "/manifest.json" and not self._access.admits(headers.get("authorization", "")):
+            error = ApiError(
+                401,
+                "The API key is missing or wrong. In a browser, give it as the password.",
+                code="invalid_api_key",
+            )
+            error.headers["WWW-Authenticate"] = (
+                "Bearer" if path.startswith("/v1/") else 'Basic realm="Draftlight"'
+            )
+            raise error
+        if not OPEN_ROUTES.fullmatch(path):
+            raise ApiError(404, "There is no such route.")
+        _check_size(int(headers.get("content-length", 0)))
 
 
-def _refusal(scope: Scope) -> PlainTextResponse | None:
-    headers = Headers(scope=scope)
-    host = headers.get("host", "")
-    if not LOOPBACK_HOST.fullmatch(host):  # another name that resolves here is DNS rebinding
-        return PlainTextResponse("Open Draftlight at 127.0.0.1 or localhost.", 403)
-    foreign_origin = headers.get("origin", f"http://{host}") != f"http://{host}"
-    # A plain GET carries no Origin. Following a link to the page itself is fine.
-    foreign_fetch = headers.get("sec-fetch-site") in ("cross-site", "same-site") and scope["path"] != "/"
-    if foreign_origin or foreign_fetch:
-        return PlainTextResponse("Other sites may not use Draftlight.", 403)
-    if not OPEN_ROUTES.fullmatch(scope["path"]):
-        return PlainTextResponse("Not found.", 404)
-    return None
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise ApiError(
+            413, f"The body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB.", code="body_too_large"
+        )
+
+
+async def _with_body_read(receive: Receive) -> Receive:
+    """A chunked body does not declare its size, so it is counted as it arrives."""
+    body = bytearray()
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ApiError(400, "The client hung up.")
+        body += message.get("body", b"")
+        _check_size(len(body))
+        if not message.get("more_body"):
+            break
+    unread = [{"type": "http.request", "body": bytes(body)}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

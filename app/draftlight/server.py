@@ -1,11 +1,10 @@
-"""One loopback port for the page and /health."""
+"""One port for the page, the API and /health."""
 
-import os
 import socket
 
 import gradio as gr
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from draftlight_assets import FOLDER as ASSETS
@@ -14,34 +13,49 @@ from draftlight_backend.requests import Speculation, check_number
 from draftlight_backend.worker import Status, Worker
 from draftlight_models.errors import DraftlightError
 
-from .guard import Guard
+from .api.errors import ApiError
+from .api.routes import api_routes
+from .guard import Access, Guard
 from .settings import ReplySettings
 from .ui.chat import Chats
 from .ui.page import Page, appearance
 from .ui.stream import patches
 
-HOST = "127.0.0.1"
 USUAL_PORT = 7860
 
 
-def listen(port: int | None) -> socket.socket:
+def listen(port: int | None, host: str = Access.host) -> socket.socket:
     """Bound before anything else starts, so that a busy port costs no download and a browser can connect."""
     if port is not None:
         check_number("port", port, 0, 65535, whole=True)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((HOST, USUAL_PORT if port is None else port))
+        return socket.create_server((host, USUAL_PORT if port is None else port), family=family)
     except OSError as error:
         if port is None:
-            return listen(0)
-        reason = os.strerror(error.errno or 0)
+            return listen(0, host)
+        reason = (error.strerror or str(error)).partition(" (while")[0]
         raise DraftlightError(
-            f"Cannot listen on port {port}: {reason}. Choose another with --port."
+            f"Cannot listen on port {port} of {host}: {reason}. See --port and --host."
         ) from error
 
 
-def create_server(worker: Worker, flags: ReplySettings, speculation: Speculation) -> uvicorn.Server:
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def create_server(
+    worker: Worker, flags: ReplySettings, speculation: Speculation, access: Access
+) -> uvicorn.Server:
     app = FastAPI(openapi_url=None)
     chats = Chats(worker)
+    app.include_router(api_routes(worker, flags, speculation))
+
+    @app.exception_handler(ApiError)
+    async def refuse(request: Request, error: ApiError) -> JSONResponse:
+        return error.response()
 
     @app.get("/health")
     async def health() -> JSONResponse:
@@ -58,7 +72,7 @@ def create_server(worker: Worker, flags: ReplySettings, speculation: Speculation
         app,
         Page(worker, chats, flags, speculation).blocks,
         "/",
-        server_name=HOST,
+        server_name=access.host,
         favicon_path=str(ASSETS / "icon.svg"),
         footer_links=[],
         run_history=False,  # it would copy messages to the browser's storage
@@ -68,7 +82,7 @@ def create_server(worker: Worker, flags: ReplySettings, speculation: Speculation
         **appearance(),
     )
     server = uvicorn.Server(
-        uvicorn.Config(Guard(app), log_level="warning", ws="none", timeout_graceful_shutdown=2)
+        uvicorn.Config(Guard(app, access), log_level="warning", ws="none", timeout_graceful_shutdown=2)
     )
     return server
 

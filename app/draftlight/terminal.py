@@ -3,9 +3,21 @@
 import os
 import re
 import shutil
-from typing import TextIO
+from collections.abc import Iterable
+from typing import NamedTuple, TextIO
 
-from draftlight_backend.events import EngineInfo, Origin, Stats, Token
+from draftlight_backend.events import (
+    EngineInfo,
+    Event,
+    Finished,
+    Notice,
+    Origin,
+    Prefill,
+    Round,
+    Started,
+    Stats,
+    Token,
+)
 from draftlight_models.progress import Progress
 
 from .figures import describe_engine, progress_amount, reply_figures
@@ -32,6 +44,7 @@ def _takes_escapes(stream: TextIO) -> bool:
 class TokenPrinter:
     def __init__(self, stream: TextIO) -> None:
         self.coloured = _takes_escapes(stream) and not os.environ.get("NO_COLOR")
+        self.on_screen = stream.isatty()
         self._stream = stream
         self._line_open = False
 
@@ -95,3 +108,41 @@ class StatusPrinter:
         if with_legend and self._redraws:
             print("\n" + "  ".join(_styled(origin, origin) for origin in STYLES), file=self._stream)
         self.line(" · ".join(f"{figure.value} {figure.unit}" for figure in reply_figures(stats)))
+
+
+class Reply(NamedTuple):
+    prompt_ids: tuple[int, ...]
+    tokens: list[Token]
+    finished: Finished
+
+    def text(self) -> str:
+        return "".join(token.text for token in self.tokens)
+
+
+def show_reply(events: Iterable[Event], status: StatusPrinter, printer: TokenPrinter | None) -> Reply:
+    """Streams a reply and its figures. With no printer, shows only progress and notices."""
+    prompt_ids: tuple[int, ...] = ()
+    tokens: list[Token] = []
+    try:
+        for event in events:
+            if isinstance(event, Started):
+                prompt_ids = event.prompt_token_ids
+            elif isinstance(event, Prefill) and not tokens:
+                status.progress(Progress("Reading the prompt", event.done, event.total))
+            elif isinstance(event, Notice):
+                if printer and printer.on_screen:
+                    printer.end_line()
+                status.line(event.text)
+            elif isinstance(event, Round | Finished):
+                status.clear()
+                tokens += event.tokens
+                if printer:
+                    printer.write(event.tokens)
+    finally:
+        status.clear()
+        if printer:
+            printer.end_line()
+    assert isinstance(event, Finished)
+    if printer:
+        status.summary(event.stats, with_legend=printer.coloured)
+    return Reply(prompt_ids, tokens, event)

@@ -7,7 +7,13 @@ const actions = {
     setTimeout(() => document.getElementById("send").click()); // after Gradio has taken the text
   },
   ".dl-copy": async (button) => {
-    await navigator.clipboard.writeText(button.closest(".dl-code").querySelector("code").textContent);
+    const code = button.closest(".dl-code").querySelector("code");
+    if (navigator.clipboard) await navigator.clipboard.writeText(code.textContent);
+    else {
+      // A page opened from another machine over plain HTTP has no clipboard object.
+      getSelection().selectAllChildren(code);
+      document.execCommand("copy");
+    }
     button.classList.add("dl-copied");
     setTimeout(() => button.classList.remove("dl-copied"), 1500);
   },

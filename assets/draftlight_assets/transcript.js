@@ -5,7 +5,7 @@ const turns = element.querySelector(".dl-turns");
 const banner = element.querySelector(".dl-banner");
 const TURN = '<div class="dl-message"></div><div class="dl-reply"></div><div class="dl-footer"></div>';
 
-sessionStorage.draftlightTab ??= crypto.randomUUID();
+sessionStorage.draftlightTab ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
 window.draftlightTab = sessionStorage.draftlightTab;
 
 // Keeps the nodes that have not changed, so that a selection or a half-made click survives the stream.

@@ -8,6 +8,7 @@ from .drafters import Drafter
 from .events import Notice, Origin, Prefill
 from .pair import Pair
 from .requests import Sampling, Steering
+from .sampler import Scored
 
 DRAFT_CONTEXT_FULL = "The draft model's context is full, so the reply goes on without it."
 
@@ -17,16 +18,22 @@ class Outcome:
     """What one round committed."""
 
     tokens: list[tuple[int, Origin]]  # the accepted draft tokens, then one of the target's
+    logprobs: list[Scored]
     drafted: int
     context: int  # tokens before the round
     seconds: float
 
 
 def decode(
-    pair: Pair, prompt: list[int], limit: int, sampling: Sampling, steering: Steering
+    pair: Pair,
+    prompt: list[int],
+    limit: int,
+    sampling: Sampling,
+    steering: Steering,
+    logprobs: int | None = None,
 ) -> Iterator[Prefill | Notice | Outcome]:
     """Yields rounds until `limit` tokens are out or the reply is cancelled. End tokens are the caller's."""
-    pair.sampler.begin_reply(sampling, prompt)
+    pair.sampler.begin_reply(sampling, prompt, logprobs)
     tokens, end, told = list(prompt), len(prompt) + limit, False
     while len(tokens) < end and not steering.cancelled:
         speculation = steering.speculation
@@ -58,10 +65,10 @@ def _play_round(pair: Pair, drafter: Drafter, tokens: list[int], k: int) -> Outc
     sampler.begin_round()
     draft = drafter.propose(tokens, k, sampler) if k else sampler.draft(0)
     logits = pair.target.logits(tokens, len(draft.tokens) + 1, draft.tokens)
-    drafted, (*accepted, last) = sampler.judge(logits, draft)
+    drafted, (*accepted, last), logprobs = sampler.judge(logits, draft)
     pair.target.reveal(drafted)
     drafter.reveal(drafted)
 
     origin: Origin = "plain" if not drafted else "bonus" if accepted == drafted else "resampled"
     kept: list[tuple[int, Origin]] = [(token, "accepted") for token in accepted]
-    return Outcome([*kept, (last, origin)], len(drafted), len(tokens), time.perf_counter() - began)
+    return Outcome([*kept, (last, origin)], logprobs, len(drafted), len(tokens), time.perf_counter() - began)

@@ -7,19 +7,21 @@ from dataclasses import dataclass, field
 
 import torch
 
+from draftlight_models.errors import DraftlightError
 from draftlight_models.template import ChatTemplate
 from draftlight_models.tokenizer import Tokenizer
 
 from .decode import Outcome, decode
-from .events import EngineInfo, Event, Finished, FinishReason, Notice, Round, Started, Token
+from .events import EngineInfo, Event, Finished, FinishReason, Logprob, Notice, Round, Started, Token
 from .pair import Pair
-from .prompt import fit_prompt
+from .prompt import PromptTooLong, fit_prompt, with_room_to_reply
 from .requests import Request, Sampling, Speculation, Steering
 from .stats import PlainSpeed, Tally
 from .text import TextStream
 
 WARM_UP_ROUNDS = 2
 TIMED_ROUNDS = 5
+MOST_CHARACTERS_PER_TOKEN = 64  # on average; prose has about 4
 
 
 @dataclass
@@ -70,11 +72,28 @@ class Engine:
         if self.info.compiled:
             self.time_plain_decoding()
 
+    def whole_prompt(self, request: Request) -> tuple[int, ...]:
+        """The prompt's ids with nothing left out. It touches no model, so any thread may call it."""
+        raw, context, vocabulary = request.raw_prompt, self.pair.target.context, self.pair.target.vocabulary
+        if isinstance(raw, tuple):
+            if not all(0 <= token < vocabulary for token in raw):
+                raise DraftlightError(f"Token ids must be from 0 to {vocabulary - 1}.")
+            return tuple(with_room_to_reply(list(raw), context))
+        if (characters := sum(map(len, request.texts()))) > context * MOST_CHARACTERS_PER_TOKEN:
+            raise PromptTooLong(f"{characters} characters", context)  # tokenising would take seconds
+        ids = self.template.prompt_ids(request.messages) if raw is None else self.template.raw_ids(raw)
+        return tuple(with_room_to_reply(ids, context))
+
     @torch.inference_mode()
     def reply(self, request: Request, steering: Steering) -> Iterator[Event]:
         tally = Tally(time.perf_counter(), self.info.compiled)
         context = self.pair.target.context
-        prompt, left_out = fit_prompt(request.messages, self.template.prompt_ids, context, request.max_tokens)
+        if request.raw_prompt is None:
+            prompt, left_out = fit_prompt(
+                request.messages, self.template.prompt_ids, context, request.max_tokens
+            )
+        else:
+            prompt, left_out = list(self.whole_prompt(request)), 0
         yield Started(tuple(prompt))
         if left_out:
             yield Notice(f"The chat outgrew the context, so its first {left_out} messages were left out.")
@@ -82,9 +101,9 @@ class Engine:
             yield Notice("No draft model is loaded, so drafts come from context lookup.")
 
         limit = min(request.max_tokens or context, context - len(prompt))
-        text = TextStream(self.tokenizer, request.stop)
+        text = TextStream(self.tokenizer, request.stop, starts_text=bool(request.messages))
         ended, length = False, len(prompt)
-        for step in decode(self.pair, prompt, limit, request.sampling, steering):
+        for step in decode(self.pair, prompt, limit, request.sampling, steering, request.logprobs):
             if not isinstance(step, Outcome):
                 yield step
                 continue
@@ -113,14 +132,15 @@ class Engine:
         """A round's tokens to show, its rejected drafts, and whether it ends the reply."""
         shown: list[Token] = []
         rejected = 0
-        for token, origin in outcome.tokens:
+        for (token, origin), scored in zip(outcome.tokens, outcome.logprobs, strict=True):
             if (
                 origin == "resampled"
             ):  # counted only here: drafts past the end of a reply are nobody's failure
                 rejected = outcome.drafted - len(outcome.tokens) + 1
             if token in self.end_tokens:
                 return shown, rejected, True
-            shown += text.push(token, origin)
+            logprobs = tuple(Logprob(self.tokenizer.token_bytes(each), value) for each, value in scored)
+            shown += text.push(token, origin, logprobs)
             if text.stopped:
                 break
         return shown, rejected, text.stopped

@@ -37,10 +37,19 @@ class EngineInfo:
 
 
 @dataclass(frozen=True)
+class Logprob:
+    """The target's own log-probability of a token, before temperature, penalties and truncation."""
+
+    data: bytes
+    value: float
+
+
+@dataclass(frozen=True)
 class Token:
     id: int
     text: str  # a character that spans tokens belongs to the one that completes it
     origin: Origin
+    logprobs: tuple[Logprob, ...] = ()  # if asked for: this token's, then the likeliest tokens'
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,14 @@ from draftlight_models.message import Message
 REPLY_ROOM = 512
 
 
+class PromptTooLong(DraftlightError):
+    def __init__(self, size: str, context: int) -> None:
+        super().__init__(
+            f"The prompt has {size}, which leaves no room to reply in a context of {context}. "
+            "Shorten it, or raise --context."
+        )
+
+
 class Prompt(NamedTuple):
     ids: list[int]
     left_out: int  # how many of the oldest messages
@@ -29,11 +37,12 @@ def fit_prompt(
         ids = encode([*system, *turns[start:]])
         if len(ids) + wanted_room <= context:
             break
+    return Prompt(with_room_to_reply(ids, context), start)
+
+
+def with_room_to_reply(ids: list[int], context: int) -> list[int]:
     if not ids:
         raise DraftlightError("The prompt is empty.")
     if len(ids) >= context:
-        raise DraftlightError(
-            f"The message makes a prompt of {len(ids)} tokens, which leaves no room to reply in a context "
-            f"of {context}. Shorten it, or raise --context."
-        )
-    return Prompt(ids, start)
+        raise PromptTooLong(f"{len(ids)} tokens", context)
+    return ids

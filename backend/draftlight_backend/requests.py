@@ -9,6 +9,7 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.message import Message
 
 MAX_K = 16
+MAX_TOP_LOGPROBS = 20
 DEFAULT_K = 3
 DEFAULT_CONTEXT = 4096
 DRAFTERS = ("auto", "model", "lookup")
@@ -95,17 +96,22 @@ class Request:
     sampling: Sampling
     max_tokens: int | None = None  # None runs until the end token or the end of the context
     stop: tuple[str, ...] = ()
+    raw_prompt: str | tuple[int, ...] | None = None  # text or ids to use in place of the templated messages
+    logprobs: int | None = None  # how many alternatives to give with each token's own log-probability
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:
             check_number("max tokens", self.max_tokens, 1, whole=True)
         if "" in self.stop:
             raise DraftlightError("A stop string cannot be empty.")
-        for message in self.messages:
-            try:
-                message.content.encode()
-            except UnicodeEncodeError as error:
-                raise DraftlightError(f"The {message.role} message is not valid UTF-8 text.") from error
+        try:
+            for text in self.texts():
+                text.encode()
+        except UnicodeEncodeError as error:
+            raise DraftlightError("The message is not valid UTF-8 text.") from error
+
+    def texts(self) -> list[str]:
+        return [self.raw_prompt] if isinstance(self.raw_prompt, str) else [m.content for m in self.messages]
 
 
 @dataclass

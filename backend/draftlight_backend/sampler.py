@@ -2,6 +2,7 @@
 
 import random
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,9 +10,18 @@ from torch import Tensor
 from draftlight_models.errors import DraftlightError
 
 from .graphs import Capture, Replayer, upload
-from .requests import MAX_K, Sampling
+from .requests import MAX_K, MAX_TOP_LOGPROBS, Sampling
 from .sampling import draw, probabilities, stages_and_numbers
-from .verify import Draft, verify
+from .verify import Draft, Verdict, verify
+
+LEAST_LOGPROB = -9999.0  # JSON has no infinity
+Scored = list[tuple[int, float]]  # tokens with their log-probabilities
+
+
+class Judgement(NamedTuple):
+    drafted: list[int]
+    committed: list[int]  # the accepted draft tokens, then one of the target's
+    logprobs: list[Scored]  # for each committed token, if asked for: itself, then the likeliest
 
 
 class Sampler:
@@ -23,14 +33,16 @@ class Sampler:
         self._counts = zeros(2, vocabulary)
         self._numbers = zeros(len(stages_and_numbers(Sampling(), vocabulary, False)[1]))
         self._uniforms = zeros(2, MAX_K + 1)  # the draft's and the verifier's, which must never be the same
-        self._result = zeros(MAX_K + 3, dtype=torch.int64)
+        # Ids are exact in float32, so one buffer takes all that the host reads.
+        self._result = zeros(3 + MAX_K + (MAX_K + 1) * 2 * (MAX_TOP_LOGPROBS + 1))
         self.use_graphs(capture)
 
     def use_graphs(self, capture: Capture | None) -> None:
         self._replayer = Replayer(capture)
         self._may_read = self.device.type == "cpu" and capture is None
 
-    def begin_reply(self, sampling: Sampling, prompt: list[int]) -> None:
+    def begin_reply(self, sampling: Sampling, prompt: list[int], logprobs: int | None = None) -> None:
+        self._scored = 0 if logprobs is None else 1 + min(logprobs, self.vocabulary)  # tokens for each row
         self._random = random.Random(None if sampling.seed is None else sampling.seed % 2**64)
         self._stages, numbers = stages_and_numbers(sampling, self.vocabulary, self._may_read)
         self._numbers.copy_(upload(numbers, self.device, torch.float32))
@@ -56,28 +68,42 @@ class Sampler:
         self._replayer.run(("draft", index, self._stages), work)
         return self._draft.tokens[index : index + 1]
 
-    def judge(self, logits: Tensor, draft: Draft) -> tuple[list[int], list[int]]:
-        """The draft's tokens, and the tokens that the round commits. This is the round's one host read."""
-        k = len(draft.tokens)
-        held = self.draft(k)
+    def judge(self, logits: Tensor, draft: Draft) -> Judgement:
+        """This is the round's one host read."""
+        k, scored = len(draft.tokens), self._scored
+        held, result = self.draft(k), self._result[: 3 + k + (k + 1) * 2 * scored]
 
         def work() -> None:
             verdict = verify(held, self._probabilities(k + 1, k), self._uniforms[1, : k + 1])
-            broken = self._logits[: k + 1].sum().isnan().long().unsqueeze(0)
-            self._result[: k + 3].copy_(torch.cat([broken, *verdict, held.tokens]))
+            broken = self._logits[: k + 1].sum().isnan().unsqueeze(0)
+            parts = [broken, *verdict, held.tokens, *([self._scores(held, verdict)] if scored else [])]
+            result.copy_(torch.cat([part.float() for part in parts]))
 
         self._logits[: k + 1].copy_(logits)
         held.tokens.copy_(draft.tokens)
         held.probabilities.copy_(draft.probabilities)
-        self._replayer.run(("verify", k, self._stages), work)
-        broken, accepted, token, *drafted = self._result[: k + 3].tolist()
+        self._replayer.run(("verify", k, self._stages, scored), work)
+        values = result.tolist()
+        broken, accepted, token, *drafted = map(int, values[: 3 + k])
         if broken:
             raise DraftlightError(
                 "The model gave NaN scores. Its weights are damaged, or it needs a wider --dtype."
             )
         committed = [*drafted[:accepted], token]
         self._count(1, committed)
-        return drafted, committed
+        pairs = list(zip(map(int, values[3 + k :: 2]), values[4 + k :: 2], strict=True))
+        return Judgement(
+            drafted, committed, [pairs[row * scored :][:scored] for row in range(len(committed))]
+        )
+
+    def _scores(self, draft: Draft, verdict: Verdict) -> Tensor:
+        """[row][its token, then the likeliest][id, log-probability], flattened."""
+        logprobs = (
+            self._logits[: len(draft.tokens) + 1].log_softmax(-1).nan_to_num(LEAST_LOGPROB, 0, LEAST_LOGPROB)
+        )
+        chosen = torch.cat([draft.tokens, verdict.token]).scatter(0, verdict.accepted, verdict.token)
+        ids = torch.cat([chosen.unsqueeze(1), logprobs.topk(self._scored - 1).indices], dim=1)
+        return torch.stack([ids.float(), logprobs.gather(1, ids)], dim=-1).flatten()
 
     def _probabilities(self, rows: int, drafted: int) -> Tensor:
         draft = self._draft.tokens[:drafted]

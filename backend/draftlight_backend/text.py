@@ -6,24 +6,24 @@ from dataclasses import replace
 
 from draftlight_models.tokenizer import Tokenizer
 
-from .events import Origin, Token
+from .events import Logprob, Origin, Token
 
 
 class TextStream:
-    def __init__(self, tokenizer: Tokenizer, stop: Sequence[str] = ()) -> None:
+    def __init__(self, tokenizer: Tokenizer, stop: Sequence[str] = (), *, starts_text: bool = True) -> None:
         self.stopped = False
         self._tokenizer = tokenizer
         self._stop = stop
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
-        self._space_to_strip = tokenizer.strips_leading_space
+        self._space_to_strip = starts_text and tokenizer.strips_leading_space
         self._held: list[Token] = []
 
-    def push(self, token: int, origin: Origin) -> list[Token]:
+    def push(self, token: int, origin: Origin, logprobs: tuple[Logprob, ...] = ()) -> list[Token]:
         """The tokens whose text is now final. Taking one at a time makes the cut the same for every k."""
         text = self._utf8.decode(self._tokenizer.token_bytes(token))
         if text and self._space_to_strip:
             text, self._space_to_strip = text.removeprefix(" "), False
-        self._held.append(Token(token, text, origin))
+        self._held.append(Token(token, text, origin, logprobs))
 
         held = self._held_text()
         undecided = self._earliest_unfinished_stop(held)

@@ -48,6 +48,14 @@ class ChatTemplate:
         parts = self._control.split(prompt)
         return self._tokenizer.encode([controls[p] if i % 2 else reveal(p) for i, p in enumerate(parts)])
 
+    def raw_ids(self, text: str) -> list[int]:
+        """For a caller who writes the whole prompt, control tokens included."""
+        parts, start = self._control.split(text), self._tokenizer.start_ids
+        ids = self._tokenizer.encode(
+            [self._tokenizer.controls[p] if i % 2 else p for i, p in enumerate(parts)]
+        )
+        return ids if ids[: len(start)] == start else start + ids
+
     def _render_accepted(self, messages: list[Message]) -> str:
         """Some templates insist that roles alternate, or have no system role. No text is dropped for them."""
         as_user = [Message("user", m.content) if m.role == "system" else m for m in messages]

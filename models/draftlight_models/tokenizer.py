@@ -21,6 +21,7 @@ BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 class Tokenizer(ABC):
     pieces: dict[int, str]  # every token's name
     controls: dict[str, int]  # the tokens that only a template may produce
+    start_ids: list[int]  # what the tokenizer puts before a raw text: a BOS token, or nothing
     strips_leading_space: bool  # whether a text's first space is the tokenizer's own
 
     @property
@@ -72,6 +73,9 @@ class JsonTokenizer(Tokenizer):
         self.pieces = {token: piece for piece, token in self._library.get_vocab().items()}
         added = self._library.get_added_tokens_decoder()
         self.controls = {entry.content: token for token, entry in added.items() if entry.special}
+
+        sample = self._library.encode("a")
+        self.start_ids = sample.ids[: [*sample.special_tokens_mask, 0].index(0)]
 
         decoder = json.loads(self._library.decoder.__getstate__()) if self._library.decoder else {}
         stages: dict[str, Any] = {stage.get("type"): stage for stage in decoder.get("decoders", [decoder])}
@@ -125,6 +129,9 @@ class SentencePieceTokenizer(Tokenizer):
         self._silent = silent
         self.controls = {self.pieces[token]: token for token in silent}
         self.strips_leading_space = config.get("add_prefix_space") is not False
+        self.start_ids = (
+            [library.bos_id()] if config.get("add_bos_token", True) and library.bos_id() >= 0 else []
+        )
         self._prefix_after_controls = bool(config.get("legacy"))
 
     def encode(self, parts: Sequence[str | int]) -> list[int]:

@@ -38,7 +38,7 @@ def test_generate_json_is_the_decoders_reply(command, pair):
     }
     expected, result = reply(load(*pair), "the fox", k=4, limit=30, **sampling), json.loads(output)
     assert (status, result["text"], result["finish_reason"]) == (0, expected.text, "length")
-    assert result["tokens"] == [vars(token) for token in expected.tokens]
+    assert result["tokens"] == [{"id": t.id, "text": t.text, "origin": t.origin} for t in expected.tokens]
     assert result["prompt_token_ids"] == expected.prompt_ids
     assert result["stats"]["accepted"] == expected.origins.count("accepted") > 0
     assert result["stats"].keys() >= {"decode_tok_s", "first_token_s", "rounds", "drafted", "compiled"}

@@ -144,8 +144,14 @@ def test_text_stays_text_and_markdown_renders_in_a_narrow_dark_window(browser):
     )
     model, draft = (says(HOSTILE[1:], text) for text in (answer, answer.replace("t", "T")))
     with (
-        serving(lambda report: scripted(model, draft, context=2000)) as app,
-        opened(browser, app, viewport={"width": 360, "height": 700}, color_scheme="dark") as page,
+        serving(lambda report: scripted(model, draft, context=2000), api_key="k3y") as app,
+        opened(
+            browser,
+            app,
+            http_credentials={"username": "", "password": "k3y"},
+            viewport={"width": 360, "height": 700},
+            color_scheme="dark",
+        ) as page,
     ):
         send(page, HOSTILE)
         await_reply(page, 1)

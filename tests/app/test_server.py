@@ -25,7 +25,17 @@ def test_the_page_carries_a_content_security_policy(client):
     assert response.status_code == 200 and "default-src 'self'" in response.headers["content-security-policy"]
 
 
-@pytest.mark.parametrize("path", ["/health", "/config", "/ui/events?tab=1", "/gradio_api/run/predict"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/health",
+        "/v1/models",
+        "/v1/chat/completions",
+        "/config",
+        "/ui/events?tab=1",
+        "/gradio_api/run/predict",
+    ],
+)
 @pytest.mark.parametrize(
     "headers",
     [
@@ -42,7 +52,7 @@ def test_other_sites_are_refused(client, path, headers):
 @pytest.mark.parametrize("path", ["file=README.md", "upload", "info", "queue/status", "startup-events"])
 def test_unused_gradio_routes_are_closed(client, path):
     response = client.get(f"/gradio_api/{path}")
-    assert (response.status_code, response.text) == (404, "Not found.")
+    assert (response.status_code, response.json()["error"]["message"]) == (404, "There is no such route.")
 
 
 def test_the_page_is_up_during_the_download_and_ctrl_c_exits_cleanly(pair, tmp_path):

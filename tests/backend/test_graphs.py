@@ -144,7 +144,9 @@ def test_on_fake_cuda_nothing_mixes_devices_and_a_round_reads_once(monkeypatch, 
         ):
             reads.clear()
             sampling = Sampling(**{"temperature": 0, **settings})
-            steps = decode(pair, [0, 0, 0, 0], 3, sampling, Steering(speculation))
+            steps = decode(
+                pair, [0, 0, 0, 0], 3, sampling, Steering(speculation), logprobs=settings.get("top_k")
+            )
             rounds = [step for step in steps if isinstance(step, Outcome)]
             assert len(reads) == len(rounds) == 3
             assert bool(rounds[1].drafted) == bool(speculation.k)

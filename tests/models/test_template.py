@@ -115,3 +115,9 @@ def test_the_jinja_file_wins_and_has_the_usual_helpers(tmp_path):
 def test_an_unusable_template_is_refused(tmp_path, template, cause):
     with pytest.raises(DraftlightError, match=cause):
         prompt_ids(write_byte_tokenizer(tmp_path, template), CHAT)
+
+
+def test_a_raw_prompt_keeps_its_control_tokens_and_gets_one_bos(tmp_path):
+    template = ChatTemplate(tmp_path, load_tokenizer(bytes_adding_bos(tmp_path)))
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)("<|start|>the fox")["input_ids"]
+    assert template.raw_ids("<|start|>the fox") == template.raw_ids("<|bos|><|start|>the fox") == expected

@@ -78,6 +78,9 @@ class Bytes:
     def token_bytes(self, token):
         return bytes([token])
 
+    def raw_ids(self, text):
+        return list(text.encode())
+
     def prompt_ids(self, messages):
         return list("".join(message.content for message in messages).encode())
 

@@ -4,6 +4,7 @@ import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+from draftlight.guard import Access
 from draftlight.server import create_server, listen
 from draftlight.settings import ReplySettings
 from draftlight_backend.events import Round
@@ -17,6 +18,7 @@ class Tap:
 
     def __init__(self, engine):
         self.engine, self.advance_compiling = engine, engine.advance_compiling
+        self.whole_prompt = engine.whole_prompt
         self.requests, self.replies, self.steering = [], [], None
         self.hold_at = None
 
@@ -38,7 +40,7 @@ class Tap:
 
 
 @contextmanager
-def serving(load, **settings):
+def serving(load, api_key=None, **settings):
     app = SimpleNamespace(tap=None)
 
     def load_tapped(report):
@@ -46,9 +48,10 @@ def serving(load, **settings):
         return app.tap
 
     worker, listener = Worker(load_tapped, lambda status: None), listen(0)
-    server = create_server(worker, ReplySettings(**settings), Speculation())
+    server = create_server(worker, ReplySettings(**settings), Speculation(), Access(api_key=api_key))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     app.address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    app.worker = worker
     worker.start()
     thread.start()
     try:

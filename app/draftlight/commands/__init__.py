@@ -1,10 +1,15 @@
 """One module for each command, with `run(flags)`."""
 
+import os
+import sys
+
 from draftlight_backend.requests import LoadOptions
-from draftlight_backend.worker import Replier
+from draftlight_backend.worker import Replier, Worker
 from draftlight_models.progress import Progress, Report
 
 from ..terminal import StatusPrinter
+
+CLOSE_WAIT_S = 2
 
 
 def load(options: LoadOptions, report: Report) -> Replier:
@@ -21,3 +26,10 @@ def load_in_terminal(options: LoadOptions, status: StatusPrinter) -> Replier:
         status.clear()
     status.ready(engine.info)
     return engine
+
+
+def close_or_exit(worker: Worker, exit_status: int) -> None:
+    """A download or a compilation cannot be interrupted, and Python aborts if it shuts down around one."""
+    if not worker.close(CLOSE_WAIT_S):
+        print(file=sys.stderr, flush=True)
+        os._exit(exit_status)

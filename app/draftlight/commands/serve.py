@@ -12,13 +12,13 @@ from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.worker import Status, Worker
 from draftlight_models.errors import DraftlightError
 
-from ..server import HOST, create_server, listen
+from ..guard import Access
+from ..server import address_of, create_server, listen
 from ..settings import load_options, reply_settings, speculation
 from ..terminal import StatusPrinter
-from . import load
+from . import close_or_exit, load
 
 FAILURE_SHOWN_S = 2  # long enough for an open page to be told why
-CLOSE_WAIT_S = 2
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -27,8 +27,10 @@ def run(flags: argparse.Namespace) -> None:
         reply_settings(flags),
         speculation(flags),
     )
-    listener = listen(flags.port)
-    address = f"http://{HOST}:{listener.getsockname()[1]}"
+    from_environment = os.environ.get("DRAFTLIGHT_API_KEY") or None
+    access = Access(flags.host, from_environment if flags.api_key is None else flags.api_key)
+    listener = listen(flags.port, access.host)
+    address = address_of(listener)
     printer, announced = StatusPrinter(sys.stderr), threading.Event()
 
     def show(status: Status) -> None:
@@ -46,15 +48,13 @@ def run(flags: argparse.Namespace) -> None:
             printer.progress(status)
 
     worker = Worker(partial(load, options), show)
-    server = create_server(worker, settings, chosen)
+    server = create_server(worker, settings, chosen, access)
     printer.line(f"Draftlight is at {address} (Ctrl-C quits)")
     worker.start()
     if not flags.no_browser:
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
         server.run([listener])
-    if not worker.close(CLOSE_WAIT_S):
-        printer.clear()
-        os._exit(0)  # a download or a compile cannot be interrupted, and Python aborts if it exits around one
+    close_or_exit(worker, exit_status=0)
     if isinstance(worker.status, Failed):
         raise DraftlightError(worker.status.message)

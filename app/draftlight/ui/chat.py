@@ -63,8 +63,8 @@ class Chat:
             history = [earlier for turn in self.turns for earlier in turn.messages()]
             request = settings.request([*history, Message("user", message)], Sampling())
             turn = Turn(message, speculation)
-            self.turns.append(turn)
             self._worker.submit(Job(request, turn.steering, turn.receive))
+            self.turns.append(turn)
 
     def steer(self, speculation: Speculation) -> None:
         if turn := self.running():

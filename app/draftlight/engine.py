@@ -1,0 +1,103 @@
+"""The Python interface."""
+
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from os import PathLike, fspath
+from typing import Self
+
+from draftlight_backend.events import Finished, Notice, Round
+from draftlight_backend.requests import DEFAULT_K, LoadOptions, Speculation, Steering, check_choice
+from draftlight_backend.worker import Worker
+from draftlight_models.catalog import DEFAULT_MODEL
+from draftlight_models.errors import DraftlightError
+from draftlight_models.message import Message
+
+from .commands import load
+from .settings import ReplySettings
+
+CLOSE_WAIT_S = 30
+
+
+class Engine:
+    """A loaded pair of models. The arguments mean what the command line's flags do. Any thread may use it."""
+
+    def __init__(
+        self,
+        model: str | PathLike[str] = DEFAULT_MODEL,
+        draft_model: str | PathLike[str] | None = None,
+        *,
+        device: str = "auto",
+        quant: str = "auto",
+        dtype: str = "auto",
+        compile: bool | None = None,
+        context: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        draft = None if draft_model is None else fspath(draft_model)
+        options = LoadOptions(fspath(model), draft, True, device, quant, dtype, compile, context, threads)
+        self._worker = Worker(partial(load, options), lambda status: None)
+        self._close = weakref.finalize(self, self._worker.close, CLOSE_WAIT_S)
+        self._worker.start()
+        self._worker.wait_until_loaded()
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """Why anything runs otherwise than was asked."""
+        return self._worker.wait_until_loaded().notices
+
+    def reply(
+        self,
+        messages: str | Sequence[Mapping[str, str]],
+        *,
+        k: int = DEFAULT_K,
+        drafter: str = "auto",
+        max_tokens: int | None = None,
+        stop: str | Sequence[str] = (),
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        seed: int | None = None,
+    ) -> Iterator[Round | Notice | Finished]:
+        """The events of the reply to one message, or to a chat. Closing the iterator stops the reply."""
+        sampling = {
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "repetition_penalty": repetition_penalty,
+            "presence_penalty": presence_penalty,
+            "frequency_penalty": frequency_penalty,
+            "seed": seed,
+        }
+        given = {name: value for name, value in sampling.items() if value is not None}
+        settings = ReplySettings(given, None, max_tokens, (stop,) if isinstance(stop, str) else tuple(stop))
+        chat = [Message("user", messages)] if isinstance(messages, str) else list(map(_message, messages))
+        if not chat:
+            raise DraftlightError("There is no message to reply to.")
+        request = settings.request(chat, self._worker.wait_until_loaded().sampling)
+        for event in self._worker.events(request, Steering(Speculation(k, drafter))):
+            if isinstance(event, Round | Notice | Finished):
+                yield event
+
+    def close(self) -> None:
+        """Stops any replies and frees the models."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _message(given: Mapping[str, str]) -> Message:
+    match given:
+        case {"role": role, "content": str(content)}:
+            check_choice("role", role, ("system", "user", "assistant"))
+            return Message(role, content)
+    raise DraftlightError(f"A message must be a dict with a 'role' and a text as 'content', not {given!r}.")
