@@ -51,7 +51,7 @@ def decode(
                     return
             if k and any(steering.cancelled for _ in drafter.prepare(tokens)):
                 return
-            # The first token is never drafted: it shows sooner, and its pass times plain decoding afresh.
+            # The first token is never drafted: it shows sooner, and on a CPU it times plain decoding afresh.
             outcome = _play_round(pair, drafter, tokens, k if len(tokens) > len(prompt) else 0)
         except Exception as error:
             yield Notice(pair.fast_paths.step_down(error))  # raises if there is nothing slower to try

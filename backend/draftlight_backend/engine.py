@@ -107,7 +107,9 @@ class Engine:
             if not isinstance(step, Outcome):
                 yield step
                 continue
-            if not step.drafted:
+            # A GPU is still reading the prompt when the first round starts, which would flatter speculation.
+            waited_for_prefill = length == len(prompt) and self.pair.fast_paths.plan.device.is_gpu
+            if not step.drafted and not waited_for_prefill:
                 self.plain_speed.record(step.context, step.seconds)
             tokens, rejected, ended = self._read_out(step, text)
             length += len(step.tokens)
@@ -133,9 +135,8 @@ class Engine:
         shown: list[Token] = []
         rejected = 0
         for (token, origin), scored in zip(outcome.tokens, outcome.logprobs, strict=True):
-            if (
-                origin == "resampled"
-            ):  # counted only here: drafts past the end of a reply are nobody's failure
+            # Counted only on getting here: drafts past the end of a reply are nobody's failure.
+            if origin == "resampled":
                 rejected = outcome.drafted - len(outcome.tokens) + 1
             if token in self.end_tokens:
                 return shown, rejected, True

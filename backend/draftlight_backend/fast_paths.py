@@ -18,7 +18,7 @@ from .graphs import Capture
 from .plan import Plan
 from .runner import Runner
 from .sampler import Sampler
-from .selfcheck import check_linear, check_sampler_graphs, check_static_step
+from .selfcheck import check_linear, check_sampler, check_static_step
 from .steps import Step
 from .steps.eager import EagerStep
 from .steps.static import ROW_COUNTS, StaticStep
@@ -114,7 +114,7 @@ class FastPaths:
 
     def _try_graphs(self, capture: Capture) -> None:
         try:
-            check_sampler_graphs(self._sampler.vocabulary, self._sampler.device, capture)
+            check_sampler(self._sampler.vocabulary, self._sampler.device, capture)
             for _ in self._switch_to_static("graphs", capture):
                 pass
         except Exception as error:

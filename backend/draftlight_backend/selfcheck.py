@@ -58,7 +58,8 @@ def compare(
 
 
 def check_device(device: torch.device, dtype: torch.dtype) -> float:
-    """A small random network, eager on the device, against the CPU."""
+    """Sampling and a small random network, eager on the device, against the CPU."""
+    check_sampler(PROBE_SPEC.vocab_rows, device, capture=None)
     return _against_float32(_eager_probe(device, dtype), LAYER_LIMITS[dtype])
 
 
@@ -130,8 +131,8 @@ def check_static_step(step: StaticStep, rows: int, dtype: torch.dtype) -> float:
     return max(differences)
 
 
-def check_sampler_graphs(vocabulary: int, device: torch.device, capture: Capture) -> None:
-    """Replayed draws and verdicts must be the very ones that running the same code directly gives."""
+def check_sampler(vocabulary: int, device: torch.device, capture: Capture | None) -> None:
+    """Draws and verdicts, replayed or not, must be the very ones that the CPU gives."""
     generator = torch.Generator().manual_seed(0)
     # Only a few tokens have any weight, so that the order of a GPU's sums cannot move a draw.
     logits = torch.full((3, 5, vocabulary), -1e4)
@@ -145,12 +146,12 @@ def check_sampler_graphs(vocabulary: int, device: torch.device, capture: Capture
             Sampling(1, top_p=0.9, repetition_penalty=1.2, seed=2),
         ):
             sampler.begin_reply(sampling, [0])
-            for rows in logits.to(device):
+            for rows in logits.to(sampler.device):
                 sampler.begin_round()
                 for index in range(2):
                     sampler.draw_draft_token(rows[index : index + 1], index)
                 results.append(sampler.judge(rows[2:], sampler.draft(2)))
         return results
 
-    if play(Sampler(vocabulary, device, capture)) != play(Sampler(vocabulary, device)):
-        raise Mismatch("replayed sampling chose other tokens than the reference")
+    if play(Sampler(vocabulary, device, capture)) != play(Sampler(vocabulary, HOST)):
+        raise Mismatch("sampling chose other tokens than the reference")

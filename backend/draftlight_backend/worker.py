@@ -132,7 +132,10 @@ class Worker:
                 return self._jobs.get(timeout=IDLE_S if getattr(status, "compiling", None) else None)
             except queue.Empty:
                 assert not isinstance(engine, Failed)
-                engine.advance_compiling(self.skip_compiling)
+                try:
+                    engine.advance_compiling(self.skip_compiling)
+                except Exception:  # the next reply meets the same fault, and tells its user
+                    log.exception("Taking up the compiled steps failed")
 
     def _run(self, engine: Replier | Failed, job: Job) -> None:
         if isinstance(engine, Failed):

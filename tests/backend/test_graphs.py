@@ -150,3 +150,11 @@ def test_on_fake_cuda_nothing_mixes_devices_and_a_round_reads_once(monkeypatch, 
             rounds = [step for step in steps if isinstance(step, Outcome)]
             assert len(reads) == len(rounds) == 3
             assert bool(rounds[1].drafted) == bool(speculation.k)
+
+
+def test_a_round_that_waits_for_a_gpus_prefill_is_no_baseline(pair, monkeypatch):
+    pretend_gpu(monkeypatch, capture=None)
+    engine, contexts = load(*pair, compile=False), []
+    monkeypatch.setattr(engine.plain_speed, "record", lambda context, seconds: contexts.append(context))
+    prompt = len(reply(engine, limit=3).prompt_ids)
+    assert contexts == [prompt + 1, prompt + 2]
