@@ -93,7 +93,7 @@ class FastPaths:
         names = {"quantised kernel": "Triton kernel", "compiled": "compiled", "graphs": "CUDA graphs"}
         how = [name for path, name in names.items() if is_on(path)] or ["eager"]
         if plan.pool:
-            how = [f"{plan.pool.variant.replace('avx', 'AVX')} kernels"]
+            how = [f"{plan.pool.variant.upper().replace('PORTABLE', 'portable')} kernels"]
         threads = [] if plan.device.is_gpu else [f"{plan.threads} thread{'s' * (plan.threads > 1)}"]
         return ", ".join([plan.device.name, precision, *how, *threads])
 

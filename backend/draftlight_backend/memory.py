@@ -31,14 +31,14 @@ def bits_for(quant: str, is_draft: bool) -> int | None:
     return None if quant == "none" else 4 if quant == "int4" and not is_draft else 8
 
 
-def weight_bytes(spec: ModelSpec, bits: int | None, float_bytes: int, *, read_each_pass: bool = False) -> int:
+def weight_bytes(spec: ModelSpec, bits: int | None, float_bytes: int) -> int:
     def size(outputs: int, inputs: int, bits: int | None) -> int:
         return stored_bytes(outputs, inputs, bits) if bits else outputs * inputs * float_bytes
 
     queries, keys = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
     layer = [(queries + 2 * keys, spec.hidden), (spec.hidden, queries)]
     layer += [(2 * spec.intermediate, spec.hidden), (spec.hidden, spec.intermediate)]
-    tables = 1 if spec.tied_head or read_each_pass else 2
+    tables = 1 if spec.tied_head else 2
     return (
         spec.layers * sum(size(*shape, bits) for shape in layer)
         + tables * size(spec.vocab_rows, spec.hidden, bits and 8)

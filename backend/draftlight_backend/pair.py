@@ -1,6 +1,6 @@
 """A target with its drafters, loaded on a device. It knows token ids, and nothing of text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,13 +8,13 @@ import torch
 
 from draftlight_models.config import ModelSpec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.kernels.interface import Kernels
 from draftlight_models.kernels.native import NativeKernels
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.kernels.quantised import QuantisedKernels
+from draftlight_models.packed_cache import PackedCache
 from draftlight_models.progress import Progress, Report
 from draftlight_models.transformer import Transformer
-from draftlight_models.weights import Weights, load_transformer
+from draftlight_models.weights import Checkpoint, Weights, load_transformer
 
 from .drafters import Drafter
 from .drafters.lookup import LookupDrafter
@@ -65,7 +65,7 @@ def load_pair(
         for model in models:
             context = min(context, model.spec.max_context)
             runners.append(
-                Runner(_load_step(model, context, bool(runners), plan, report), context, vocabulary)
+                Runner(_load_step(model, context, bool(runners), plan, findings, report), context, vocabulary)
             )
         pair = pair_of(runners, plan, findings)
     except (torch.OutOfMemoryError, MemoryError) as error:
@@ -74,21 +74,38 @@ def load_pair(
     return pair
 
 
-def _load_step(model: Model, context: int, is_draft: bool, plan: Plan, report: Report) -> Step:
-    spec, place = model.spec, plan.device.place
+def _load_step(
+    model: Model, context: int, is_draft: bool, plan: Plan, findings: Findings, report: Report
+) -> Step:
+    spec, place, bits = model.spec, plan.device.place, bits_for(plan.setting.quant, is_draft)
 
-    def load(kernels: Kernels) -> Transformer:
-        label = f"Loading {model.name}"
-        return load_transformer(
-            model.weights, spec, kernels, lambda n: report(Progress(label, n, spec.layers))
-        )
+    def on_layer(done: int) -> None:
+        report(Progress(f"Loading {model.name}", done, spec.layers))
 
-    if plan.pool:
-        native = NativeKernels(spec, plan.pool)
-        network = load(native)
-        if not is_draft and not native.weights_are_finite:  # a damaged draft only wastes time
-            raise DraftlightError(f"The weights of {model.name} hold NaN or infinite values.")
-        return NativeStep(network, native, context)
-    if bits := bits_for(plan.setting.quant, is_draft):
-        return EagerStep(load(QuantisedKernels(spec, place, plan.dtype, bits)), context, place)
-    return EagerStep(load(TorchKernels(spec, place, plan.dtype)), context, place)
+    if plan.pool and bits:
+        native = NativeKernels(spec, plan.pool, bits)
+        return NativeStep(_packed_network(model, native, is_draft, findings, on_layer), native, context)
+    kernels = (
+        QuantisedKernels(spec, place, plan.dtype, bits) if bits else TorchKernels(spec, place, plan.dtype)
+    )
+    return EagerStep(load_transformer(model.weights, spec, kernels, on_layer), context, place)
+
+
+def _packed_network(
+    model: Model, kernels: NativeKernels, is_draft: bool, findings: Findings, on_layer: Callable[[int], None]
+) -> Transformer:
+    cache = PackedCache(model.weights.folder, kernels) if isinstance(model.weights, Checkpoint) else None
+    if cache and (network := cache.read(on_layer)):
+        return network
+    network = load_transformer(model.weights, model.spec, kernels, on_layer)
+    if not kernels.weights_are_finite and not is_draft:  # a damaged draft only wastes time
+        raise DraftlightError(f"The weights of {model.name} hold NaN or infinite values.")
+    if cache and kernels.weights_are_finite:
+        try:
+            cache.write(network)
+        except OSError as error:
+            findings.tell(
+                f"Cannot keep the packed weights of {model.name} in {cache.path.parent}: {error.strerror}. "
+                "Each start will pack them again."
+            )
+    return network

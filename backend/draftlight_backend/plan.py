@@ -12,17 +12,16 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.folders import cache_folder
 from draftlight_models.kernels.build import KernelBuildError
 from draftlight_models.kernels.native import unsupported_shape
-from draftlight_models.kernels.pool import Pool, best_variant
+from draftlight_models.kernels.pool import Pool
 from draftlight_models.kernels.quantised import can_quantise
+from draftlight_models.kernels.variants import best_variant
 
 from .device import CPU, Device, open_device, unused_card
 from .findings import Findings
 from .memory import Budget, Setting
 from .requests import DEFAULT_CONTEXT, LoadOptions
 from .selfcheck import Mismatch, check_device, check_native_kernels
-
-MOST_AUTOMATIC_THREADS = 16  # decoding is bound by memory, which fewer cores than this saturate
-PHYSICAL_CORES = torch.get_num_threads()  # read before a load changes it
+from .threads import automatic_threads
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Plan:
     dtype: torch.dtype
     setting: Setting
     threads: int
-    pool: Pool | None  # set for the int8 CPU kernels
+    pool: Pool | None  # set for the native CPU kernels
     compile: Literal["never", "first", "in background"]
     memory_advice: str  # what to try if memory runs out all the same
 
@@ -52,14 +51,14 @@ def make_plan(options: LoadOptions, specs: Sequence[ModelSpec], findings: Findin
         )
     else:
         pool = _native_pool(options, specs, threads, findings)
-        setting = Setting("int8" if pool else "none", options.context or DEFAULT_CONTEXT)
+        setting = Setting(
+            options.quant.replace("auto", "int8") if pool else "none", options.context or DEFAULT_CONTEXT
+        )
 
     if options.compile is False or not (options.compile or device.is_gpu):
         findings.skip("compiled", "not asked for")
     elif pool:
-        findings.skip(
-            "compiled", "the int8 kernels are native code; --compile is for --quant none", tell=True
-        )
+        findings.skip("compiled", "the CPU kernels are native code; --compile is for --quant none", tell=True)
     elif device.no_triton:
         findings.skip("compiled", device.no_triton, tell=True)
     else:
@@ -67,11 +66,6 @@ def make_plan(options: LoadOptions, specs: Sequence[ModelSpec], findings: Findin
             device, dtype, setting, threads, pool, "first" if options.compile else "in background", advice
         )
     return Plan(device, dtype, setting, threads, pool, "never", advice)
-
-
-def automatic_threads() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(PHYSICAL_CORES, allowed, MOST_AUTOMATIC_THREADS)
 
 
 def _dtype(options: LoadOptions, device: Device) -> torch.dtype:
@@ -110,17 +104,15 @@ def _fit_gpu(
 def _native_pool(
     options: LoadOptions, specs: Sequence[ModelSpec], threads: int, findings: Findings
 ) -> Pool | None:
-    if options.quant == "int4":
-        raise DraftlightError("int4 needs a GPU, and this would run on the CPU. Use --quant int8.")
     if options.quant == "none" or (options.quant == "auto" and options.dtype != "auto"):
         return None
     if options.dtype != "auto":
-        findings.tell("--dtype has no effect on the CPU's int8 kernels; it applies to --quant none.")
+        findings.tell("--dtype has no effect on the CPU's quantised kernels; it applies to --quant none.")
     try:
         if reason := next(filter(None, map(unsupported_shape, specs)), None):
             raise KernelBuildError(f"they cannot run a model when {reason}")
         pool = Pool(best_variant(), threads)
-        findings.passed("CPU kernels", check_native_kernels(pool))
+        findings.passed("CPU kernels", check_native_kernels(pool, 4 if options.quant == "int4" else 8))
     except (KernelBuildError, Mismatch, OSError) as error:
         findings.failed("CPU kernels", error)
         return None

@@ -32,7 +32,7 @@ from .steps.static import StaticStep
 KERNEL_LIMITS = {torch.float32: 1e-3, torch.float16: 5e-3, torch.bfloat16: 0.02}
 LAYER_LIMITS = {torch.float32: 5e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
 NETWORK_LIMITS = {torch.float32: 5e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
-INT8_LIMIT = 0.2
+NATIVE_LIMIT = 0.2
 PROBE_SPEC = SHAPES["tiny"][1]
 PROBE_TOKENS = 19
 HOST = torch.device("cpu")
@@ -63,14 +63,24 @@ def check_device(device: torch.device, dtype: torch.dtype) -> float:
     return _against_float32(_eager_probe(device, dtype), LAYER_LIMITS[dtype])
 
 
-def check_native_kernels(pool: Pool) -> float:
-    kernels = NativeKernels(PROBE_SPEC, pool)
-    network = load_transformer(RandomWeights(HOST), PROBE_SPEC, kernels)
-    return _against_float32(NativeStep(network, kernels, PROBE_TOKENS), INT8_LIMIT)
+def check_native_kernels(pool: Pool, bits: int) -> float:
+    kernels = NativeKernels(PROBE_SPEC, pool, bits)
+    network = load_transformer(_ProbeWeights(HOST), PROBE_SPEC, kernels)
+    return _against_float32(NativeStep(network, kernels, PROBE_TOKENS), NATIVE_LIMIT)
+
+
+class _ProbeWeights(RandomWeights):
+    """Values that int4 holds exactly, so that its rounding cannot hide a fault."""
+
+    def read(self, name: str, *shape: int) -> Tensor:
+        values = super().read(name, *shape).float()
+        step = values.abs().max() / 7
+        values[..., ::32] = values[..., ::32].sign() * 7 * step
+        return (values / step).round() * step
 
 
 def _eager_probe(device: torch.device, dtype: torch.dtype) -> EagerStep:
-    network = load_transformer(RandomWeights(HOST), PROBE_SPEC, TorchKernels(PROBE_SPEC, device, dtype))
+    network = load_transformer(_ProbeWeights(HOST), PROBE_SPEC, TorchKernels(PROBE_SPEC, device, dtype))
     return EagerStep(network, PROBE_TOKENS, device)
 
 

@@ -9,12 +9,10 @@ import torch
 
 from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import Progress, Report
-from draftlight_models.shapes import SHAPES
 
 from .decode import Outcome, decode
 from .events import Check
 from .loading import load_random_pair
-from .memory import bits_for, weight_bytes
 from .pair import Pair
 from .plan import Plan
 from .requests import MAX_K, LoadOptions, Sampling, Speculation, Steering
@@ -89,10 +87,7 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
     draft_ms = _pass_ms(pair.draft, 1)
     plain_ms = _round_ms(pair, 0, sampling)
     rounds = [round_cost(k, _round_ms(pair, k, sampling), plain_ms) for k in DRAFT_LENGTHS]
-    bits = bits_for(plan.setting.quant, is_draft=False)
-    weights_gb = weight_bytes(SHAPES[shape][0], bits, plan.dtype.itemsize, read_each_pass=True) / 1e9
-    if plan.pool:
-        weights_gb *= 34 / 33  # the CPU format has a scale for every 32 weights, not every 64
+    weights_gb = pair.target.step.network.bytes_read_each_pass() / 1e9
     bandwidth = _bandwidth_gb_s(plan)
     return ShapeReport(
         shape=shape,

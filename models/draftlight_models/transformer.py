@@ -52,3 +52,12 @@ class Transformer:
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.kernels.norm_linear(hidden, self.final_norm, self.head)[:, : self.spec.vocab_rows]
+
+    def bytes_read_each_pass(self) -> int:
+        return _bytes_in((*self.layers, self.final_norm, self.head))
+
+
+def _bytes_in(part: object) -> int:
+    if isinstance(part, tuple):
+        return sum(map(_bytes_in, part))
+    return part.nbytes if isinstance(part, Tensor) else 0

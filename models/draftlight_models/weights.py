@@ -35,7 +35,7 @@ class RandomWeights:
 
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._file_of: dict[str, Path] = {}
         for name in weight_files(folder):
             with _open(folder / name) as file:
@@ -43,7 +43,7 @@ class Checkpoint:
 
     def read(self, name: str, *shape: int) -> Tensor:
         if name not in self._file_of:
-            raise DraftlightError(f"The weights in {self._folder} have no tensor {name}.")
+            raise DraftlightError(f"The weights in {self.folder} have no tensor {name}.")
         # Opened for each tensor, so that the pages read so far do not pile up in this process's memory.
         with _open(self._file_of[name]) as file:
             tensor: Tensor = file.get_tensor(name)
@@ -51,7 +51,7 @@ class Checkpoint:
             raise DraftlightError(f"{name} is {tensor.dtype}; pre-quantised checkpoints are not supported.")
         if tensor.shape != shape:
             raise DraftlightError(
-                f"{name} in {self._folder} has the shape {tuple(tensor.shape)}, "
+                f"{name} in {self.folder} has the shape {tuple(tensor.shape)}, "
                 f"but config.json implies {shape}."
             )
         return tensor

@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 
-from tests.measure.int8_quality import compare
+from tests.measure.quality import compare
 from tests.support.checkpoints import MEDIUM, SMALL
 from tests.support.replies import load, reply
 

@@ -1,4 +1,4 @@
-"""Every native kernel, in every variant this CPU runs, against PyTorch."""
+"""Every native kernel, in every variant, against PyTorch. NEON is emulated where the CPU lacks it."""
 
 import itertools
 
@@ -6,31 +6,51 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from draftlight_backend.selfcheck import check_native_kernels
 from draftlight_models.cache import Placement
 from draftlight_models.config import ModelSpec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.kernels import build
+from draftlight_models.kernels import build, variants
 from draftlight_models.kernels.native import NativeKernels
-from draftlight_models.kernels.pool import Pool, best_variant
+from draftlight_models.kernels.pool import Pool
 from draftlight_models.kernels.pytorch import TorchKernels
+from draftlight_models.kernels.variants import best_variant, usable_variants
 from draftlight_models.rope import rotation_table
-from tests.models import int8_reference as reference
+from tests.models import native_reference as reference
+from tests.support.emulated_arm import EmulatedPool
 
 SPEC = ModelSpec(300, 96, 160, layers=1, heads=6, kv_heads=2, head_dim=32, max_context=128)
 ROWS = [1, 2, 5, 7, 17, 64]
 
 
-@pytest.fixture(params=["avx2", "portable"])
+@pytest.fixture(params=build.VARIANT_FLAGS)
 def variant(request):
-    if request.param == "avx2" and best_variant() != "avx2":
+    if request.param == "avx2" and "avx2" not in usable_variants():
         pytest.skip("this CPU has no AVX2")
     torch.manual_seed(0)
     return request.param
 
 
+@pytest.fixture(params=[8, 4], ids=["int8", "int4"])
+def bits(request):
+    return request.param
+
+
 @pytest.fixture
-def kernels(variant):
-    return NativeKernels(SPEC, Pool(variant, 3))
+def kernels(variant, bits):
+    return NativeKernels(SPEC, pool_for(variant, 3), bits)
+
+
+def pool_for(variant, threads):
+    return Pool(variant, threads) if variant in usable_variants() else EmulatedPool(threads)
+
+
+def linear(kernels, x, matrix, gain=None):
+    if kernels.bits == 8:
+        rounded = reference.rounded_weights(matrix)
+    else:
+        rounded = reference.unpacked_int4(kernels.store_matrix(matrix))[: len(matrix)]
+    return reference.linear(x, rounded, gain, SPEC.norm_epsilon)
 
 
 def run(kernels, operation, rows, *arguments, length=0):
@@ -50,17 +70,35 @@ def assert_nearly_all_close(actual, expected):
 def test_packing_and_embedding_give_the_rounded_weights(kernels):
     table = torch.randn(300, 96) * torch.logspace(-6, 3, 300)[:, None]  # scales from subnormal to large
     table[7] = 0
-    packed = kernels.store_matrix(table.bfloat16())
+    packed = kernels.store_vocabulary(table.bfloat16())
     for tokens in torch.arange(300).split(64):
         rows = run(kernels, "embed", len(tokens), tokens, packed)
         assert torch.equal(rows, reference.rounded_weights(table.bfloat16())[tokens])
+
+
+def test_int4_is_closer_than_rounding_to_nearest_and_the_same_in_every_variant(variant):
+    matrix = torch.randn(320, 96) * torch.logspace(-3, 3, 320)[:, None]
+    matrix[7] = 0
+    packed, portable = (
+        NativeKernels(SPEC, pool_for(v, 2), 4).store_matrix(matrix) for v in (variant, "portable")
+    )
+    groups = matrix.unflatten(-1, (-1, 32))
+    scales = groups.gather(-1, groups.abs().argmax(-1, keepdim=True)) / -8
+    nearest = ((groups / scales).nan_to_num().round().clamp(-8, 7) * scales).flatten(-2)
+    ours, plain = ((each - matrix).norm(dim=-1) for each in (reference.unpacked_int4(packed), nearest))
+    assert ours[7] == 0 and (ours <= 1.01 * plain).all() and (ours / plain).nanmean() < 0.97
+    assert torch.equal(packed, portable)
+
+
+def test_a_whole_network_passes_the_self_check(variant, bits):
+    assert 0 < check_native_kernels(pool_for(variant, 2), bits) < 0.1
 
 
 @pytest.mark.parametrize("rows", ROWS)
 def test_norm_linear(kernels, rows):
     x, gain, parts = torch.randn(rows, 96), torch.rand(96) + 0.5, [torch.randn(n, 96) for n in (288, 16, 21)]
     out = run(kernels, "norm_linear", rows, x, gain, kernels.store_matrix(*parts))
-    expected = reference.linear(reference.rms_norm(x, gain, SPEC.norm_epsilon), torch.cat(parts))
+    expected = linear(kernels, x, torch.cat(parts), gain)
     assert_nearly_all_close(out[:, :325], expected)
 
 
@@ -68,15 +106,14 @@ def test_norm_linear(kernels, rows):
 def test_norm_gated(kernels, rows):
     x, gain, gate, up = torch.randn(rows, 96), torch.rand(96), 8 * torch.randn(160, 96), torch.randn(160, 96)
     out = run(kernels, "norm_gated", rows, x, gain, kernels.store_gated(gate, up))
-    normed = reference.rms_norm(x, gain, SPEC.norm_epsilon)
-    assert_nearly_all_close(out, F.silu(reference.linear(normed, gate)) * reference.linear(normed, up))
+    assert_nearly_all_close(out, F.silu(linear(kernels, x, gate, gain)) * linear(kernels, x, up, gain))
 
 
 @pytest.mark.parametrize("rows", ROWS)
 def test_add_linear(kernels, rows):
     residual, x, matrix = torch.randn(rows, 96), torch.randn(rows, 160) ** 3, torch.randn(96, 160)
     out = run(kernels, "add_linear", rows, residual.clone(), x, kernels.store_matrix(matrix))
-    assert_nearly_all_close(out, residual + reference.linear(x, matrix))
+    assert_nearly_all_close(out, residual + linear(kernels, x, matrix))
 
 
 @pytest.mark.parametrize("density", [0, 0.1, 0.3, 0.6, 1])
@@ -86,7 +123,7 @@ def test_sixteen_bit_sums_survive_the_worst_inputs(kernels, density):
     x = signs * (torch.rand(64, 64) < density) * (1 + torch.rand(64, 64) / 20)
     for matrix in (signs, -signs):
         out = run(kernels, "add_linear", 64, torch.zeros(64, 64), x, kernels.store_matrix(matrix))
-        torch.testing.assert_close(out, reference.linear(x, matrix), atol=0.05, rtol=0)
+        torch.testing.assert_close(out, linear(kernels, x, matrix), atol=0.05, rtol=0)
 
 
 def attend_in_pieces(kernels, qkv, mask, sizes):
@@ -114,17 +151,26 @@ def test_attention_follows_positions_slots_and_mask(kernels):
     torch.testing.assert_close(out, expected, atol=3e-3, rtol=0)  # the cache is float16
 
 
-def test_results_depend_on_neither_rows_nor_threads(variant):
+def test_results_depend_on_neither_rows_nor_threads(variant, bits):
     qkv, mask = attention_inputs()
     x, gain, matrix = torch.randn(20, 96), torch.rand(96), torch.randn(2000, 96)
-    results = []
-    for threads, size in itertools.product([1, 2, 5], [1, 4, 20]):
-        kernels = NativeKernels(SPEC, Pool(variant, threads))
+    results, cases = [], list(itertools.product([1, 2, 5], [1, 4, 20]))
+    for threads, size in cases if variant in usable_variants() else cases[::4]:
+        kernels = NativeKernels(SPEC, pool_for(variant, threads), bits)
         packed = kernels.store_matrix(matrix)
-        linear = torch.cat([run(kernels, "norm_linear", size, rows, gain, packed) for rows in x.split(size)])
-        results.append((linear, attend_in_pieces(kernels, qkv, mask, [size] * (100 // size))))
-    for linear, attended in results[1:]:
-        assert torch.equal(linear, results[0][0]) and torch.equal(attended, results[0][1])
+        product = torch.cat([run(kernels, "norm_linear", size, rows, gain, packed) for rows in x.split(size)])
+        results.append((product, attend_in_pieces(kernels, qkv, mask, [size] * (100 // size))))
+    for product, attended in results[1:]:
+        assert torch.equal(product, results[0][0]) and torch.equal(attended, results[0][1])
+
+
+@pytest.mark.parametrize("variant", usable_variants())
+def test_the_first_compiler_is_enough(variant, monkeypatch):
+    """Or a fault in the C would be hidden wherever a second compiler lets it pass."""
+    first = build.compilers()[:1]
+    monkeypatch.setattr(build, "compilers", lambda: first)
+    monkeypatch.setattr(build, "FLAGS", [*build.FLAGS, "-DBUILT_AGAIN"])
+    assert build.build_library(variant).exists()
 
 
 def test_a_broken_compiler_gives_way_to_the_next(tmp_path, monkeypatch):
@@ -140,3 +186,11 @@ def test_an_unknown_variant_is_refused(monkeypatch):
     monkeypatch.setenv("DRAFTLIGHT_KERNELS", "sse9")
     with pytest.raises(DraftlightError, match="sse9"):
         best_variant()
+
+
+@pytest.mark.parametrize(("has_dot_product", "expected"), [(True, "neon"), (False, "portable")])
+def test_an_arm_cpu_gets_neon_only_if_it_has_the_instructions(monkeypatch, has_dot_product, expected):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
+    monkeypatch.setattr(variants.platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr(variants, "_has_arm_dot_product", lambda: has_dot_product)
+    assert best_variant() == expected

@@ -5,9 +5,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from draftlight_models.transformer import Transformer
+
 
 class Step(Protocol):
     device: torch.device
+    network: Transformer
     max_rows: int
     vocab_rows: int
 

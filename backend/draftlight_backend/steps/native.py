@@ -17,6 +17,7 @@ class NativeStep:
     def __init__(self, network: Transformer, kernels: NativeKernels, context: int) -> None:
         # An odd number of lines: with a power of two, every head's stream would land on the same cache sets.
         capacity = (-(-context // CACHE_LINE_SLOTS) | 1) * CACHE_LINE_SLOTS
+        self.network = network
         self.vocab_rows = network.spec.vocab_rows
         self._slots = np.arange(capacity)
         # The programs' inputs are filled through NumPy, whose small operations cost a tenth of PyTorch's.
@@ -45,9 +46,10 @@ class NativeStep:
         self._positions[:rows] = self._slots[start:end]
         window = end + -end % CACHE_LINE_SLOTS
         np.less_equal(self._slots[:window], self._positions[:rows, None], out=self._mask[:rows, :window])
-        self._body.run(rows, end)
-        if not outputs:
+        if not outputs:  # a prefill needs nothing past the last layer's keys and values
+            self._body.run(rows, end, until_last="remember")
             return None
+        self._body.run(rows, end)
         self._head_input[:outputs] = self._hidden[rows - outputs : rows]
         self._head.run(outputs)
         return torch.from_numpy(self._logits[:outputs].copy())

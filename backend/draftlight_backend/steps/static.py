@@ -33,7 +33,7 @@ class StaticStep:
         capture: Capture | None,
     ) -> None:
         self.device, self.max_rows, self.vocab_rows = eager.device, eager.max_rows, eager.vocab_rows
-        self.eager = eager
+        self.eager, self.network = eager, eager.network
         self.row_counts = row_counts
         self.windows = attention_windows(eager.context)
         self.layer = layer

@@ -17,7 +17,12 @@ from ..folders import cache_folder
 SOURCES = Path(__file__).with_name("csrc")
 # No contraction: the compiler could fuse differently for different row counts, and change the bits.
 FLAGS = ["-O3", "-std=gnu11", "-shared", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-w"]
-VARIANT_FLAGS = {"avx2": ["-mavx2", "-mfma", "-mf16c"], "portable": []}
+VARIANT_FLAGS = {
+    "avx2": ["-mavx2", "-mfma", "-mf16c"],
+    "neon": ["-DUSE_NEON", "-march=armv8.2-a+dotprod"],
+    "portable": [],
+}
+ZIG_SPELLING = {"-march=armv8.2-a+dotprod": "-mcpu=baseline+v8_2a+dotprod"}
 
 
 class KernelBuildError(DraftlightError):
@@ -66,7 +71,8 @@ def build_library(variant: str) -> Path:
 def _compile(flags: list[str], output: Path) -> None:
     failures = []
     for compiler in compilers():
-        command = [*compiler, *flags, *map(str, sorted(SOURCES.glob("*.c"))), "-o", str(output)]
+        spelt = [ZIG_SPELLING.get(flag, flag) for flag in flags] if "ziglang" in compiler else flags
+        command = [*compiler, *spelt, *map(str, sorted(SOURCES.glob("*.c"))), "-o", str(output)]
         try:
             result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""The operations as int8 CPU kernels. Calling one records it; the recorded program does the work."""
+"""The operations as int8 and int4 CPU kernels. Calling one records it; the recorded program does the work."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,8 @@ from .pool import Pool, Program
 
 # These mirror csrc/.
 MAX_ROWS = 64
-PANEL, GROUP, GROUP_BYTES = 16, 32, 544
+PANEL, GROUP = 16, 32
+GROUP_BYTES = {8: 544, 4: 288}  # by bits
 BLOCK, BLOCK_BYTES = 16, 24
 CACHE_LINE_SLOTS, ATTENTION_TILE = 16, 6
 STORE, ADD, GATE = range(3)
@@ -35,31 +36,36 @@ def unsupported_shape(spec: ModelSpec) -> str | None:
     return None
 
 
+def _bits_of(matrix: Tensor) -> int:
+    return 8 if matrix.shape[2] == GROUP_BYTES[8] else 4
+
+
 class NativeKernels:
     """Results live in buffers that every layer reuses: each holds until its operation is next called."""
 
-    def __init__(self, spec: ModelSpec, pool: Pool) -> None:
+    def __init__(self, spec: ModelSpec, pool: Pool, bits: int = 8) -> None:
         self.spec = spec
+        self.bits = bits
         self.weights_are_finite = True  # noted here, because rounding turns a NaN into an ordinary number
         self._pool = pool
-        self._arena = WeightArena()
+        self.arena = WeightArena()
         self._buffers: dict[tuple[object, ...], Tensor] = {}
-        self._program = Program(pool)
+        self._program = pool.new_program()
 
     @contextmanager
     def recording(self) -> Iterator[Program]:
-        self._program = Program(self._pool)
+        self._program = self._pool.new_program()
         yield self._program
-        self._program = Program(self._pool)
+        self._program = self._pool.new_program()
 
     def store_vector(self, vector: Tensor) -> Tensor:
         self.weights_are_finite &= bool(vector.isfinite().all())
         return vector.to(torch.float32, copy=True).contiguous()
 
-    def store_matrix(self, *parts: Tensor) -> Tensor:
+    def store_matrix(self, *parts: Tensor, bits: int | None = None) -> Tensor:
         """Packs into [panel][group][GROUP_BYTES], with zero rows to fill each part's last panel."""
         panels = [-(-len(part) // PANEL) for part in parts]
-        packed, staging = self._room_for(sum(panels), parts[0].shape[1])
+        packed, staging = self._room_for(sum(panels), parts[0].shape[1], bits or self.bits)
         for part, destination in zip(parts, packed.split(panels), strict=True):
             for rows, into in zip(part.split(PACK_ROWS), destination.split(PACK_ROWS // PANEL), strict=True):
                 staging[: len(rows)] = rows
@@ -68,11 +74,11 @@ class NativeKernels:
         return packed
 
     def store_vocabulary(self, matrix: Tensor) -> Tensor:
-        return self.store_matrix(matrix)
+        return self.store_matrix(matrix, bits=8)  # the head's errors reach the logits undamped
 
     def store_gated(self, gate: Tensor, up: Tensor) -> Tensor:
         """Each panel holds 8 gate channels and their 8 up channels."""
-        packed, staging = self._room_for(2 * len(gate) // PANEL, gate.shape[1])
+        packed, staging = self._room_for(2 * len(gate) // PANEL, gate.shape[1], self.bits)
         pieces = [matrix.unflatten(0, (-1, PANEL // 2)).split(PACK_ROWS // PANEL) for matrix in (gate, up)]
         for gate_rows, up_rows, into in zip(*pieces, packed.split(PACK_ROWS // PANEL), strict=True):
             halves = staging.unflatten(0, (-1, 2, PANEL // 2))[: len(into)]
@@ -80,14 +86,16 @@ class NativeKernels:
             self._pack(staging, into)
         return packed
 
-    def _room_for(self, panels: int, inputs: int) -> tuple[Tensor, Tensor]:
-        packed = self._arena.take(panels * inputs // GROUP * GROUP_BYTES).view(panels, -1, GROUP_BYTES)
+    def _room_for(self, panels: int, inputs: int, bits: int) -> tuple[Tensor, Tensor]:
+        packed = self.arena.take(panels * inputs // GROUP * GROUP_BYTES[bits]).view(
+            panels, -1, GROUP_BYTES[bits]
+        )
         return packed, self._buffer("staging", PACK_ROWS, inputs)
 
     def _pack(self, staging: Tensor, into: Tensor) -> None:
         self.weights_are_finite &= bool(staging.sum().isfinite())
-        program = Program(self._pool)
-        program.add("pack", into, staging, staging.shape[1])
+        program = self._pool.new_program()
+        program.add("pack", into, staging, staging.shape[1], _bits_of(into))
         program.run(len(into))
 
     def new_cache(self, capacity: int) -> LayerCache:
@@ -121,10 +129,11 @@ class NativeKernels:
         return out
 
     def _matmul(self, out: Tensor, x: Tensor, gain: Tensor | None, matrix: Tensor, finish: int) -> Tensor:
-        inputs = x.shape[1]
+        inputs, bits = x.shape[1], _bits_of(matrix)
         quantised = self._buffer("quantised", MAX_ROWS, inputs // BLOCK * BLOCK_BYTES // 4)
-        self._program.add("quantise", quantised, x, gain, inputs, float(self.spec.norm_epsilon))
-        self._program.add("matmul", out, quantised, matrix, inputs, len(matrix), finish)
+        units = self._buffer("units", MAX_ROWS)
+        self._program.add("quantise", quantised, units, x, gain, inputs, bits, float(self.spec.norm_epsilon))
+        self._program.add("matmul", out, quantised, units, matrix, inputs, len(matrix), bits, finish)
         return out
 
     def _buffer(self, name: str, *shape: int) -> Tensor:

@@ -1,29 +1,17 @@
 """The native library, and the threads that replay recorded kernel calls on it."""
 
 import ctypes
-import os
 import struct
 import threading
 import weakref
 from functools import partial
 
-import torch
 from torch import Tensor
 
-from ..errors import DraftlightError
-from .build import VARIANT_FLAGS, build_library
+from .build import build_library
 
 Argument = Tensor | int | float | None
 CALL_WORDS = 16  # a Call in pool.c: the kernel and 15 arguments
-
-
-def best_variant() -> str:
-    has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    usable = list(VARIANT_FLAGS) if has_avx2 else ["portable"]
-    variant = os.environ.get("DRAFTLIGHT_KERNELS") or usable[0]
-    if variant not in usable:
-        raise DraftlightError(f"DRAFTLIGHT_KERNELS is {variant!r}; this CPU can run {' or '.join(usable)}.")
-    return variant
 
 
 class Pool:
@@ -42,6 +30,9 @@ class Pool:
         for helper in self._helpers:
             helper.start()
             weakref.finalize(self, helper.retire)
+
+    def new_program(self) -> "Program":
+        return Program(self)
 
     def run(self, calls: bytes, rows: int, length: int) -> None:
         for helper in self._helpers:
@@ -74,17 +65,21 @@ class Program:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._calls = b""
+        self._last_ends: dict[str, int] = {}  # where each kernel's last call ends
         self._buffers: list[Tensor] = []  # the calls hold only their addresses
 
     def add(self, kernel: str, *arguments: Argument) -> None:
         """The arguments are the fields of the kernel's struct, in order."""
         address = ctypes.addressof(ctypes.c_char.in_dll(self._pool.library, kernel))
         self._calls += b"".join(map(self._word, (address, *arguments))).ljust(8 * CALL_WORDS, b"\0")
+        self._last_ends[kernel] = len(self._calls)
 
-    def run(self, rows: int, length: int = 0) -> None:
+    def run(self, rows: int, length: int = 0, until_last: str | None = None) -> None:
         if rows < 1:
             raise ValueError("a pass needs at least one row")
-        self._pool.run(self._calls, rows, length)
+        self._pool.run(
+            self._calls[: self._last_ends[until_last]] if until_last else self._calls, rows, length
+        )
 
     def _word(self, argument: Argument) -> bytes:
         if isinstance(argument, float):

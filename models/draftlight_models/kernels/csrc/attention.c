@@ -59,24 +59,17 @@ EXPORT const Kernel remember = {split_remember, run_remember};
 /* out[q][at .. at + 16] = the sum over i of factors[q][i] * lines[i] */
 INLINE void sum_lines(int queries, float *const *out, int64_t at, float *const *factors, const uint16_t *lines,
                       int64_t count) {
-    f32x8 low[TILE], high[TILE];
-#pragma GCC unroll 6
-    for (int q = 0; q < queries; q++) low[q] = high[q] = splat(0);
+    Line sums[TILE];
+    UNROLLED for (int q = 0; q < queries; q++) sums[q] = (Line){0};
     for (int64_t i = 0; i < count; i++, lines += LINE) {
         __builtin_prefetch((const char *)lines + PREFETCH_BYTES);
-        f32x8 first = from_half(*(const f16x8 *)lines), second = from_half(*(const f16x8 *)(lines + 8));
-#pragma GCC unroll 6
-        for (int q = 0; q < queries; q++) {
-            f32x8 factor = splat(factors[q][i]);
-            low[q] = multiply_add(factor, first, low[q]);
-            high[q] = multiply_add(factor, second, high[q]);
-        }
+        Line line = line_from_half(lines);
+        UNROLLED for (int q = 0; q < queries; q++)
+            UNROLLED for (int part = 0; part < PARTS; part++)
+                sums[q].parts[part] = part_multiply_add(part_splat(factors[q][i]), line.parts[part], sums[q].parts[part]);
     }
-#pragma GCC unroll 6
-    for (int q = 0; q < queries; q++) {
-        store(out[q] + at, low[q]);
-        store(out[q] + at + 8, high[q]);
-    }
+    UNROLLED for (int q = 0; q < queries; q++)
+        UNROLLED for (int part = 0; part < PARTS; part++) ((Part *)(out[q] + at))[part] = sums[q].parts[part];
 }
 
 /* A constant count lets the compiler keep the sums in registers. */

@@ -1,10 +1,11 @@
-/* Vectors of 8 floats, in the extension that GCC and Clang share, with AVX2 and portable forms of the few
-   operations that it lacks. */
+/* Vectors of 8 floats, in the extension that GCC and Clang share, with AVX2, NEON and portable forms of the
+   few operations that it lacks. */
 #pragma once
 #include <stdint.h>
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
 
 /* Alignment 1: every load and store may be unaligned. */
 typedef float f32x8 __attribute__((vector_size(32), aligned(1)));
@@ -23,6 +24,8 @@ INLINE f32x8 splat(float x) { return (f32x8){x, x, x, x, x, x, x, x}; }
 INLINE f32x8 load(const float *from) { return *(const f32x8 *)from; }
 INLINE void store(float *to, f32x8 v) { *(f32x8 *)to = v; }
 INLINE f32x8 magnitude(f32x8 v) { return (f32x8)((u32x8)v & 0x7fffffff); }
+/* Comparisons go through the sign bit, because GCC compares wider-than-native vectors one lane at a time. */
+INLINE i32x8 is_negative(f32x8 v) { return (i32x8)v >> 31; }
 INLINE f32x8 choose(i32x8 where, f32x8 yes, f32x8 no) {
     return (f32x8)((where & (i32x8)yes) | (~where & (i32x8)no));
 }
@@ -42,10 +45,25 @@ INLINE void store_bytes(int8_t *to, i32x8 v) {
     _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(words, words));
 }
 
+#elif defined(USE_NEON)
+#include <arm_neon.h>
+
+typedef union {
+    f32x8 whole;
+    float32x4_t half[2];
+} Halves;
+#define HALF(v, i) (((Halves){v}).half[i])
+#define JOINED(low, high) (((Halves){.half = {low, high}}).whole)
+
+INLINE f32x8 multiply_add(f32x8 a, f32x8 b, f32x8 c) {
+    return JOINED(vfmaq_f32(HALF(c, 0), HALF(a, 0), HALF(b, 0)), vfmaq_f32(HALF(c, 1), HALF(a, 1), HALF(b, 1)));
+}
+INLINE f32x8 larger(f32x8 a, f32x8 b) { return JOINED(vmaxq_f32(HALF(a, 0), HALF(b, 0)), vmaxq_f32(HALF(a, 1), HALF(b, 1))); }
+INLINE f32x8 from_half(f16x8 h) { return JOINED(vcvt_f32_f16(vget_low_f16((float16x8_t)h)), vcvt_high_f32_f16((float16x8_t)h)); }
+INLINE f16x8 to_half_in_range(f32x8 v) { return (f16x8)vcvt_high_f16_f32(vcvt_f16_f32(HALF(v, 0)), HALF(v, 1)); }
+
 #else
 
-/* Comparisons go through the sign bit, because GCC compares wider-than-native vectors one lane at a time. */
-INLINE i32x8 is_negative(f32x8 v) { return (i32x8)v >> 31; }
 INLINE f32x8 multiply_add(f32x8 a, f32x8 b, f32x8 c) { return a * b + c; }
 INLINE f32x8 larger(f32x8 a, f32x8 b) { return choose(is_negative(a - b), b, a); }
 INLINE f32x8 from_half(f16x8 h) {
@@ -62,9 +80,45 @@ INLINE f16x8 to_half_in_range(f32x8 v) {
     u32x8 size = (u32x8)choose(is_negative(magnitude(v) - 0x1p-14f), (f32x8)subnormal, (f32x8)normal);
     return __builtin_convertvector(size | ((u32x8)v >> 16 & 0x8000), f16x8);
 }
+
+#endif
+
+#ifndef __AVX2__
 INLINE i32x8 widen_bytes(const int8_t *from) { return __builtin_convertvector(*(const i8x8 *)from, i32x8); }
 INLINE void store_bytes(int8_t *to, i32x8 v) { *(i8x8 *)to = __builtin_convertvector(v, i8x8); }
+#endif
 
+/* For inner loops: 16 floats, in parts as wide as a register. GCC passes wider vectors through the stack. */
+#ifdef __AVX2__
+typedef f32x8 Part;
+#else
+typedef float Part __attribute__((vector_size(16), aligned(1)));
+#endif
+enum { PARTS = 16 * sizeof(float) / sizeof(Part) };
+typedef struct {
+    Part parts[PARTS];
+} Line;
+
+#if defined(__AVX2__)
+INLINE Part part_splat(float x) { return splat(x); }
+INLINE Part part_multiply_add(Part a, Part b, Part c) { return multiply_add(a, b, c); }
+INLINE Line line_from_half(const uint16_t *from) { return (Line){{from_half(*(f16x8 *)from), from_half(*(f16x8 *)(from + 8))}}; }
+#elif defined(USE_NEON)
+INLINE Part part_splat(float x) { return vdupq_n_f32(x); }
+INLINE Part part_multiply_add(Part a, Part b, Part c) { return vfmaq_f32(c, a, b); }
+INLINE Line line_from_half(const uint16_t *from) {
+    Line line;
+    UNROLLED for (int i = 0; i < PARTS; i++) line.parts[i] = vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from + 4 * i)));
+    return line;
+}
+#else
+INLINE Part part_splat(float x) { return (Part){x, x, x, x}; }
+INLINE Part part_multiply_add(Part a, Part b, Part c) { return a * b + c; }
+INLINE Line line_from_half(const uint16_t *from) {
+    Line line;
+    for (int i = 0; i < 16; i += 8) store((float *)&line + i, from_half(*(f16x8 *)(from + i)));
+    return line;
+}
 #endif
 
 INLINE f32x8 swap_1(f32x8 v) { return SHUFFLE(v, 1, 0, 3, 2, 5, 4, 7, 6); }

@@ -1,4 +1,4 @@
-"""How far int8 is from float32 on a model's own greedy replies. Holds both in memory."""
+"""How far int8 and int4 are from float32 on a model's own greedy replies. Holds both in memory."""
 
 import argparse
 import json
@@ -56,8 +56,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--prompts", type=Path, default=FOLDER / "bench_prompts.txt")
+    parser.add_argument("--quant", choices=["int8", "int4"], default="int8")
     flags = parser.parse_args()
-    quantised = load_engine(LoadOptions(flags.model, device="cpu", quant="int8"))
+    quantised = load_engine(LoadOptions(flags.model, device="cpu", quant=flags.quant))
     exact = load_engine(
         LoadOptions(flags.model, load_draft=False, device="cpu", dtype="float32", context=2048)
     )

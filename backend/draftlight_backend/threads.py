@@ -1,0 +1,73 @@
+"""How many threads to decode with.
+
+Every kernel call ends when its slowest thread does. So a thread does harm if it shares a core, sits on a much
+slower one, or makes the process run through its CPU quota and be paused.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+MOST_THREADS = 16  # decoding is bound by memory, which fewer cores than this saturate
+ENOUGH_FAST_CORES = 4  # with fewer, the slow cores add more than they hold up
+FAST_SHARE = 0.7  # of the fastest core's capacity; an Arm chip's middle cores are above it
+PHYSICAL_CORES = torch.get_num_threads()  # read before a load changes it
+
+
+def automatic_threads() -> int:
+    if sys.platform == "linux":
+        return linux_threads(Path("/"), os.sched_getaffinity(0))
+    return _choose(PHYSICAL_CORES, _apple_fast_cores() if sys.platform == "darwin" else 0)
+
+
+def linux_threads(root: Path, allowed: set[int]) -> int:
+    def about(cpu: int, name: str) -> str:
+        return _read(root / f"sys/devices/system/cpu/cpu{cpu}" / name)
+
+    def cores(cpus: set[int]) -> int:
+        return len({about(cpu, "topology/thread_siblings_list") or cpu for cpu in cpus})
+
+    capacity = {cpu: int(about(cpu, "cpu_capacity") or 1) for cpu in allowed}
+    fast = {cpu for cpu in allowed if capacity[cpu] >= FAST_SHARE * max(capacity.values())}
+    fast -= _cpu_set(_read(root / "sys/devices/cpu_atom/cpus"))  # Intel's efficiency cores
+    return min([_choose(cores(allowed), cores(fast)), *(max(int(quota), 1) for quota in _quotas(root))])
+
+
+def _choose(cores: int, fast_cores: int) -> int:
+    return min(fast_cores if fast_cores >= ENOUGH_FAST_CORES else cores, MOST_THREADS)
+
+
+def _quotas(root: Path) -> list[float]:
+    """In CPUs, for this process's control group and each one above it, in either version of cgroups."""
+    quotas = []
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder in (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents)):
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            match " ".join(_read(folder / file) for file in files).split():
+                case [quota, period] if quota.isdecimal():
+                    quotas.append(int(quota) / int(period))
+    return quotas
+
+
+def _cpu_set(listing: str) -> set[int]:
+    spans = [part.split("-") for part in listing.split(",") if part]
+    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
+
+
+def _read(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return path.read_text(encoding="utf-8", errors="replace").strip()
+    return ""
+
+
+def _apple_fast_cores() -> int:
+    with contextlib.suppress(OSError, ValueError):
+        query = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
+        return int(subprocess.run(query, capture_output=True, check=False).stdout)
+    return 0

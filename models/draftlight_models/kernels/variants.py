@@ -1,0 +1,38 @@
+"""Which build of the native kernels this CPU can run."""
+
+import ctypes
+import os
+import platform
+import sys
+
+import torch
+
+from ..errors import DraftlightError
+
+LINUX_HWCAP, LINUX_DOT_PRODUCT = 16, 1 << 20
+WINDOWS_DOT_PRODUCT = 43
+
+
+def usable_variants() -> list[str]:
+    """Fastest first."""
+    if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
+        return ["avx2", "portable"]
+    if platform.machine().lower() in ("aarch64", "arm64") and _has_arm_dot_product():
+        return ["neon", "portable"]
+    return ["portable"]
+
+
+def best_variant() -> str:
+    usable = usable_variants()
+    variant = os.environ.get("DRAFTLIGHT_KERNELS") or usable[0]
+    if variant not in usable:
+        raise DraftlightError(f"DRAFTLIGHT_KERNELS is {variant!r}; this CPU can run {' or '.join(usable)}.")
+    return variant
+
+
+def _has_arm_dot_product() -> bool:
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(WINDOWS_DOT_PRODUCT))
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(LINUX_HWCAP)) & LINUX_DOT_PRODUCT)
+    return sys.platform == "darwin"  # every Apple chip in a Mac has it

@@ -1,0 +1,148 @@
+"""Packed weights on disk, so that only a model's first start on the CPU has to quantise it.
+
+A file is a line of JSON, then the tensors' bytes, each with a checksum. One that fails is packed again.
+"""
+
+import contextlib
+import hashlib
+import json
+import shutil
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from .files import weight_files
+from .folders import cache_folder
+from .kernels.native import NativeKernels
+from .transformer import Layer, Transformer
+
+PACKAGE = Path(__file__).parent
+# Whatever decides the packed bytes. Hashing it leaves no version number to forget.
+FORMAT_SOURCES = (
+    "weights.py",
+    "transformer.py",
+    "packed_cache.py",
+    "kernels/native.py",
+    "kernels/csrc/*.[ch]",
+)
+SPARE_DISK_BYTES = 2 << 30
+LONGEST_HEADER = 1 << 20
+
+
+class PackedCache:
+    """Make it before reading the checkpoint: a change during the read then shows at the next start."""
+
+    def __init__(self, source: Path, kernels: NativeKernels) -> None:
+        self._kernels = kernels
+        self._source = source.resolve()
+        name = hashlib.sha256(bytes(self._source)).hexdigest()[:16]
+        self.path = cache_folder() / "weights" / f"{name}-int{kernels.bits}.packed"
+        files = [(self._source / file).stat() for file in weight_files(self._source)]
+        # The change time too, since a copy can keep the modification time of what it replaces.
+        stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in files]
+        digest = hashlib.sha256(repr((kernels.spec, stamps)).encode())
+        for pattern in FORMAT_SOURCES:
+            for path in sorted(PACKAGE.glob(pattern)):
+                digest.update(path.read_bytes())
+        self._key = digest.hexdigest()
+
+    def read(self, on_layer: Callable[[int], None]) -> Transformer | None:
+        with contextlib.suppress(OSError, ValueError), self.path.open("rb") as file:
+            header = _header(file)
+            if header.get("key") == self._key:
+                return self._read_network(file, header["layout"], on_layer)
+        return None
+
+    def write(self, network: Transformer) -> None:
+        """Raises OSError if there is no room. Two launches at once leave the work to the first."""
+        tensors = _tensors_of(network)
+        layout = [None if each is None else [each.dtype.itemsize, *each.shape] for each in tensors]
+        header = {"source": str(self._source), "key": self._key, "layout": layout}
+        stored = [each for each in tensors if each is not None]
+        folder = self.path.parent
+        folder.mkdir(parents=True, exist_ok=True)
+        # One name for every unfinished file, so that what a kill leaves is overwritten by the next write.
+        unfinished = folder / "unfinished"
+        with contextlib.suppress(Timeout), FileLock(folder / "lock", timeout=0):
+            try:
+                for stale in (self.path, unfinished, *_orphans(folder)):
+                    stale.unlink(missing_ok=True)
+                if shutil.disk_usage(folder).free < sum(each.nbytes for each in stored) + SPARE_DISK_BYTES:
+                    raise OSError(None, "the disk is nearly full")
+                with unfinished.open("wb") as file:
+                    file.write(_digest(header).encode() + json.dumps(header).encode() + b"\n")
+                    for tensor in stored:
+                        file.write(tensor.numpy().data)
+                        file.write(_checksum(tensor))
+                unfinished.replace(self.path)
+            finally:
+                unfinished.unlink(missing_ok=True)
+
+    def _read_network(
+        self, file: BinaryIO, layout: list[list[int] | None], on_layer: Callable[[int], None]
+    ) -> Transformer:
+        entries = iter(layout)
+
+        def tensor() -> Any:
+            if (entry := next(entries)) is None:
+                return None
+            itemsize, *shape = entry
+            data = self._kernels.arena.take(itemsize * torch.Size(shape).numel())
+            file.readinto(data.numpy().data)  # type: ignore[attr-defined]
+            if file.read(8) != _checksum(data):
+                raise ValueError("damaged or cut short")
+            return data.view(torch.uint8 if itemsize == 1 else torch.float32).view(shape)
+
+        spec, embedding, layers = self._kernels.spec, tensor(), []
+        for index in range(spec.layers):
+            on_layer(index)
+            layers.append(Layer(*(tensor() for _ in Layer._fields)))
+        final_norm, head = tensor(), tensor()
+        on_layer(spec.layers)
+        return Transformer(
+            spec, self._kernels, embedding, layers, final_norm, embedding if head is None else head
+        )
+
+
+def _tensors_of(network: Transformer) -> list[Tensor | None]:
+    head = None if network.head is network.embedding else network.head
+    return [
+        network.embedding,
+        *(part for layer in network.layers for part in layer),
+        network.final_norm,
+        head,
+    ]
+
+
+def _checksum(tensor: Tensor) -> bytes:
+    """A plain sum runs at the speed of memory, and finds the holes that a power cut leaves."""
+    return struct.pack("q", int(tensor.flatten().view(torch.int64).sum()) ^ tensor.nbytes)
+
+
+def _digest(header: object) -> str:
+    return hashlib.sha256(json.dumps(header).encode()).hexdigest()
+
+
+def _header(file: BinaryIO) -> dict[str, Any]:
+    digest = file.read(64).decode()
+    header: dict[str, Any] = json.loads(file.readline(LONGEST_HEADER))
+    if digest != _digest(header):
+        raise ValueError("damaged")
+    return header
+
+
+def _orphans(folder: Path) -> Iterator[Path]:
+    """Files that are unreadable, or whose model is gone."""
+    for path in folder.glob("*.packed"):
+        try:
+            with path.open("rb") as file:
+                in_use = Path(_header(file)["source"]).is_dir()
+        except ValueError:
+            in_use = False
+        if not in_use:
+            yield path
