@@ -8,11 +8,12 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from draftlight_backend.requests import DEFAULT_K, DRAFTERS, DTYPES, MAX_K, QUANTS, RULES
+from draftlight_backend.requests import AUTO, DEFAULT_THRESHOLD, DRAFTERS, DTYPES, MAX_K, QUANTS, RULES
 from draftlight_models.catalog import DEFAULT_MODEL
 from draftlight_models.errors import DraftlightError
 from draftlight_models.shapes import SHAPES
 
+from .settings import read_k
 from .terminal import printable
 
 
@@ -49,6 +50,14 @@ def build_parser() -> argparse.ArgumentParser:
     source = bench.add_mutually_exclusive_group().add_argument
     source("--prompts", metavar="FILE", help="Spec-Bench JSONL, or text with one prompt a line")
     source("--random-weights", choices=SHAPES, help="time passes and rounds for a shape, with no download")
+    bench.add_argument(
+        "--lengths",
+        type=int,
+        nargs="*",
+        metavar="K",
+        help="fixed lengths to time beside -k (default with -k auto: 1 2 3 4 6 8)",
+    )
+    bench.add_argument("--plot", metavar="FILE", help="draw the figures as .png, .svg or .pdf")
     bench.add_argument("--json", action="store_true", help="print the figures as JSON")
 
     doctor = command("doctor", "Check the device and every fast path, and say what runs and why.")
@@ -69,15 +78,23 @@ def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=DTYPES, default="auto", help="precision of unquantised weights")
     add("--compile", action=argparse.BooleanOptionalAction, help="wait for torch.compile, or skip it")
     add("--context", type=int, metavar="N", help="tokens of chat and reply together (default: 4096)")
-    add("--threads", type=int, metavar="N", help="CPU threads (default: physical cores, up to 16)")
+    add("--threads", type=int, metavar="N", help="CPU threads (default: the fast physical cores, up to 16)")
 
 
 def _add_reply_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("speculation").add_argument
-    k_help = f"tokens drafted each round, 1 to {MAX_K}; 0 for none (default: %(default)s)"
-    add("-k", "--speculate-k", type=int, metavar="K", default=DEFAULT_K, help=k_help)
-    add("--drafter", choices=DRAFTERS, default="auto", help="auto is the draft model if any, else lookup")
-    add("--rule", choices=RULES, default="exact", help="how drafts are accepted")
+    k_help = f"tokens drafted each round: 1 to {MAX_K}, 0 for none, or auto for whatever is fastest (default)"
+    add("-k", "--speculate-k", type=read_k, metavar="K", default=AUTO, help=k_help)
+    add(
+        "--drafter",
+        choices=DRAFTERS,
+        default="auto",
+        help="auto: the draft model, or lookup where it is better",
+    )
+    rule_help = "default: exact, or coupled for a seed under -k auto; threshold and strict are lossy"
+    add("--rule", choices=RULES, help=rule_help)
+    threshold_help = "the q at which --rule threshold keeps a token (default: %(default)s)"
+    add("--threshold", type=float, metavar="Q", default=DEFAULT_THRESHOLD, help=threshold_help)
 
     add = parser.add_argument_group(
         "replies", "The model's generation config overrides these defaults."

@@ -4,10 +4,17 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike, fspath
-from typing import Self
+from typing import Literal, Self
 
 from draftlight_backend.events import Finished, Notice, Round
-from draftlight_backend.requests import DEFAULT_K, LoadOptions, Speculation, Steering, check_choice
+from draftlight_backend.requests import (
+    AUTO,
+    DEFAULT_THRESHOLD,
+    LoadOptions,
+    Speculation,
+    Steering,
+    check_choice,
+)
 from draftlight_backend.worker import Worker
 from draftlight_models.catalog import DEFAULT_MODEL
 from draftlight_models.errors import DraftlightError
@@ -50,8 +57,10 @@ class Engine:
         self,
         messages: str | Sequence[Mapping[str, str]],
         *,
-        k: int = DEFAULT_K,
+        k: int | Literal["auto"] = AUTO,
         drafter: str = "auto",
+        rule: str | None = None,
+        threshold: float = DEFAULT_THRESHOLD,
         max_tokens: int | None = None,
         stop: str | Sequence[str] = (),
         temperature: float | None = None,
@@ -80,7 +89,7 @@ class Engine:
         if not chat:
             raise DraftlightError("There is no message to reply to.")
         request = settings.request(chat, self._worker.wait_until_loaded().sampling)
-        for event in self._worker.events(request, Steering(Speculation(k, drafter))):
+        for event in self._worker.events(request, Steering(Speculation(k, drafter, rule, threshold))):
             if isinstance(event, Round | Notice | Finished):
                 yield event
 

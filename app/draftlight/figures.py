@@ -15,6 +15,9 @@ class Figure(NamedTuple):
 
 def reply_figures(stats: Stats) -> list[Figure]:
     figures = []
+    if stats.lossy_rule:
+        meaning = "This rule can change the distribution of the output"
+        figures.append(Figure("lossy", "lossy", f"{stats.lossy_rule} rule", meaning))
     if stats.decode_tok_s is not None:
         meaning = "Tokens after the first, over the time after the first"
         figures.append(Figure("speed", f"{stats.decode_tok_s:.1f}", "tok/s", meaning))

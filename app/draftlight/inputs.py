@@ -3,6 +3,7 @@
 import codecs
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 from draftlight_models.errors import DraftlightError
 
@@ -21,28 +22,35 @@ def decode_text(data: bytes, source: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_prompts(path: Path) -> list[str]:
+class Task(NamedTuple):
+    prompt: str
+    category: str = "all"
+
+
+def read_tasks(path: Path) -> list[Task]:
     """The first turns of a Spec-Bench .jsonl file, or the lines of any other."""
     try:
         lines = decode_text(path.read_bytes(), str(path)).split("\n")
     except OSError as error:
         raise DraftlightError(f"Cannot read {path}: {error.strerror}.") from error
-    prompts = [
-        _first_turn(line, f"Line {number} of {path}") if path.suffix.lower() == ".jsonl" else line.strip()
+    tasks = [
+        _first_turn(line, f"Line {number} of {path}")
+        if path.suffix.lower() == ".jsonl"
+        else Task(line.strip())
         for number, line in enumerate(lines, start=1)
         if line.strip()
     ]
-    if not prompts:
+    if not tasks:
         raise DraftlightError(f"{path} holds no prompts.")
-    return prompts
+    return tasks
 
 
-def _first_turn(line: str, place: str) -> str:
+def _first_turn(line: str, place: str) -> Task:
     try:
         row = json.loads(line)
     except json.JSONDecodeError as error:
         raise DraftlightError(f"{place} is not JSON: {error.msg}.") from error
     match row:
         case {"turns": [str(first), *_]}:
-            return first
+            return Task(first, str(row.get("category") or "other"))
     raise DraftlightError(f'{place} has no "turns" list that starts with a text.')

@@ -34,15 +34,23 @@ def reply_settings(flags: argparse.Namespace) -> ReplySettings:
     return ReplySettings(given, flags.system, flags.max_tokens, tuple(flags.stop))
 
 
+def read_k(text: str) -> Any:
+    """Speculation checks the result, and names what is wrong with it."""
+    try:
+        return int(text)
+    except ValueError:
+        return text
+
+
 def speculation(flags: argparse.Namespace) -> Speculation:
-    return Speculation(flags.speculate_k, flags.drafter, flags.rule)
+    return Speculation(flags.speculate_k, flags.drafter, flags.rule, flags.threshold)
 
 
 def load_options(flags: argparse.Namespace, *, k_can_change: bool = False) -> LoadOptions:
     return LoadOptions(
         model=flags.model,
         draft_model=flags.draft_model,
-        load_draft=flags.drafter != "lookup" and (k_can_change or flags.speculate_k > 0),
+        load_draft=flags.drafter != "lookup" and (k_can_change or flags.speculate_k != 0),
         device=flags.device,
         quant=flags.quant,
         dtype=flags.dtype,

@@ -15,13 +15,15 @@ from .decode import Outcome, decode
 from .events import EngineInfo, Event, Finished, FinishReason, Logprob, Notice, Round, Started, Token
 from .pair import Pair
 from .prompt import PromptTooLong, fit_prompt, with_room_to_reply
-from .requests import Request, Sampling, Speculation, Steering
+from .requests import LOSSY_RULES, Request, Sampling, Speculation, Steering
 from .stats import PlainSpeed, Tally
 from .text import TextStream
+from .tracing import traces
 
 WARM_UP_ROUNDS = 2
 TIMED_ROUNDS = 5
 MOST_CHARACTERS_PER_TOKEN = 64  # on average; prose has about 4
+LOSSY_NOTICE = "The {} rule is lossy: this reply may not follow the model's own distribution."
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Engine:
         steps = decode(self.pair, [0], limit, Sampling(0), Steering(Speculation(0)))
         for outcome in [step for step in steps if isinstance(step, Outcome)][WARM_UP_ROUNDS:]:
             self.plain_speed.record(outcome.context, outcome.seconds)
+        self.pair.policy()  # measured now, so that the first reply need not
 
     @torch.inference_mode()
     def advance_compiling(self, skip: bool = False) -> None:
@@ -103,21 +106,29 @@ class Engine:
         limit = min(request.max_tokens or context, context - len(prompt))
         text = TextStream(self.tokenizer, request.stop, starts_text=bool(request.messages))
         ended, length = False, len(prompt)
-        for step in decode(self.pair, prompt, limit, request.sampling, steering, request.logprobs):
+        if request.cold:
+            self.pair.forget()
+        for step in decode(
+            self.pair, prompt, limit, request.sampling, steering, request.logprobs, request.trace
+        ):
             if not isinstance(step, Outcome):
                 yield step
                 continue
-            # A GPU is still reading the prompt when the first round starts, which would flatter speculation.
-            waited_for_prefill = length == len(prompt) and self.pair.fast_paths.plan.device.is_gpu
-            if not step.drafted and not waited_for_prefill:
+            if not step.drafted and step.is_timed:
                 self.plain_speed.record(step.context, step.seconds)
-            tokens, rejected, ended = self._read_out(step, text)
-            length += len(step.tokens)
+            if step.drafted and step.speculation.rule in LOSSY_RULES and not tally.lossy_rule:
+                tally.lossy_rule = step.speculation.rule
+                yield Notice(LOSSY_NOTICE.format(tally.lossy_rule))
+            tokens, rejected, ended = self._read_out(step, tally.rounds_played, text)
+            length += step.accepted + 1
             tally.add_round(rejected, time.perf_counter())
             tally.add_tokens(tokens)
             if ended and not text.stopped:
                 tally.add_end_token()
-            yield Round(tuple(tokens), step.drafted, tally.stats(self._plain_seconds(len(prompt), length)))
+            stats = tally.stats(self._plain_seconds(len(prompt), length))
+            yield Round(
+                tuple(tokens), step.drafted, stats, step.accepted, step.drafter, step.draft_s, step.verify_s
+            )
             if ended:
                 break
 
@@ -130,18 +141,19 @@ class Engine:
             yield Notice(f"The reply was cut off because the context of {context} tokens is full.")
         yield Finished(reason, tuple(tokens), tally.stats(self._plain_seconds(len(prompt), length)))
 
-    def _read_out(self, outcome: Outcome, text: TextStream) -> tuple[list[Token], int, bool]:
+    def _read_out(self, outcome: Outcome, number: int, text: TextStream) -> tuple[list[Token], int, bool]:
         """A round's tokens to show, its rejected drafts, and whether it ends the reply."""
         shown: list[Token] = []
         rejected = 0
-        for (token, origin), scored in zip(outcome.tokens, outcome.logprobs, strict=True):
+        traced = iter(traces(outcome, number, self.pair.sampler.is_greedy, self.tokenizer.token_bytes))
+        for (token, origin), scored in zip(outcome.tokens, outcome.judgement.logprobs, strict=True):
             # Counted only on getting here: drafts past the end of a reply are nobody's failure.
             if origin == "resampled":
-                rejected = outcome.drafted - len(outcome.tokens) + 1
+                rejected = outcome.drafted - outcome.accepted
             if token in self.end_tokens:
                 return shown, rejected, True
             logprobs = tuple(Logprob(self.tokenizer.token_bytes(each), value) for each, value in scored)
-            shown += text.push(token, origin, logprobs)
+            shown += text.push(token, origin, logprobs, next(traced, None))
             if text.stopped:
                 break
         return shown, rejected, text.stopped

@@ -4,7 +4,7 @@ A reply is Started, then any mix of Prefill, Notice and Round, then Finished.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from draftlight_models.progress import Progress
 
@@ -44,12 +44,50 @@ class Logprob:
     value: float
 
 
+class Candidate(NamedTuple):
+    text: str
+    probability: float
+
+
+class Guess(NamedTuple):
+    """The draft token at a position."""
+
+    text: str
+    p: float
+    q: float
+    chance: float  # of being kept
+    number: float | None  # what decided: a uniform number, or the coupled rule's Gumbel noise for this token
+
+
+class Trace(NamedTuple):
+    """Why a token came out. p is the drafter's probability and q the target's, both after the sampling
+    settings; at temperature 0, where those are all or nothing, they are the ones at temperature 1."""
+
+    round: int  # 0 gave the first token
+    drafter: str | None
+    rule: str
+    threshold: float
+    greedy: bool
+    spelling: str  # the token's own bytes, which may be part of a character
+    q: float
+    p: float | None
+    number: float | None  # behind the target's own draw, as in Guess
+    guess: Guess | None
+    leftover_share: float | None
+    target_top: tuple[Candidate, ...]
+    draft_top: tuple[Candidate, ...]
+    leftover_top: tuple[Candidate, ...]
+    rejected: str  # the guess that this token replaced, with the rest of its draft
+
+
 @dataclass(frozen=True)
 class Token:
     id: int
     text: str  # a character that spans tokens belongs to the one that completes it
     origin: Origin
     logprobs: tuple[Logprob, ...] = ()  # if asked for: this token's, then the likeliest tokens'
+    trace: Trace | None = None
+    reasoning: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +104,7 @@ class Stats:
     plain_tok_s: float | None = None  # plain decoding, as timed on this machine
     speedup: float | None = None  # None too for a reply that drafted nothing
     compiled: bool = False
+    lossy_rule: str | None = None  # set once a rule that is not exact has judged a draft
 
 
 @dataclass(frozen=True)
@@ -91,6 +130,10 @@ class Round:
     tokens: tuple[Token, ...]
     drafted: int
     stats: Stats
+    accepted: int = 0  # unlike the count in `stats`, with any that lie past the end of the reply
+    drafter: str | None = None
+    draft_s: float = 0.0
+    verify_s: float = 0.0
 
 
 @dataclass(frozen=True)

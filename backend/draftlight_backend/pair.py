@@ -1,7 +1,7 @@
 """A target with its drafters, loaded on a device. It knows token ids, and nothing of text."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -16,7 +16,8 @@ from draftlight_models.progress import Progress, Report
 from draftlight_models.transformer import Transformer
 from draftlight_models.weights import Checkpoint, Weights, load_transformer
 
-from .drafters import Drafter
+from .auto.costs import Costs, measure_prices
+from .auto.policy import Policy
 from .drafters.lookup import LookupDrafter
 from .drafters.model import ModelDrafter
 from .fast_paths import FastPaths
@@ -40,17 +41,27 @@ class Model(NamedTuple):
 class Pair:
     target: Runner
     draft: Runner | None
-    drafters: Mapping[str, Drafter]  # one for each name in DRAFTERS
+    model: ModelDrafter | None
+    lookup: LookupDrafter
     sampler: Sampler
     fast_paths: FastPaths
+    _policies: dict[str, Policy] = field(default_factory=dict)
+
+    def policy(self) -> Policy:
+        """For the present way of running. The first call for each measures it, which empties the caches."""
+        if (path := self.fast_paths.describe()) not in self._policies:
+            self._policies[path] = Policy(Costs(measure_prices(self.target, self.draft)))
+        return self._policies[path]
+
+    def forget(self) -> None:
+        for runner in filter(None, (self.target, self.draft)):
+            runner.forget()
 
 
 def pair_of(runners: Sequence[Runner], plan: Plan, findings: Findings) -> Pair:
     target, draft = runners[0], next(iter(runners[1:]), None)
-    sampler, lookup = Sampler(target.vocabulary, plan.device.place), LookupDrafter()
-    best: Drafter = ModelDrafter(draft) if draft else lookup
-    drafters: dict[str, Drafter] = {"auto": best, "model": best, "lookup": lookup}
-    return Pair(target, draft, drafters, sampler, FastPaths(plan, runners, sampler, findings))
+    sampler, model = Sampler(target.vocabulary, plan.device.place), ModelDrafter(draft) if draft else None
+    return Pair(target, draft, model, LookupDrafter(), sampler, FastPaths(plan, runners, sampler, findings))
 
 
 def load_pair(

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Final, Literal
 
 from draftlight_models.catalog import DEFAULT_MODEL
 from draftlight_models.errors import DraftlightError
@@ -10,10 +11,13 @@ from draftlight_models.message import Message
 
 MAX_K = 16
 MAX_TOP_LOGPROBS = 20
-DEFAULT_K = 3
+AUTO: Final = "auto"
+USUAL_K = 3  # where a control needs a number
+DEFAULT_THRESHOLD = 0.1
 DEFAULT_CONTEXT = 4096
 DRAFTERS = ("auto", "model", "lookup")
-RULES = ("exact",)
+LOSSY_RULES = ("threshold", "strict")
+RULES = ("exact", "coupled", *LOSSY_RULES)
 QUANTS = ("auto", "none", "int8", "int4")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
@@ -80,14 +84,23 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Speculation:
-    k: int = DEFAULT_K  # 0 decodes plainly
-    drafter: str = "auto"  # the draft model if one is loaded, else lookup
-    rule: str = "exact"
+    k: int | Literal["auto"] = AUTO  # 0 decodes plainly
+    drafter: str = "auto"
+    rule: str | None = None  # None leaves it to `with_rule`
+    threshold: float = DEFAULT_THRESHOLD  # for the rule of that name
 
     def __post_init__(self) -> None:
-        check_number("k", self.k, 0, MAX_K, whole=True)
+        if self.k != AUTO and (type(self.k) is not int or not 0 <= self.k <= MAX_K):
+            raise DraftlightError(f"k must be auto or a whole number from 0 to {MAX_K}, not {self.k!r}.")
         check_choice("drafter", self.drafter, DRAFTERS)
-        check_choice("rule", self.rule, RULES)
+        if self.rule is not None:
+            check_choice("rule", self.rule, RULES)
+        check_number("threshold", self.threshold, 0.001, 1)
+
+    def with_rule(self, sampling: Sampling) -> "Speculation":
+        """`auto` follows timings, so only the coupled rule lets a seed repeat its text."""
+        usual = "coupled" if self.k == AUTO and sampling.seed is not None else "exact"
+        return self if self.rule else replace(self, rule=usual)
 
 
 @dataclass(frozen=True)
@@ -98,6 +111,9 @@ class Request:
     stop: tuple[str, ...] = ()
     raw_prompt: str | tuple[int, ...] | None = None  # text or ids to use in place of the templated messages
     logprobs: int | None = None  # how many alternatives to give with each token's own log-probability
+    trace: bool = False  # record why each token came out
+    cold: bool = False  # read the whole prompt, whatever is cached
+    thinking: bool | None = None  # None leaves it to the model's template
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:

@@ -40,6 +40,9 @@ class Runner:
             pass
         return self._fit(self._read(tokens[len(self._cached) :], draft, rows))
 
+    def missing(self, tokens: list[int]) -> int:
+        return len(tokens) - shared_prefix(self._cached, tokens)
+
     def logits_after(self, draft_token: Tensor) -> Tensor:
         """Goes on from the last call with one more draft token."""
         return self._fit(self._read([], draft_token, 1))

@@ -9,6 +9,7 @@ from .requests import Sampling
 
 GREEDY_BELOW = 1e-8
 LOGIT_LIMIT = 1e30
+CHUNK = 128
 FEW_CANDIDATES = 256  # sorting a whole vocabulary costs a CPU as much as a draft step
 
 
@@ -28,26 +29,30 @@ def stages_and_numbers(sampling: Sampling, vocabulary: int, may_read: bool) -> t
     candidates = min(FEW_CANDIDATES if top_k <= FEW_CANDIDATES else vocabulary, vocabulary) if ranked else 0
     penalties = [sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty]
     greedy = sampling.temperature < GREEDY_BELOW
-    stages = Stages(penalties != [1, 0, 0], greedy, ranked or sampling.min_p > 0, candidates, may_read)
+    truncated = (ranked or sampling.min_p > 0) and not greedy
+    stages = Stages(penalties != [1, 0, 0], greedy, truncated, candidates, may_read)
     top_p = sampling.top_p if sampling.top_p < 1 else 2  # out of reach, however the sums round
-    return stages, [*penalties, sampling.temperature, top_k, top_p, sampling.min_p]
+    return stages, [*penalties, 1 if greedy else sampling.temperature, top_k, top_p, sampling.min_p]
 
 
-def probabilities(logits: Tensor, counts: Tensor, draft: Tensor, numbers: Tensor, stages: Stages) -> Tensor:
+def penalised(logits: Tensor, counts: Tensor, draft: Tensor, numbers: Tensor, stages: Stages) -> Tensor:
     """The last row follows all of `draft`, the row before it all but the last, and so on.
 
     `counts` says how often each token stands before the draft: [in the prompt, in the reply][token].
     """
-    repetition, presence, frequency, temperature, top_k, top_p, min_p = numbers.unbind()
     if stages.penalised:
+        repetition, presence, frequency = numbers[:3].unbind()
         drafted = torch.cat([torch.zeros_like(counts[:1]), point_masses(draft, logits.shape[1])]).cumsum(0)
         in_reply = counts[1] + drafted[-len(logits) :]
         repeated = torch.where(logits > 0, logits / repetition, logits * repetition)
         logits = torch.where(counts[0] + in_reply > 0, repeated, logits)
         logits = logits - presence * (in_reply > 0) - frequency * in_reply
-    logits = logits.nan_to_num(-LOGIT_LIMIT, LOGIT_LIMIT, -LOGIT_LIMIT)
-    if stages.greedy:
-        return point_masses(logits.argmax(-1), logits.shape[1])
+    return logits.nan_to_num(-LOGIT_LIMIT, LOGIT_LIMIT, -LOGIT_LIMIT)
+
+
+def shares_of(logits: Tensor, numbers: Tensor, stages: Stages) -> Tensor:
+    """Penalised logits to probabilities, after temperature and truncation."""
+    temperature, top_k, top_p, min_p = numbers[3:].unbind()
     # The top is subtracted first, so that a tiny temperature cannot overflow.
     shares = ((logits - logits.amax(-1, keepdim=True)) / temperature).softmax(-1)
     if not stages.truncated:
@@ -57,6 +62,16 @@ def probabilities(logits: Tensor, counts: Tensor, draft: Tensor, numbers: Tensor
         floor = torch.maximum(floor, _least_kept(shares, top_k, top_p, stages))
     kept = shares * (shares >= floor)
     return kept / kept.sum(-1, keepdim=True)
+
+
+def top_token(scores: Tensor) -> Tensor:
+    """[row]: the first token with the highest score. A CPU's argmax is not vectorised, but its amax is."""
+    if scores.shape[1] % CHUNK:
+        return scores.argmax(-1)
+    chunks = scores.unflatten(1, (-1, CHUNK))
+    best = chunks.amax(-1).argmax(-1)
+    within: Tensor = chunks.gather(1, best[:, None, None].expand(-1, 1, CHUNK))[:, 0].argmax(-1)
+    return within.add(best, alpha=CHUNK)
 
 
 def point_masses(tokens: Tensor, vocabulary: int) -> Tensor:

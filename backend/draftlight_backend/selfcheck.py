@@ -151,7 +151,7 @@ def check_sampler(vocabulary: int, device: torch.device, capture: Capture | None
     def play(sampler: Sampler) -> list[object]:
         results: list[object] = []
         for sampling in (
-            Sampling(0),
+            Sampling(0, seed=0),
             Sampling(seed=1),
             Sampling(1, top_p=0.9, repetition_penalty=1.2, seed=2),
         ):

@@ -1,8 +1,6 @@
 """What passes and rounds cost for a model shape, timed on random weights."""
 
 import statistics
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,21 +8,20 @@ import torch
 from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import Progress, Report
 
+from .bandwidth import REPEATS, WARM_UPS, bandwidth_gb_s, times_ms
+from .bench import SWEPT_LENGTHS
 from .decode import Outcome, decode
 from .events import Check
 from .loading import load_random_pair
 from .pair import Pair
-from .plan import Plan
 from .requests import MAX_K, LoadOptions, Sampling, Speculation, Steering
 from .runner import Runner
 from .steps import Step
 
 PROMPT_TOKENS = 128
 ROWS = (1, 2, 3, 4, 5, 9, MAX_K + 1)
-DRAFT_LENGTHS = (1, 2, 3, 4, 6, 8)
 ACCEPTANCES = (0.6, 0.7, 0.8)
-WARM_UPS, REPEATS = 2, 9
-CONTEXT_NEEDED = PROMPT_TOKENS + (WARM_UPS + REPEATS + 1) * (max(DRAFT_LENGTHS) + 1)
+CONTEXT_NEEDED = PROMPT_TOKENS + (WARM_UPS + REPEATS + 1) * (max(SWEPT_LENGTHS) + 1)
 
 
 @dataclass(frozen=True)
@@ -86,9 +83,9 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
     verify_ms = {rows: _pass_ms(pair.target, rows) for rows in ROWS}
     draft_ms = _pass_ms(pair.draft, 1)
     plain_ms = _round_ms(pair, 0, sampling)
-    rounds = [round_cost(k, _round_ms(pair, k, sampling), plain_ms) for k in DRAFT_LENGTHS]
+    rounds = [round_cost(k, _round_ms(pair, k, sampling), plain_ms) for k in SWEPT_LENGTHS]
     weights_gb = pair.target.step.network.bytes_read_each_pass() / 1e9
-    bandwidth = _bandwidth_gb_s(plan)
+    bandwidth = bandwidth_gb_s(plan)
     return ShapeReport(
         shape=shape,
         path=paths.describe(),
@@ -105,22 +102,11 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
     )
 
 
-def _times_ms(work: Callable[[], object], device: torch.device) -> list[float]:
-    times = []
-    for _ in range(WARM_UPS + REPEATS):
-        began = time.perf_counter()
-        work()
-        if device.type != "cpu":
-            torch.accelerator.synchronize(device)
-        times.append(1000 * (time.perf_counter() - began))
-    return times[WARM_UPS:]
-
-
 def _pass_ms(runner: Runner, rows: int, other_step: Step | None = None) -> float:
     runner.logits(list(range(PROMPT_TOKENS)))
     step = other_step or runner.step
     ids = torch.arange(rows, device=step.device)
-    return statistics.median(_times_ms(lambda: step(ids, PROMPT_TOKENS, rows), step.device))
+    return statistics.median(times_ms(lambda: step(ids, PROMPT_TOKENS, rows), step.device))
 
 
 def _round_ms(pair: Pair, k: int, sampling: Sampling) -> float:
@@ -133,14 +119,3 @@ def _round_ms(pair: Pair, k: int, sampling: Sampling) -> float:
         if len(times) == WARM_UPS + REPEATS:
             break
     return statistics.median(times[WARM_UPS:])
-
-
-def _bandwidth_gb_s(plan: Plan) -> float:
-    """The best of summing and of multiplying by a vector, over a buffer far larger than any cache."""
-    place, threads_before = plan.device.place, torch.get_num_threads()
-    room = torch.cuda.mem_get_info(place)[0] // 2 if place.type == "cuda" else 1 << 30
-    buffer = torch.ones(min(room, 4 << 30) // (4 * 4096), 4096, device=place)
-    torch.set_num_threads(plan.threads)
-    best_ms = min(*_times_ms(buffer.sum, place), *_times_ms(lambda: buffer @ buffer[0], place))
-    torch.set_num_threads(threads_before)
-    return buffer.nbytes / best_ms / 1e6

@@ -34,12 +34,17 @@ class Tally:
     def __init__(self, started_at: float, compiled: bool) -> None:
         self._started_at = started_at
         self._compiled = compiled
+        self.lossy_rule: str | None = None
         self._round_ends: list[float] = []
         self._tokens = self._accepted = self._rejected = self._end_tokens = 0
 
     def add_round(self, rejected: int, ended_at: float) -> None:
         self._rejected += rejected
         self._round_ends.append(ended_at)
+
+    @property
+    def rounds_played(self) -> int:
+        return len(self._round_ends)
 
     def add_end_token(self) -> None:
         """It is not shown, but it took its share of a pass."""
@@ -65,4 +70,5 @@ class Tally:
             plain_tok_s=plain,
             speedup=speed / plain if speed and plain and drafted else None,
             compiled=self._compiled,
+            lossy_rule=self.lossy_rule,
         )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from draftlight_models.tokenizer import Tokenizer
 
-from .events import Logprob, Origin, Token
+from .events import Logprob, Origin, Token, Trace
 
 
 class TextStream:
@@ -18,12 +18,14 @@ class TextStream:
         self._space_to_strip = starts_text and tokenizer.strips_leading_space
         self._held: list[Token] = []
 
-    def push(self, token: int, origin: Origin, logprobs: tuple[Logprob, ...] = ()) -> list[Token]:
+    def push(
+        self, token: int, origin: Origin, logprobs: tuple[Logprob, ...] = (), trace: Trace | None = None
+    ) -> list[Token]:
         """The tokens whose text is now final. Taking one at a time makes the cut the same for every k."""
         text = self._utf8.decode(self._tokenizer.token_bytes(token))
         if text and self._space_to_strip:
             text, self._space_to_strip = text.removeprefix(" "), False
-        self._held.append(Token(token, text, origin, logprobs))
+        self._held.append(Token(token, text, origin, logprobs, trace))
 
         held = self._held_text()
         undecided = self._earliest_unfinished_stop(held)

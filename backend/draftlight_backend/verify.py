@@ -31,8 +31,20 @@ def verify(draft: Draft, target: Tensor, uniforms: Tensor) -> Verdict:
     )
     passed = uniforms[:k].unsqueeze(1) * p_of_token < q_of_token
     accepted = passed.long().cumprod(0).sum(0)
+    return Verdict(accepted, draw(leftover(draft, target, accepted), uniforms[k]))
+
+
+def leftover(draft: Draft, target: Tensor, accepted: Tensor) -> Tensor:
+    """The weights that the target's own token is drawn from: max(q - p, 0), or q for a bonus."""
+    k = len(draft.tokens)
     q = target.index_select(0, accepted)[0]
-    p = draft.probabilities.index_select(0, accepted.clamp(max=k - 1))[0] * (accepted < k)  # none for a bonus
-    leftover = (q - p).clamp(min=0)
+    p = draft.probabilities.index_select(0, accepted.clamp(max=k - 1))[0] * (accepted < k)
+    excess = (q - p).clamp(min=0)
     # Nothing is left over only where p and q differ by rounding alone.
-    return Verdict(accepted, draw(torch.where(leftover.sum() > 0, leftover, q), uniforms[k]))
+    return torch.where(excess.sum() > 0, excess, q)
+
+
+def keep_agreeing(draft: Draft, own: Tensor) -> Verdict:
+    """Where the target has already settled on its `own` token for each position, as at temperature 0."""
+    accepted = (own[:-1] == draft.tokens).long().cumprod(0).sum(0, keepdim=True)
+    return Verdict(accepted, own.gather(0, accepted))

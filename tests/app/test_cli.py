@@ -6,9 +6,10 @@ import re
 import pytest
 
 from draftlight.cli import main
-from draftlight.inputs import read_prompts
+from draftlight.inputs import read_tasks
 from draftlight.terminal import TokenPrinter
-from draftlight_backend.events import Token
+from draftlight_backend.bench import Lane, Run
+from draftlight_backend.events import Round, Stats, Token
 from draftlight_backend.shape_bench import round_cost
 from draftlight_models.errors import DraftlightError
 from draftlight_models.transformer import run_layer
@@ -63,7 +64,7 @@ def test_the_reply_goes_to_standard_output_and_the_figures_do_not(command):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["hi", "-k", "17"], "k must be a whole number from 0 to 16"),
+        (["hi", "-k", "17"], "k must be auto or a whole number from 0 to 16"),
         (["hi", "--temperature", "nan"], "temperature"),
         (["hi", "--top-p", "1.5"], "top-p"),
         (["hi", "--max-tokens", "0"], "max tokens"),
@@ -100,21 +101,50 @@ def test_a_models_escapes_are_spelt_out(monkeypatch, no_colour, expected):
 
 
 def test_bench_compares_the_same_replies(command):
-    result = json.loads(command("bench", "--json", "--max-tokens=12")[1])
-    assert result["identical_replies"] == result["prompts"] == 8
+    result = json.loads(command("bench", "--json", "-k3", "--max-tokens=12")[1])
+    assert result["identical_replies"] == result["prompts"] == 10
     assert 0 < result["accepted"] < result["drafted"]
     assert result["speedup"] == pytest.approx(result["decode_tok_s"] / result["plain_tok_s"])
+    assert [lane["k"] for lane in result["lanes"]] == [0, 3] and len(result["acceptance_by_position"]) == 3
+    read_gb_s = result["weights_gb"] * result["plain_tok_s"]
+    assert result["bandwidth_share"] == pytest.approx(read_gb_s / result["bandwidth_gb_s"])
+
+
+def test_bench_sweeps_k_by_task_and_plots_it(command, tmp_path):
+    (tmp_path / "p.jsonl").write_text(
+        '{"turns": ["a"], "category": "$x^$"}\n{"turns": ["b"], "category": "qa"}'
+    )
+    flags = ["--prompts", str(tmp_path / "p.jsonl"), "--plot", str(tmp_path / "p.svg"), "--temperature=0.8"]
+    status, output, _ = command("bench", "--max-tokens=12", *flags)
+    assert status == 0 and "coupled rule" in output and output.count("2 of 2\n") == 7
+    assert re.search(r"k = 8 +auto\n\$x\^\$( +[\d.]+x){7}\nqa ", output)
+    assert "Acceptance by position, k = 8" in (tmp_path / "p.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [("--plot=a.bmp", "must end in"), ("--plot=no/such.png", "no folder"), ("--lengths=0", "from 1 to 16")],
+)
+def test_bench_refuses_a_mistake_before_it_loads(command, flag, cause):
+    status, _, errors = command("bench", flag)
+    assert status == 1 and cause in errors and "Loading" not in errors
+
+
+def test_acceptance_by_position_counts_only_what_the_verifier_got_to():
+    rounds = [Round((), drafted, Stats(), kept) for kept, drafted in [(0, 0), (0, 3), (1, 3), (2, 2), (3, 3)]]
+    assert Lane(None, [Run(rounds=rounds)]).acceptance_by_position() == [(3, 4), (2, 3), (1, 1)]
 
 
 def test_prompt_files(tmp_path):
     (tmp_path / "a.txt").write_bytes(codecs.BOM_UTF16_LE + "één\r\n\r\ntwee\r\n".encode("utf-16-le"))
     (tmp_path / "a.jsonl").write_text(
-        '{"turns": ["één", "later"]}\n{"turns": ["twee"]}', encoding="utf-8-sig"
+        '{"turns": ["één", "later"], "category": "maths"}\n{"turns": ["twee"]}', encoding="utf-8-sig"
     )
-    assert read_prompts(tmp_path / "a.txt") == read_prompts(tmp_path / "a.jsonl") == ["één", "twee"]
+    assert read_tasks(tmp_path / "a.txt") == [("één", "all"), ("twee", "all")]
+    assert read_tasks(tmp_path / "a.jsonl") == [("één", "maths"), ("twee", "other")]
     (tmp_path / "b.jsonl").write_text('{"turns": ["fine"]}\n{"prompt": "x"}')
     with pytest.raises(DraftlightError, match="Line 2"):
-        read_prompts(tmp_path / "b.jsonl")
+        read_tasks(tmp_path / "b.jsonl")
 
 
 def test_bench_on_random_weights_projects_from_what_it_measured(capsys):

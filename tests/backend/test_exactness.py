@@ -8,9 +8,10 @@ import torch
 from scipy.stats import chisquare
 from transformers import generation
 
-from draftlight_backend import sampler
+from draftlight_backend import rules
+from draftlight_backend.auto.policy import Choice, Policy
 from draftlight_backend.requests import Sampling
-from draftlight_backend.sampling import draw, probabilities, stages_and_numbers
+from draftlight_backend.sampling import draw, penalised, shares_of, stages_and_numbers
 from draftlight_backend.verify import Draft, Verdict, verify
 from tests.support.replies import reply, scripted
 
@@ -42,10 +43,10 @@ def oracle(logits, tokens, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, repet
     return generation.LogitsProcessorList(stages)(torch.tensor([tokens]), logits[None]).softmax(-1)[0]
 
 
-def fit(drafter, settings):
+def fit(drafter, settings, k=2, rule="exact"):
     """The chi-square p-value of whole replies against the target, and how many tokens had each origin."""
     engine = scripted(TARGET, DRAFT, vocabulary=TOKENS)
-    options = {"k": 2, "drafter": drafter, "limit": LENGTH, **settings}
+    options = {"k": k, "rule": rule, "drafter": drafter, "limit": LENGTH, **settings}
     replies = [reply(engine, bytes(PROMPT).decode(), seed=seed, **options) for seed in range(SAMPLES)]
     counts = Counter(tuple(result.ids) for result in replies)
     cells, rare = [], [0, 0.0]
@@ -72,6 +73,28 @@ def test_samples_follow_the_target(drafter, settings):
     assert min(origins[origin] for origin in ("accepted", "resampled", "bonus")) > 30
 
 
+@pytest.mark.parametrize("drafter", ["model", "lookup"])
+def test_the_coupled_rule_is_exact_too(drafter):
+    p_value, origins = fit(
+        drafter, SETTINGS["truncated" if drafter == "lookup" else "untruncated"], rule="coupled"
+    )
+    assert p_value > 0.01
+    assert min(origins[origin] for origin in ("accepted", "resampled", "bonus")) > 30
+
+
+@pytest.mark.parametrize("rule", ["threshold", "strict"])
+def test_the_lossy_rules_fail_the_same_test(rule):
+    assert fit("model", SETTINGS["untruncated"], rule=rule)[0] < 1e-6
+
+
+def test_ending_a_draft_on_its_own_confidence_is_exact(monkeypatch):
+    """`auto` with its timings taken out: the length then hangs on the very tokens drawn."""
+    monkeypatch.setattr(Policy, "choose", lambda self, now: Choice("model", now.room))
+    monkeypatch.setattr(Policy, "go_on", lambda self, confidence: confidence > 0.4)
+    p_value, origins = fit("model", SETTINGS["untruncated"], k="auto")
+    assert p_value > 0.01 and min(origins.values()) > 30
+
+
 def resampling_from_q(draft, target, uniforms):
     accepted, _ = verify(draft, target, uniforms)
     return Verdict(accepted, draw(target[accepted][0], uniforms[-1]))
@@ -84,7 +107,7 @@ def reusing_a_random_number(draft, target, uniforms):
 @pytest.mark.parametrize("wrong", [resampling_from_q, reusing_a_random_number])
 @pytest.mark.parametrize("drafter", ["model", "lookup"])
 def test_a_wrong_verifier_fails_the_same_test(monkeypatch, drafter, wrong):
-    monkeypatch.setattr(sampler, "verify", wrong)
+    monkeypatch.setattr(rules, "verify", wrong)
     assert fit(drafter, SETTINGS["untruncated"])[0] < 1e-6
 
 
@@ -105,7 +128,10 @@ def test_probabilities_equal_transformers(seed, may_read):
     counts = torch.stack(
         [torch.tensor(part).bincount(minlength=1000) for part in (tokens[:30], tokens[30:50])]
     )
-    rows = probabilities(logits, counts.float(), torch.tensor(tokens[50:]), torch.tensor(numbers), stages)
+    numbers = torch.tensor(numbers)
+    rows = shares_of(
+        penalised(logits, counts.float(), torch.tensor(tokens[50:]), numbers, stages), numbers, stages
+    )
     for row in range(4):
         torch.testing.assert_close(rows[row], oracle(logits[row], tokens[: 50 + row], **settings))
 

@@ -54,12 +54,18 @@ def test_replay_gives_the_eager_tokens(pair, monkeypatch, quant):
             "prompt": "the lazy dog, " * [1, 26, 28][number % 3],
             "k": k,
             "limit": 40,
+            "rule": ["exact", "coupled", "exact", "strict", "threshold", "coupled"][number],
+            "trace": number != 2,
             **SAMPLINGS[number],
         }
         for drafter in ("model", "lookup"):
             before = capture.replays
             result = reply(replayed, drafter=drafter, **settings)
-            assert result.tokens == reply(eager, drafter=drafter, **settings).tokens
+            expected = reply(eager, drafter=drafter, **settings)
+            assert (result.ids, result.origins) == (expected.ids, expected.origins)
+            if settings["trace"]:
+                shares = [[token.trace.q for token in each.tokens] for each in (result, expected)]
+                assert shares[0] == pytest.approx(shares[1], rel=1e-3)
             assert capture.replays - before >= 2 * result.stats.rounds
             origins.update(result.origins)
     assert len(origins) == 4
@@ -145,7 +151,13 @@ def test_on_fake_cuda_nothing_mixes_devices_and_a_round_reads_once(monkeypatch, 
             reads.clear()
             sampling = Sampling(**{"temperature": 0, **settings})
             steps = decode(
-                pair, [0, 0, 0, 0], 3, sampling, Steering(speculation), logprobs=settings.get("top_k")
+                pair,
+                [0, 0, 0, 0],
+                3,
+                sampling,
+                Steering(speculation),
+                logprobs=settings.get("top_k"),
+                trace=static,
             )
             rounds = [step for step in steps if isinstance(step, Outcome)]
             assert len(reads) == len(rounds) == 3

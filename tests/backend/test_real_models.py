@@ -57,5 +57,21 @@ def test_greedy_int8_is_the_same_with_and_without_speculation(quantised, prompt)
     assert len(texts) == 1
 
 
+def test_under_the_coupled_rule_a_seed_gives_one_text_whatever_drafts_it():
+    engine, texts, accepted = (
+        load(SMALL, SMALL, quant="int4"),
+        set(),
+        0,
+    )  # the draft is the same model in int8
+    settings = [(0, "auto"), *((k, drafter) for drafter in ("model", "lookup") for k in (2, 6, "auto"))]
+    for seed in range(20):
+        options = {"rule": "coupled", "temperature": 0.8, "seed": seed, "limit": 12}
+        replies = [reply(engine, PROMPTS[1], k=k, drafter=drafter, **options) for k, drafter in settings]
+        assert all(each.ids == replies[0].ids for each in replies)
+        texts.add(replies[0].text)
+        accepted += replies[-2].stats.accepted
+    assert len(texts) > 5 and accepted > 20
+
+
 def test_int8_stays_close_to_float32(exact, quantised):
     assert 0 < compare(exact, quantised, PROMPTS, 64)["mean_kl"] < 0.003

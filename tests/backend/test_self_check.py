@@ -83,7 +83,7 @@ def test_a_fault_at_load_costs_only_its_own_path(pair, expected, monkeypatch, fa
 
 def test_a_stale_replay_of_the_model_alone_is_caught(pair, monkeypatch):
     sound = StandInCapture()
-    plant(monkeypatch, capture=lambda work: (stale_capture if hasattr(work, "func") else sound)(work))
+    plant(monkeypatch, capture=lambda work: (stale_capture if "StaticStep" in repr(work) else sound)(work))
     (notice,) = load(*pair, compile=False).info.notices
     assert "without CUDA graphs" in notice and "differ from the reference" in notice
 

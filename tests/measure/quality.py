@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from draftlight.inputs import read_prompts
+from draftlight.inputs import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_backend.events import Finished, Round, Started
 from draftlight_backend.loading import load_engine
@@ -55,11 +55,11 @@ def compare(exact, quantised, prompts, max_tokens):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--prompts", type=Path, default=FOLDER / "bench_prompts.txt")
+    parser.add_argument("--prompts", type=Path, default=FOLDER / "bench_prompts.jsonl")
     parser.add_argument("--quant", choices=["int8", "int4"], default="int8")
     flags = parser.parse_args()
     quantised = load_engine(LoadOptions(flags.model, device="cpu", quant=flags.quant))
     exact = load_engine(
         LoadOptions(flags.model, load_draft=False, device="cpu", dtype="float32", context=2048)
     )
-    print(json.dumps(compare(exact, quantised, read_prompts(flags.prompts), 96)))
+    print(json.dumps(compare(exact, quantised, [task.prompt for task in read_tasks(flags.prompts)], 96)))

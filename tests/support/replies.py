@@ -38,13 +38,13 @@ class Reply:
         self.reason, self.stats = self.events[-1].reason, self.events[-1].stats
 
 
-def request(prompt=PROMPT, limit=None, stop=(), **sampling):
+def request(prompt=PROMPT, limit=None, stop=(), trace=False, **sampling):
     messages = (Message("user", prompt),) if isinstance(prompt, str) else tuple(prompt)
-    return Request(messages, Sampling(**{"temperature": 0, **sampling}), limit, tuple(stop))
+    return Request(messages, Sampling(**{"temperature": 0, **sampling}), limit, tuple(stop), trace=trace)
 
 
-def reply(engine, prompt=PROMPT, k=0, drafter="auto", **options):
-    return Reply(list(engine.reply(request(prompt, **options), Steering(Speculation(k, drafter)))))
+def reply(engine, prompt=PROMPT, k=0, drafter="auto", rule=None, **options):
+    return Reply(list(engine.reply(request(prompt, **options), Steering(Speculation(k, drafter, rule)))))
 
 
 def load(model, draft=None, **options):

@@ -1,4 +1,4 @@
-"""`draftlight bench`: is speculation faster on this machine?"""
+"""`draftlight bench`: is speculation faster on this machine, and at which k?"""
 
 import argparse
 import json
@@ -6,66 +6,75 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from draftlight_assets import FOLDER as ASSETS
-from draftlight_backend.bench import run_lanes
+from draftlight_backend.bench import SWEPT_LENGTHS, lanes_for, schedule
+from draftlight_backend.requests import AUTO, MAX_K, Steering, check_number
 from draftlight_backend.worker import IDLE_S
 from draftlight_models.errors import DraftlightError
 from draftlight_models.message import Message
+from draftlight_models.progress import Progress
 
-from ..inputs import read_prompts
+from ..inputs import read_tasks
 from ..settings import load_options, reply_settings, speculation
-from ..terminal import StatusPrinter
+from ..terminal import StatusPrinter, printable
 from . import load_in_terminal
+from .bench_plot import check_plot_path, save_plot
+from .bench_report import as_text, summarise
 
 REPLY_TOKENS = 96
 
 
 def run(flags: argparse.Namespace) -> None:
     if flags.random_weights:
+        if flags.plot or flags.lengths:
+            raise DraftlightError("--plot and --lengths are for real replies, not for --random-weights.")
         from . import bench_shape  # brings torch
 
         bench_shape.run(flags)
         return
-    prompts = read_prompts(Path(flags.prompts) if flags.prompts else ASSETS / "bench_prompts.txt")
+    tasks = read_tasks(Path(flags.prompts) if flags.prompts else ASSETS / "bench_prompts.jsonl")
     given, chosen = reply_settings(flags), speculation(flags)
     if not chosen.k:
         raise DraftlightError("bench compares -k with plain decoding, so -k must be at least 1.")
+    lengths = flags.lengths if flags.lengths is not None else SWEPT_LENGTHS if chosen.k == AUTO else ()
+    for length in lengths:
+        check_number("Each of --lengths", length, 1, MAX_K, whole=True)
+    if flags.plot:
+        check_plot_path(Path(flags.plot))
     sampling = {"temperature": 0, "seed": 1} | given.sampling
     settings = replace(given, sampling=sampling, max_tokens=given.max_tokens or REPLY_TOKENS)
     status = StatusPrinter(sys.stderr)
-    engine = load_in_terminal(load_options(flags), status)
+    loaded = load_in_terminal(load_options(flags), status)
+
+    from draftlight_backend.bandwidth import bandwidth_gb_s  # these need torch, which is there by now
+    from draftlight_backend.engine import Engine
+
+    engine = cast(Engine, loaded)
     while compiling := engine.info.compiling:  # time what the app settles on
         status.progress(compiling)
         time.sleep(IDLE_S)
         engine.advance_compiling()
 
-    requests = [settings.request([Message("user", prompt)], engine.info.sampling) for prompt in prompts]
-    plain, drafting = run_lanes(engine, requests, [replace(chosen, k=0), chosen], status.progress)
+    requests = [settings.request([Message("user", task.prompt)], engine.info.sampling) for task in tasks]
+    for number, request in enumerate(requests, start=1):
+        try:
+            engine.whole_prompt(request)
+        except DraftlightError as error:
+            raise DraftlightError(f"Prompt {number}: {error}") from error
+    lanes = lanes_for(chosen, lengths, requests[0].sampling)
+    for done, (request, setting, result) in enumerate(schedule(lanes, requests)):
+        status.progress(Progress("Timing replies", done, len(lanes) * len(requests)))
+        for event in engine.reply(request, Steering(setting)):
+            result.receive(event)
     status.ready(engine.info)
     status.clear()
-    plain_speed, speed = plain.decode_tok_s(), drafting.decode_tok_s()
-    if not plain_speed or not speed:
-        raise DraftlightError("No reply was longer than one token, so there is no decoding to time.")
-    same = sum(a == b for a, b in zip(plain.token_ids, drafting.token_ids, strict=True))
-    drafted, accepted = sum(s.drafted for s in drafting.stats), sum(s.accepted for s in drafting.stats)
-    greedy = sampling["temperature"] == 0
-    if flags.json:
-        figures = {
-            "prompts": len(prompts),
-            "k": chosen.k,
-            "plain_tok_s": plain_speed,
-            "decode_tok_s": speed,
-            "speedup": speed / plain_speed,
-            "drafted": drafted,
-            "accepted": accepted,
-            "identical_replies": same if greedy else None,
-        }
-        print(json.dumps(figures))
-        return
-    print(f"plain  {plain_speed:6.1f} tok/s")
-    print(
-        f"k = {chosen.k:<2} {speed:6.1f} tok/s  {speed / plain_speed:.2f}x  {accepted} of {drafted} accepted"
-    )
-    if greedy:
-        print(f"{same} of {len(prompts)} replies are identical")
+
+    weights_gb = engine.pair.target.step.network.bytes_read_each_pass() / 1e9
+    report = summarise(lanes, [task.category for task in tasks], requests[0].sampling, engine.info)
+    report |= {"weights_gb": weights_gb, "bandwidth_gb_s": bandwidth_gb_s(engine.pair.fast_paths.plan)}
+    report["bandwidth_share"] = weights_gb * report["plain_tok_s"] / report["bandwidth_gb_s"]
+    print(json.dumps(report) if flags.json else printable(as_text(report)), flush=True)
+    if flags.plot:
+        save_plot(report, Path(flags.plot))

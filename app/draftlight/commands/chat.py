@@ -8,19 +8,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from draftlight_backend.requests import DEFAULT_K, Speculation, Steering
+from draftlight_backend.requests import AUTO, Speculation, Steering
 from draftlight_backend.worker import Status, Worker
 from draftlight_models.errors import DraftlightError
 from draftlight_models.message import Message
 from draftlight_models.progress import Progress
 
-from ..settings import ReplySettings, load_options, reply_settings, speculation
+from ..settings import ReplySettings, load_options, read_k, reply_settings, speculation
 from ..terminal import StatusPrinter, TokenPrinter, show_reply
 from . import close_or_exit, load
 
 HELP = """\
 /spec [on|off]   switch speculation
-/k N             draft N tokens a round, 1 to 16; 0 is off
+/k N             draft N tokens a round, 1 to 16 or auto; 0 is off
 /drafter NAME    auto, model or lookup
 /new             forget this chat
 /quit            leave, as Ctrl-D does
@@ -55,7 +55,7 @@ class TerminalChat:
     ) -> None:
         self.failures = 0
         self._worker, self._settings, self._status = worker, settings, status
-        self._speculation, self._last_k = chosen, chosen.k or DEFAULT_K
+        self._speculation, self._last_k = chosen, chosen.k or AUTO
         self._history: list[Message] = []
 
     def run(self) -> None:
@@ -85,8 +85,8 @@ class TerminalChat:
             case ["/spec"] | ["/spec", "on" | "off"]:
                 on = words[1] == "on" if words[1:] else not now.k
                 now = replace(now, k=self._last_k if on else 0)
-            case ["/k", number] if number.isdecimal() and len(number) < 9:
-                now = replace(now, k=int(number))
+            case ["/k", number]:
+                now = replace(now, k=read_k(number))
             case ["/drafter", name]:
                 now = replace(now, drafter=name)
             case _:

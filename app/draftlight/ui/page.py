@@ -9,7 +9,7 @@ import gradio as gr
 
 from draftlight_assets import read
 from draftlight_backend.events import EngineInfo
-from draftlight_backend.requests import DEFAULT_K, MAX_K, Speculation
+from draftlight_backend.requests import MAX_K, USUAL_K, Speculation
 from draftlight_backend.worker import Worker
 from draftlight_models.errors import DraftlightError
 
@@ -81,7 +81,7 @@ class Page:
                     self._send = gr.Button("Send", variant="primary", elem_id="send", scale=0, min_width=0)
                     self._stop = gr.Button("Stop", elem_id="stop", scale=0, min_width=0)
                 with gr.Row(elem_id="steering"):
-                    on, k = self._speculation.k > 0, self._speculation.k or DEFAULT_K
+                    on, k = self._speculation.k > 0, self._speculation.k or USUAL_K
                     self._toggle = gr.Checkbox(
                         on, label="Speculation", container=False, elem_id="speculation"
                     )
@@ -135,7 +135,7 @@ class Page:
 
     def _chosen_speculation(self, values: Values) -> Speculation:
         typed = values[self._k]  # the slider's number box can be empty or out of range while it is edited
-        k = min(max(round(typed), 1), MAX_K) if isinstance(typed, int | float) else DEFAULT_K
+        k = min(max(round(typed), 1), MAX_K) if isinstance(typed, int | float) else USUAL_K
         return replace(
             self._speculation, k=k if values[self._toggle] else 0, drafter=values[self._panel.drafter]
         )

@@ -8,7 +8,7 @@ from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token as Node
 from markdown_it.utils import EnvType, OptionsDict
 
-from draftlight_backend.events import Origin, Token
+from draftlight_backend.events import Token
 
 from .markdown import ReplyMarkdown
 from .source_map import add_offsets
@@ -49,8 +49,10 @@ RENDERER = MarkingRenderer()
 class ReplyRenderer:
     """Renders a growing reply as top-level blocks, and parses a finished block only once."""
 
-    def __init__(self) -> None:
-        self._origins: list[Origin] = []
+    def __init__(self, first_index: int = 0) -> None:
+        """`first_index` is the place in the whole reply of the first token that it will be given."""
+        self._first_index = first_index
+        self._tokens: list[Token] = []
         self._source = ""
         self._token_at: list[int] = []  # for each character of the source
         self._settled: list[str] = []
@@ -59,12 +61,12 @@ class ReplyRenderer:
 
     def blocks(self, tokens: Sequence[Token]) -> list[str]:
         """`tokens` must extend those of the last call."""
-        if new := tokens[len(self._origins) :]:
+        if new := tokens[len(self._tokens) :]:
             for token in new:
                 text = token.text.replace("\r", "").replace("\0", "\ufffd")  # or the parser would
                 self._source += text
-                self._token_at += [len(self._origins)] * len(text)
-                self._origins.append(token.origin)
+                self._token_at += [len(self._tokens)] * len(text)
+                self._tokens.append(token)
             self._render_open_blocks()
         return self._settled + self._open
 
@@ -85,8 +87,12 @@ class ReplyRenderer:
         spans = []
         for index, run in groupby(zip(owners, node.content, strict=True), key=lambda pair: pair[0]):
             text = escape("".join(character for _, character in run))
-            spans.append(f'<span data-origin="{self._origins[index]}" data-token="{index}">{text}</span>')
+            spans.append(f"<span {self._attributes(index)}>{text}</span>")
         return "".join(spans)
+
+    def _attributes(self, index: int) -> str:
+        token = self._tokens[index]
+        return f'data-origin="{token.origin}" data-token="{self._first_index + index}"'
 
 
 def _top_level(nodes: Sequence[Node]) -> Iterator[Sequence[Node]]:

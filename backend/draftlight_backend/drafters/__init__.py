@@ -1,19 +1,16 @@
 """Drafters propose; the verifier decides."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Protocol
 
 from ..sampler import Sampler
 from ..verify import Draft
 
+GoOn = Callable[[float], bool]  # told the confidence in each token drawn, it says whether to draw another
+
 
 class Drafter(Protocol):
-    context: float  # the most tokens it can continue from
-
-    def prepare(self, tokens: list[int]) -> Iterator[object]:
-        """Catches up with `tokens`, yielding before each slow part so that the caller can give up."""
-
-    def propose(self, tokens: list[int], k: int, sampler: Sampler) -> Draft:
+    def propose(self, tokens: list[int], k: int, sampler: Sampler, go_on: GoOn | None = None) -> Draft:
         """Up to k tokens to follow `tokens`."""
 
     def reveal(self, draft: list[int]) -> None:

@@ -1,47 +1,44 @@
 """Drafts by finding the latest tokens earlier in the chat and copying what followed them there."""
 
-import math
 from collections.abc import Iterator
 
 from ..graphs import upload
-from ..runner import shared_prefix
 from ..sampler import Sampler
 from ..sampling import point_masses
 from ..verify import Draft
-
-MATCH_LENGTHS = (6, 4, 3, 2)  # longest first
+from . import GoOn
+from .suffixes import SuffixIndex
 
 
 class LookupDrafter:
-    context = math.inf
+    """Within a reply the tokens only grow, so nothing here looks at the whole chat again."""
 
     def __init__(self) -> None:
-        self._indexed: list[int] = []
-        self._follower: dict[tuple[int, ...], int] = {}  # where the token after a run last stood
+        self._index = SuffixIndex()
 
-    def prepare(self, tokens: list[int]) -> Iterator[object]:
-        self._index(tokens)
-        return iter(())
+    def begin_reply(self, prompt: list[int]) -> None:
+        self._index.rewind_to(prompt)
 
-    def propose(self, tokens: list[int], k: int, sampler: Sampler) -> Draft:
-        self._index(tokens)
-        matches = (self._follower.get(tuple(tokens[-length:])) for length in MATCH_LENGTHS)
-        start = next((match for match in matches if match is not None), None)
-        if start is None:
+    def match_length(self, tokens: list[int]) -> int:
+        for token in tokens[len(self._index.tokens) :]:
+            self._index.add(token)
+        return self._index.match.length
+
+    def hindsight(self, committed: list[int]) -> Iterator[tuple[int, bool]]:
+        """Reads on, giving for each token that had a match its length, and whether it foretold the token."""
+        for token in committed:
+            length, follower = self._index.match
+            if length:
+                yield length, self._index.tokens[follower] == token
+            self._index.add(token)
+
+    def propose(self, tokens: list[int], k: int, sampler: Sampler, go_on: GoOn | None = None) -> Draft:
+        if not self.match_length(tokens):
             return sampler.draft(0)
-        following = tokens[start : start + k]
+        start = self._index.match.follower
         # A match that runs into the end is a repeating pattern.
-        proposal = upload((following * k)[:k], sampler.device)
+        proposal = upload((tokens[start : start + k] * k)[:k], sampler.device)
         return Draft(proposal, point_masses(proposal, sampler.vocabulary))
 
     def reveal(self, draft: list[int]) -> None:
         """It knew them already."""
-
-    def _index(self, tokens: list[int]) -> None:
-        if shared_prefix(self._indexed, tokens) < len(self._indexed):
-            self._indexed, self._follower = [], {}
-        for position in range(len(self._indexed), len(tokens)):
-            for length in MATCH_LENGTHS:
-                if length <= position:
-                    self._follower[tuple(tokens[position - length : position])] = position
-            self._indexed.append(tokens[position])

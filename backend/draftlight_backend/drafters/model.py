@@ -1,26 +1,23 @@
 """Drafts by running a smaller model."""
 
-from collections.abc import Iterator
-
 from ..runner import Runner
 from ..sampler import Sampler
 from ..verify import Draft
+from . import GoOn
+
+READ_WITH_FIRST_STEP = 2  # after a fully accepted round it is two tokens behind
 
 
 class ModelDrafter:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self.context: float = runner.context
 
-    def prepare(self, tokens: list[int]) -> Iterator[object]:
-        # After a fully accepted round it is two tokens behind, and reads both in its first step.
-        return self.runner.prefill(tokens, unless_within=2)
-
-    def propose(self, tokens: list[int], k: int, sampler: Sampler) -> Draft:
-        length = min(k, self.runner.context - len(tokens) + 1)
+    def propose(self, tokens: list[int], k: int, sampler: Sampler, go_on: GoOn | None = None) -> Draft:
+        most, length = min(k, self.runner.context - len(tokens) + 1), 1
         token = sampler.draw_draft_token(self.runner.logits(tokens), 0)
-        for index in range(1, length):
-            token = sampler.draw_draft_token(self.runner.logits_after(token), index)
+        while (go_on is None or go_on(sampler.confidence(length - 1))) and length < most:
+            token = sampler.draw_draft_token(self.runner.logits_after(token), length)
+            length += 1
         return sampler.draft(length)
 
     def reveal(self, draft: list[int]) -> None:
