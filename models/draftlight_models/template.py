@@ -14,7 +14,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from .errors import DraftlightError
 from .files import read_json, read_text
 from .message import Message
-from .tokenizer import Tokenizer
+from .tokenizer import THINK_TAGS, Tokenizer, pattern_for
 
 NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token")
 
@@ -26,15 +26,20 @@ class ChatTemplate:
         self._tokenizer = tokenizer
         self._named_tokens = {name: _token_text(config[name]) for name in NAMED_TOKENS if config.get(name)}
         self.end_token = tokenizer.controls.get(self._named_tokens.get("eos_token", ""))
-        longest_first = sorted(tokenizer.controls, key=len, reverse=True)
-        self._control = re.compile("(" + ("|".join(map(re.escape, longest_first)) or "(?!)") + ")")
+        self._control = pattern_for(tokenizer.controls)
+        source = _template_source(folder, config)
         try:
-            self._template = _sandbox().from_string(_template_source(folder, config))
+            self._template = _sandbox().from_string(source)
         except jinja2.TemplateError as error:
             raise DraftlightError(f"The chat template in {folder} is not valid: {error}") from error
+        self.reasons = any(tag in source or tag in tokenizer.pieces.values() for tag in THINK_TAGS)
+        self.can_switch_thinking = "enable_thinking" in source and self._switch_has_effect()
 
-    def prompt_ids(self, messages: Sequence[Message]) -> list[int]:
-        """The ids up to the start of the assistant's turn. Control tokens in the messages stay text."""
+    def prompt_ids(self, messages: Sequence[Message], thinking: bool | None = None) -> list[int]:
+        """The ids up to the start of the assistant's turn. Control tokens in the messages stay text.
+
+        With `thinking` left out, the template chooses.
+        """
         secret = secrets.token_hex(12)
         controls = self._tokenizer.controls
 
@@ -44,7 +49,7 @@ class ChatTemplate:
         def reveal(text: str) -> str:
             return re.sub(rf"{secret}x(\d+)x", lambda found: self._tokenizer.pieces[int(found[1])], text)
 
-        prompt = self._render_accepted([Message(m.role, hide(m.content)) for m in messages])
+        prompt = self._render_accepted([Message(m.role, hide(m.content)) for m in messages], thinking)
         parts = self._control.split(prompt)
         return self._tokenizer.encode([controls[p] if i % 2 else reveal(p) for i, p in enumerate(parts)])
 
@@ -56,9 +61,17 @@ class ChatTemplate:
         )
         return ids if ids[: len(start)] == start else start + ids
 
-    def _render_accepted(self, messages: list[Message]) -> str:
+    def _switch_has_effect(self) -> bool:
+        chat = [Message("user", "Hello")]
+        try:
+            return self._render_accepted(chat, True) != self._render_accepted(chat, False)
+        except DraftlightError:
+            return False
+
+    def _render_accepted(self, messages: list[Message], thinking: bool | None) -> str:
         """Some templates insist that roles alternate, or have no system role. No text is dropped for them."""
         as_user = [Message("user", m.content) if m.role == "system" else m for m in messages]
+        switch = {} if thinking is None else {"enable_thinking": thinking}
         for attempt in (messages, _merge_neighbours(messages), _merge_neighbours(as_user)):
             try:
                 return self._template.render(
@@ -67,6 +80,7 @@ class ChatTemplate:
                     tools=None,
                     documents=None,
                     **self._named_tokens,
+                    **switch,
                 )
             except Exception as error:  # a template is a program, and can fail in any way
                 refusal = error

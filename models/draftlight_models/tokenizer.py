@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from .files import read_json
 
 SPACE_MARK = "▁"
 BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+THINK_TAGS = ("<think>", "</think>")
 
 
 class Tokenizer(ABC):
@@ -32,9 +33,19 @@ class Tokenizer(ABC):
     def encode(self, parts: Sequence[str | int]) -> list[int]:
         """Numbers are control tokens. Strings are text, whatever they spell. Nothing is added."""
 
-    @abstractmethod
     def token_bytes(self, token: int) -> bytes:
-        """What the token adds to a text: nothing for a control token, and perhaps part of a character."""
+        """What the token adds to a text: nothing for a control token, and perhaps part of a character.
+
+        Reasoning is told from the answer by the text of its tags, so those show even as control tokens.
+        """
+        piece = self.pieces.get(token, "")
+        is_silent = self.controls.get(piece) == token and piece not in THINK_TAGS
+        return b"" if is_silent else self._piece_bytes(piece)
+
+    def _piece_bytes(self, piece: str) -> bytes:
+        if byte := BYTE_PIECE.fullmatch(piece):
+            return bytes.fromhex(byte[1])
+        return piece.replace(SPACE_MARK, " ").encode()
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
@@ -49,10 +60,9 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     raise DraftlightError(f"{folder} has neither tokenizer.json nor tokenizer.model.")
 
 
-def _marked_piece_bytes(piece: str) -> bytes:
-    if byte := BYTE_PIECE.fullmatch(piece):
-        return bytes.fromhex(byte[1])
-    return piece.replace(SPACE_MARK, " ").encode()
+def pattern_for(names: Iterable[str]) -> re.Pattern[str]:
+    """Splitting by it leaves the names at the odd places. The longest name wins."""
+    return re.compile("(" + ("|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)") + ")")
 
 
 def _byte_level_alphabet() -> dict[str, int]:
@@ -66,6 +76,8 @@ BYTE_OF = _byte_level_alphabet()
 
 
 class JsonTokenizer(Tokenizer):
+    """Follows the file, also where transformers 5 puts its own prefix-space rule in place of a Llama's."""
+
     def __init__(self, path: Path) -> None:
         self._library = tokenizers.Tokenizer.from_file(str(path))
         self._library.no_truncation()
@@ -97,17 +109,17 @@ class JsonTokenizer(Tokenizer):
         text = "".join(part if isinstance(part, str) else self._aliases[part] for part in parts)
         return [self._unaliased.get(t, t) for t in self._library.encode(text, add_special_tokens=False).ids]
 
-    def token_bytes(self, token: int) -> bytes:
-        piece = "" if token in self._aliases else self.pieces.get(token, "")
+    def _piece_bytes(self, piece: str) -> bytes:
         if not self._byte_level:
-            return _marked_piece_bytes(piece)
+            return super()._piece_bytes(piece)
         # Added tokens are stored as plain text.
         return bytes(BYTE_OF[c] for c in piece) if all(c in BYTE_OF for c in piece) else piece.encode()
 
 
 def _alias_of(original: tokenizers.AddedToken, alias: str) -> tokenizers.AddedToken:
+    # Never normalised: Llama 2's normaliser puts a space before it, so it would match only after a space.
     return tokenizers.AddedToken(
-        alias, lstrip=original.lstrip, rstrip=original.rstrip, normalized=original.normalized, special=False
+        alias, lstrip=original.lstrip, rstrip=original.rstrip, normalized=False, special=False
     )
 
 
@@ -122,11 +134,14 @@ class SentencePieceTokenizer(Tokenizer):
         self.pieces = {token: library.id_to_piece(token) for token in range(library.get_piece_size())}
         silent = {token for token in self.pieces if library.is_control(token) or library.is_unknown(token)}
         config = read_json(path.with_name("tokenizer_config.json"), optional=True)
+        self._added: dict[str, int] = {}  # ordinary tokens that SentencePiece itself knows nothing of
         for number, entry in config.get("added_tokens_decoder", {}).items():
             self.pieces[int(number)] = entry["content"]
             if entry.get("special"):
                 silent.add(int(number))
-        self._silent = silent
+            else:
+                self._added[entry["content"]] = int(number)
+        self._added_pattern = pattern_for(self._added)
         self.controls = {self.pieces[token]: token for token in silent}
         self.strips_leading_space = config.get("add_prefix_space") is not False
         self.start_ids = (
@@ -136,7 +151,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     def encode(self, parts: Sequence[str | int]) -> list[int]:
         ids: list[int] = []
-        for part in parts:
+        for part in self._with_added_tokens(parts):
             if isinstance(part, int):
                 ids.append(part)
             elif part:
@@ -144,5 +159,10 @@ class SentencePieceTokenizer(Tokenizer):
                 ids += self._library.encode(" " + part.removeprefix(" ") if prefixed else part)
         return ids
 
-    def token_bytes(self, token: int) -> bytes:
-        return b"" if token in self._silent else _marked_piece_bytes(self.pieces.get(token, ""))
+    def _with_added_tokens(self, parts: Sequence[str | int]) -> Iterator[str | int]:
+        for part in parts:
+            if isinstance(part, int):
+                yield part
+                continue
+            for place, text in enumerate(self._added_pattern.split(part)):
+                yield self._added[text] if place % 2 else text
