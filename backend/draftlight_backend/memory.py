@@ -38,11 +38,12 @@ def weight_bytes(spec: ModelSpec, bits: int | None, float_bytes: int) -> int:
     queries, keys = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
     layer = [(queries + 2 * keys, spec.hidden), (spec.hidden, queries)]
     layer += [(2 * spec.intermediate, spec.hidden), (spec.hidden, spec.intermediate)]
+    vectors = 2 * spec.hidden + spec.qkv_bias * (queries + 2 * keys) + spec.head_norms * (queries + keys)
     tables = 1 if spec.tied_head else 2
     return (
         spec.layers * sum(size(*shape, bits) for shape in layer)
         + tables * size(spec.vocab_rows, spec.hidden, bits and 8)
-        + (2 * spec.layers + 1) * spec.hidden * float_bytes
+        + (spec.layers * vectors + spec.hidden) * float_bytes
     )
 
 

@@ -19,7 +19,13 @@ class Placement(NamedTuple):
     mask: Tensor  # [row][slot]: true where the row may look
 
 
-def causal_placement(start: int | Tensor, rows: int, window: int, device: torch.device) -> Placement:
+def causal_placement(
+    start: int | Tensor, rows: int, window: int, device: torch.device, sliding_window: int | None = None
+) -> Placement:
     """Rows that follow `start` cached tokens one after another, looking at the first `window` slots."""
     positions = torch.arange(rows, device=device) + start
-    return Placement(positions, positions, torch.arange(window, device=device) <= positions[:, None])
+    slots = torch.arange(window, device=device)
+    mask = slots <= positions[:, None]
+    if sliding_window:
+        mask = mask & (slots > positions[:, None] - sliding_window)
+    return Placement(positions, positions, mask)

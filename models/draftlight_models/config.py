@@ -2,20 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from .config_values import Config, count, flag, positive, wrong_value
 from .errors import DraftlightError
+from .families import Family, family_of
 from .files import read_json
+from .rope_config import RopeScaling, YarnScaling, read_rope
 
 SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
-
-
-@dataclass(frozen=True)
-class Llama3Scaling:
-    factor: float
-    low_freq_factor: float
-    high_freq_factor: float
-    original_context: int
+UNSUPPORTED_FEATURES = ("attention_bias", "mlp_bias", "rope_interleaved", "dual_chunk_attention_config")
 
 
 @dataclass(frozen=True)
@@ -30,8 +25,11 @@ class ModelSpec:
     max_context: int
     norm_epsilon: float = 1e-6
     rope_theta: float = 10000.0
-    rope_scaling: Llama3Scaling | None = None
+    rope_scaling: RopeScaling | None = None
     tied_head: bool = False
+    qkv_bias: bool = False
+    head_norms: bool = False  # an RMS norm on each query and key head
+    sliding_window: int | None = None  # how many tokens each one sees, itself included
 
 
 @dataclass(frozen=True)
@@ -44,8 +42,9 @@ def read_spec(folder: Path) -> ModelSpec:
     path = folder / "config.json"
     config = read_json(path)
     try:
+        family = family_of(config)
         _refuse_unsupported(config)
-        return _spec_from(config)
+        return _spec_from(family.defaults | config, family)
     except DraftlightError as error:
         raise DraftlightError(f"{error} ({path})") from None
 
@@ -60,68 +59,69 @@ def read_generation_defaults(folder: Path) -> GenerationDefaults:
     return GenerationDefaults(frozenset(end_tokens), sampling)
 
 
-def _refuse_unsupported(config: dict[str, Any]) -> None:
-    if (kind := config.get("model_type")) != "llama":
-        raise DraftlightError(f"The architecture {kind!r} is not supported; Draftlight runs 'llama' models.")
-    if (classes := config.get("architectures") or ["LlamaForCausalLM"]) != ["LlamaForCausalLM"]:
-        raise DraftlightError(f"The architecture {classes!r} is not supported; it must be LlamaForCausalLM.")
-    if config.get("quantization_config"):
+def _refuse_unsupported(config: Config) -> None:
+    if config.get("quantization_config") or config.get("quantization"):
         raise DraftlightError("Pre-quantised checkpoints are not supported; choose the original model.")
     if (activation := config.get("hidden_act", "silu")) != "silu":
         raise DraftlightError(f"The activation {activation!r} is not supported.")
-    for feature in ("attention_bias", "mlp_bias", "rope_interleaved"):
+    for feature in UNSUPPORTED_FEATURES:
         if config.get(feature):
             raise DraftlightError(f"Models with {feature} are not supported.")
 
 
-def _spec_from(config: dict[str, Any]) -> ModelSpec:
-    hidden, heads = _count(config, "hidden_size"), _count(config, "num_attention_heads")
-    kv_heads = _count(config, "num_key_value_heads", heads)
-    head_dim = _count(config, "head_dim", hidden // heads)
+def _spec_from(config: Config, family: Family) -> ModelSpec:
+    hidden, heads = count(config, "hidden_size"), count(config, "num_attention_heads")
+    kv_heads = count(config, "num_key_value_heads", heads)
+    head_dim = count(config, "head_dim", hidden // heads)
     if heads % kv_heads or head_dim % 2:
         raise DraftlightError(f"{heads} heads of size {head_dim} cannot share {kv_heads} key heads.")
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    if not isinstance(rope, dict):
-        raise DraftlightError(f"The RoPE settings should be an object, not {rope!r}.")
+    layers, context = count(config, "num_hidden_layers"), count(config, "max_position_embeddings")
+    theta, scaling = read_rope(config, context)
+    if isinstance(scaling, YarnScaling):  # model cards add YaRN and leave max_position_embeddings as it was
+        context = round(scaling.original_context * scaling.factor)
     return ModelSpec(
-        vocab_rows=_count(config, "vocab_size"),
+        vocab_rows=count(config, "vocab_size"),
         hidden=hidden,
-        intermediate=_count(config, "intermediate_size"),
-        layers=_count(config, "num_hidden_layers"),
+        intermediate=count(config, "intermediate_size"),
+        layers=layers,
         heads=heads,
         kv_heads=kv_heads,
         head_dim=head_dim,
-        max_context=_count(config, "max_position_embeddings", 2048),
-        norm_epsilon=_positive(config, "rms_norm_eps", 1e-6),
-        rope_theta=_positive(rope, "rope_theta", _positive(config, "rope_theta", 10000.0)),
-        rope_scaling=_rope_scaling(rope),
-        tied_head=bool(config.get("tie_word_embeddings")),
+        max_context=context,
+        norm_epsilon=positive(config, "rms_norm_eps", 1e-6),
+        rope_theta=theta,
+        rope_scaling=scaling,
+        tied_head=flag(config, "tie_word_embeddings"),
+        qkv_bias=family.qkv_bias,
+        head_norms=family.head_norms,
+        sliding_window=_sliding_window(config, family, layers),
     )
 
 
-def _rope_scaling(rope: dict[str, Any]) -> Llama3Scaling | None:
-    kind = rope.get("rope_type") or rope.get("type") or "default"
-    if kind == "default":
+def _sliding_window(config: Config, family: Family, layers: int) -> int | None:
+    """All layers share one mask, so either all slide or none does."""
+    switched = family.sliding == "if switched on"
+    is_on = flag(config, "use_sliding_window") if switched else family.sliding == "if sized"
+    window = count(config, "sliding_window") if is_on and config["sliding_window"] is not None else None
+    if (kinds := config.get("layer_types")) is not None:
+        cause, full_layers = "layer_types", _full_layers_in(kinds, layers)
+    elif window and switched:
+        cause, full_layers = "max_window_layers", count(config, "max_window_layers", least=0)
+    else:
+        return window
+    if full_layers >= layers:
         return None
-    if kind != "llama3":
-        raise DraftlightError(f"RoPE scaling of the kind {kind!r} is not supported.")
-    return Llama3Scaling(
-        _positive(rope, "factor"),
-        _positive(rope, "low_freq_factor"),
-        _positive(rope, "high_freq_factor"),
-        _count(rope, "original_max_position_embeddings"),
-    )
+    if full_layers:
+        raise DraftlightError(f"A sliding window in only some layers ({cause}) is not supported.")
+    if window is None:
+        raise DraftlightError("layer_types asks for sliding attention, but no sliding_window is in use.")
+    return window
 
 
-def _positive(config: dict[str, Any], name: str, default: float | None = None) -> float:
-    value = default if config.get(name) is None else config[name]
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < float("inf"):
-        raise DraftlightError(f"{name} should be a positive number, not {value!r}.")
-    return value
-
-
-def _count(config: dict[str, Any], name: str, default: int | None = None) -> int:
-    value = _positive(config, name, default)
-    if value != int(value):
-        raise DraftlightError(f"{name} should be a whole number, not {value!r}.")
-    return int(value)
+def _full_layers_in(kinds: object, layers: int) -> int:
+    if not isinstance(kinds, list) or len(kinds) != layers:
+        raise wrong_value("layer_types", f"a list of {layers} names", kinds)
+    for kind in kinds:
+        if kind not in ("full_attention", "sliding_attention"):
+            raise DraftlightError(f"The kind of layer {kind!r} in layer_types is not supported.")
+    return kinds.count("full_attention")

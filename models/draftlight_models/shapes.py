@@ -14,7 +14,7 @@ SHAPES = {
         ModelSpec(32000, 2048, 5632, 22, 32, 4, 64, 2048),  # TinyLlama-1.1B
     ),
     "qwen3-8b": (
-        ModelSpec(151936, 4096, 12288, 36, 32, 8, 128, 40960),
-        ModelSpec(151936, 1024, 3072, 28, 16, 8, 128, 40960, tied_head=True),  # Qwen3-0.6B
+        ModelSpec(151936, 4096, 12288, 36, 32, 8, 128, 40960, head_norms=True),
+        ModelSpec(151936, 1024, 3072, 28, 16, 8, 128, 40960, tied_head=True, head_norms=True),  # Qwen3-0.6B
     ),
 }

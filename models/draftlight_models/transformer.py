@@ -1,4 +1,4 @@
-"""The Llama-family decoder, defined once for every set of kernels."""
+"""The decoder, defined once for every family and every set of kernels."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from .kernels.interface import Kernels, Matrix
 class Layer(NamedTuple):
     attention_norm: Tensor
     qkv: Matrix
+    qkv_bias: Tensor | None
+    head_gains: Tensor | None  # [query heads, key heads][head_dim]
     attention_out: Matrix
     mlp_norm: Tensor
     gate_up: Matrix
@@ -24,7 +26,8 @@ def run_layer(
     kernels: Kernels, layer: Layer, x: Tensor, placement: Placement, rotations: Tensor, cache: LayerCache
 ) -> Tensor:
     qkv = kernels.norm_linear(x, layer.attention_norm, layer.qkv)
-    x = kernels.add_linear(x, kernels.attend(qkv, rotations, cache, placement), layer.attention_out)
+    attended = kernels.attend(qkv, layer.qkv_bias, layer.head_gains, rotations, cache, placement)
+    x = kernels.add_linear(x, attended, layer.attention_out)
     return kernels.add_linear(x, kernels.norm_gated(x, layer.mlp_norm, layer.gate_up), layer.down)
 
 

@@ -14,7 +14,11 @@ from .files import weight_files
 from .kernels.interface import Kernels, Matrix
 from .transformer import Layer, Transformer
 
-FLOAT_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+FLOAT_TYPES = ("F32", "BF16", "F16")
+OTHER_FILES = {  # by their first bytes
+    b"GGUF": "a GGUF file. Draftlight reads safetensors weights",
+    b"version https://git-lfs": "only a Git LFS pointer. Run `git lfs pull` in its folder",
+}
 
 
 class Weights(Protocol):
@@ -46,9 +50,13 @@ class Checkpoint:
             raise DraftlightError(f"The weights in {self.folder} have no tensor {name}.")
         # Opened for each tensor, so that the pages read so far do not pile up in this process's memory.
         with _open(self._file_of[name]) as file:
+            # Asked first, because PyTorch has no type for some of those that a file can name.
+            if (dtype := file.get_slice(name).get_dtype()) not in FLOAT_TYPES:
+                raise DraftlightError(
+                    f"{name} in {self.folder} is {dtype}, and weights must be 16- or 32-bit floats. "
+                    "Pre-quantised checkpoints are not supported."
+                )
             tensor: Tensor = file.get_tensor(name)
-        if tensor.dtype not in FLOAT_TYPES:
-            raise DraftlightError(f"{name} is {tensor.dtype}; pre-quantised checkpoints are not supported.")
         if tensor.shape != shape:
             raise DraftlightError(
                 f"{name} in {self.folder} has the shape {tuple(tensor.shape)}, "
@@ -62,7 +70,14 @@ def _open(path: Path) -> Any:
         return safe_open(path, framework="pt")
     except FileNotFoundError as error:
         raise DraftlightError(f"{path} is missing.") from error
-    except (SafetensorError, OSError) as error:
+    except OSError as error:
+        raise DraftlightError(f"Cannot read {path}: {error}.") from error
+    except SafetensorError as error:
+        with path.open("rb") as file:
+            first_bytes = file.read(64)
+        for start, kind in OTHER_FILES.items():
+            if first_bytes.startswith(start):
+                raise DraftlightError(f"{path} is {kind}.") from error
         raise DraftlightError(f"{path} is damaged or cut short ({error}). Download it again.") from error
 
 
@@ -84,16 +99,26 @@ def load_transformer(
 
 
 def _load_layer(weights: Weights, index: int, spec: ModelSpec, kernels: Kernels) -> Layer:
-    def read(name: str, *shape: int) -> Tensor:
-        return weights.read(f"model.layers.{index}.{name}.weight", *shape)
+    def read(name: str, *shape: int, kind: str = "weight") -> Tensor:
+        return weights.read(f"model.layers.{index}.{name}.{kind}", *shape)
 
     hidden, inner = spec.hidden, spec.intermediate
     queries, keys = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
     qkv_rows = {"q": queries, "k": keys, "v": keys}
     qkv = [read(f"self_attn.{part}_proj", rows, hidden) for part, rows in qkv_rows.items()]
+    qkv_bias = head_gains = None
+    if spec.qkv_bias:
+        biases = [read(f"self_attn.{part}_proj", rows, kind="bias") for part, rows in qkv_rows.items()]
+        qkv_bias = kernels.store_vector(torch.cat(biases))
+    if spec.head_norms:  # repeated for each head, so that one operation serves queries and keys
+        heads = {"q": spec.heads, "k": spec.kv_heads}
+        gains = [read(f"self_attn.{part}_norm", spec.head_dim).expand(n, -1) for part, n in heads.items()]
+        head_gains = kernels.store_vector(torch.cat(gains))
     return Layer(
         attention_norm=kernels.store_vector(read("input_layernorm", hidden)),
         qkv=kernels.store_matrix(*qkv),
+        qkv_bias=qkv_bias,
+        head_gains=head_gains,
         attention_out=kernels.store_matrix(read("self_attn.o_proj", hidden, queries)),
         mlp_norm=kernels.store_vector(read("post_attention_layernorm", hidden)),
         gate_up=kernels.store_gated(read("mlp.gate_proj", inner, hidden), read("mlp.up_proj", inner, hidden)),

@@ -126,11 +126,11 @@ def test_sixteen_bit_sums_survive_the_worst_inputs(kernels, density):
         torch.testing.assert_close(out, linear(kernels, x, matrix), atol=0.05, rtol=0)
 
 
-def attend_in_pieces(kernels, qkv, mask, sizes):
+def attend_in_pieces(kernels, qkv, mask, sizes, bias=None, gains=None):
     cache, rotations, outputs, start = kernels.new_cache(112), rotation_table(SPEC, 400), [], 0
     for size in sizes:
         slots = torch.arange(start, start + size)
-        arguments = (qkv[slots], rotations, cache, Placement(slots * 3, slots, mask[slots]))
+        arguments = (qkv[slots], bias, gains, rotations, cache, Placement(slots * 3, slots, mask[slots]))
         start += size
         native = isinstance(kernels, NativeKernels)
         outputs.append(
@@ -149,6 +149,29 @@ def test_attention_follows_positions_slots_and_mask(kernels):
     expected = attend_in_pieces(TorchKernels(SPEC, torch.device("cpu"), torch.float32), qkv, mask, [100])
     out = attend_in_pieces(kernels, qkv, mask, [1, 2, 3, 4, 5, 21, 64])
     torch.testing.assert_close(out, expected, atol=3e-3, rtol=0)  # the cache is float16
+
+
+@pytest.mark.parametrize("window", [1, 23])
+def test_biases_head_norms_and_a_sliding_window_in_any_pieces(variant, window):
+    (qkv, mask), extras = attention_inputs(), (torch.randn(10 * 32), torch.rand(8, 32) + 0.5)
+    mask, exact = mask.triu(1 - window), TorchKernels(SPEC, torch.device("cpu"), torch.float32)
+    first, second = (
+        attend_in_pieces(NativeKernels(SPEC, pool_for(variant, threads)), qkv, mask, sizes, *extras)
+        for threads, sizes in [(1, [1, 38, 61]), (3, [54, 1, 1, 44])]
+    )
+    assert torch.equal(first, second)
+    torch.testing.assert_close(first, attend_in_pieces(exact, qkv, mask, [100], *extras), atol=5e-3, rtol=0)
+
+
+def test_lines_behind_a_sliding_window_are_not_read(variant):
+    """A value that was read would get through the mask, since 0 times NaN is NaN."""
+    kernels, slots = NativeKernels(SPEC, pool_for(variant, 2)), torch.arange(70, 73)
+    cache, mask = kernels.new_cache(112), torch.ones(100, 112, dtype=torch.bool).tril().triu(-20)
+    cache.values.view(-1, 112, 16)[:, :48] = torch.nan
+    inputs = (torch.randn(3, 10 * 32), None, None, rotation_table(SPEC, 112), cache)
+    assert (
+        run(kernels, "attend", 3, *inputs, Placement(slots, slots, mask[slots]), length=73).isfinite().all()
+    )
 
 
 def test_results_depend_on_neither_rows_nor_threads(variant, bits):

@@ -1,4 +1,4 @@
-"""Tiny Llama checkpoints with random weights, written the way the hub holds real ones."""
+"""Tiny checkpoints with random weights, written the way the hub holds real ones."""
 
 import io
 import json
@@ -98,7 +98,10 @@ def write_checkpoint(folder, seed=0, noise=0.0, shards=1, **overrides):
     tensors = {}
     for name, shape in _shapes(config).items():
         values = torch.randn(shape, generator=base) + noise * torch.randn(shape, generator=extra)
-        tensors[name] = 1 + values / 10 if len(shape) == 1 else values * 1.5 / shape[1] ** 0.5
+        if name.endswith(".bias"):
+            tensors[name] = values / 2
+        else:
+            tensors[name] = 1 + values / 10 if len(shape) == 1 else values * 1.5 / shape[1] ** 0.5
     if "lm_head.weight" in tensors:
         tensors["lm_head.weight"][END] = 0  # so that a greedy reply runs to its limit
     if shards == 1:
@@ -126,7 +129,12 @@ def _shapes(config):
         "mlp.up_proj": (inner, hidden),
         "mlp.down_proj": (hidden, inner),
     }
+    if config["model_type"] == "qwen3":
+        layer |= {"self_attn.q_norm": (head,), "self_attn.k_norm": (head,)}
     layers = range(config["num_hidden_layers"])
     shapes = {f"model.layers.{i}.{name}.weight": shape for i in layers for name, shape in layer.items()}
+    if config["model_type"] == "qwen2":
+        biases = {"q": (queries,), "k": (keys,), "v": (keys,)}
+        shapes |= {f"model.layers.{i}.self_attn.{p}_proj.bias": biases[p] for i in layers for p in biases}
     shapes |= {"model.norm.weight": (hidden,), "model.embed_tokens.weight": (vocabulary, hidden)}
     return shapes if config["tie_word_embeddings"] else shapes | {"lm_head.weight": (vocabulary, hidden)}

@@ -25,7 +25,8 @@ class EagerStep:
         self.cache = [network.kernels.new_cache(context + SPARE_SLOTS) for _ in network.layers]
 
     def __call__(self, ids: Tensor, start: int, outputs: int) -> Tensor | None:
-        placement = causal_placement(start, len(ids), start + len(ids), self.device)
+        sliding_window = self.network.spec.sliding_window
+        placement = causal_placement(start, len(ids), start + len(ids), self.device, sliding_window)
         hidden = self.network.hidden_states(ids, placement, self.rotations, self.cache)
         return self.network.logits(hidden[-outputs:]).float() if outputs else None
 

@@ -42,10 +42,19 @@ class NativeStep:
         # The kernels check nothing, so nothing out of range may reach them.
         if not 0 <= start < end <= len(self._slots) or min(tokens) < 0 or max(tokens) >= self.vocab_rows:
             raise ValueError("a token or its position is out of range")
+        if outputs > rows:
+            raise ValueError("a pass cannot have more outputs than rows")
         self._tokens[:rows] = tokens
         self._positions[:rows] = self._slots[start:end]
         window = end + -end % CACHE_LINE_SLOTS
-        np.less_equal(self._slots[:window], self._positions[:rows, None], out=self._mask[:rows, :window])
+        slots, positions, mask = (
+            self._slots[:window],
+            self._positions[:rows, None],
+            self._mask[:rows, :window],
+        )
+        np.less_equal(slots, positions, out=mask)
+        if sliding_window := self.network.spec.sliding_window:
+            mask &= slots > positions - sliding_window
         if not outputs:  # a prefill needs nothing past the last layer's keys and values
             self._body.run(rows, end, until_last="remember")
             return None

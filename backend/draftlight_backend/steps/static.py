@@ -56,7 +56,8 @@ class StaticStep:
         return self._logits[real - outputs : real].clone()  # the next replay overwrites the buffer
 
     def _pass(self, rows: int, window: int) -> None:
-        eager, placement = self.eager, causal_placement(self._start, rows, window, self.device)
+        eager = self.eager
+        placement = causal_placement(self._start, rows, window, self.device, self.network.spec.sliding_window)
         hidden = eager.network.hidden_states(
             self._ids[:rows], placement, eager.rotations, eager.cache, self.layer
         )

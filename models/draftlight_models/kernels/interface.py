@@ -13,7 +13,7 @@ class Kernels(Protocol):
     """Activations are [row][channel]. The operations are as coarse as the native kernels fuse them."""
 
     def store_vector(self, vector: Tensor) -> Tensor:
-        """A norm's gain or the rotation table, in the form the operations take."""
+        """A norm's gain, a bias or the rotation table, in the form the operations take."""
 
     def store_matrix(self, *parts: Tensor) -> Matrix:
         """[output][input] matrices, stacked, in the form that the linear operations take."""
@@ -37,5 +37,16 @@ class Kernels(Protocol):
     def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
         """residual + matrix(x). May overwrite `residual`."""
 
-    def attend(self, qkv: Tensor, rotations: Tensor, cache: LayerCache, placement: Placement) -> Tensor:
-        """Rotates queries and keys, writes keys and values to the cache, and attends under the mask."""
+    def attend(
+        self,
+        qkv: Tensor,
+        bias: Tensor | None,
+        head_gains: Tensor | None,
+        rotations: Tensor,
+        cache: LayerCache,
+        placement: Placement,
+    ) -> Tensor:
+        """Adds the bias, norms and rotates each query and key head, fills the cache, attends under the mask.
+
+        May overwrite `qkv`.
+        """

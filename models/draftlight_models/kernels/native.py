@@ -118,14 +118,23 @@ class NativeKernels:
     def add_linear(self, residual: Tensor, x: Tensor, matrix: Tensor) -> Tensor:
         return self._matmul(residual, x, None, matrix, ADD)
 
-    def attend(self, qkv: Tensor, rotations: Tensor, cache: LayerCache, placement: Placement) -> Tensor:
-        """The mask's rows must be as long as the cache, and are read up to the next multiple of 8 slots."""
+    def attend(
+        self,
+        qkv: Tensor,
+        bias: Tensor | None,
+        head_gains: Tensor | None,
+        rotations: Tensor,
+        cache: LayerCache,
+        placement: Placement,
+    ) -> Tensor:
+        """The mask's rows must be as long as the cache, and are read up to the next multiple of 16 slots."""
         spec, capacity = self.spec, placement.mask.shape[1]
         out = self._buffer("attend", len(qkv), spec.heads * spec.head_dim)
         scores = self._buffer("scores", self._pool.threads * ATTENTION_TILE, capacity)
+        tensors = (out, qkv, bias, head_gains, *cache, rotations, *placement, scores)
         sizes = (spec.heads, spec.kv_heads, spec.head_dim, capacity)
         for kernel in ("remember", "attend"):
-            self._program.add(kernel, out, qkv, *cache, rotations, *placement, scores, *sizes)
+            self._program.add(kernel, *tensors, *sizes, float(spec.norm_epsilon))
         return out
 
     def _matmul(self, out: Tensor, x: Tensor, gain: Tensor | None, matrix: Tensor, finish: int) -> Tensor:

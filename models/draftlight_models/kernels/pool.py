@@ -11,7 +11,7 @@ from torch import Tensor
 from .build import build_library
 
 Argument = Tensor | int | float | None
-CALL_WORDS = 16  # a Call in pool.c: the kernel and 15 arguments
+CALL_WORDS = 17  # a Call in pool.c: the kernel and 16 arguments
 
 
 class Pool:

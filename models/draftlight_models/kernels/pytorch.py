@@ -42,9 +42,7 @@ class TorchKernels:
         return F.linear(x, matrix)
 
     def norm_linear(self, x: Tensor, gain: Tensor, matrix: Matrix) -> Tensor:
-        wide = x.float()
-        normed = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + self.spec.norm_epsilon)
-        return self.linear(normed.to(x.dtype) * gain, matrix)
+        return self.linear(_rms_norm(x, gain, self.spec.norm_epsilon), matrix)
 
     def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Matrix) -> Tensor:
         gate, up = self.norm_linear(x, gain, gate_up).chunk(2, dim=-1)
@@ -53,11 +51,22 @@ class TorchKernels:
     def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
         return residual + self.linear(x, matrix)
 
-    def attend(self, qkv: Tensor, rotations: Tensor, cache: LayerCache, placement: Placement) -> Tensor:
+    def attend(
+        self,
+        qkv: Tensor,
+        bias: Tensor | None,
+        head_gains: Tensor | None,
+        rotations: Tensor,
+        cache: LayerCache,
+        placement: Placement,
+    ) -> Tensor:
         heads, kv_heads, head_dim = self.spec.heads, self.spec.kv_heads, self.spec.head_dim
         rows, window = placement.mask.shape
-        by_head = qkv.view(rows, -1, head_dim).transpose(0, 1)
-        rotated = _rotate(by_head[: heads + kv_heads], rotations[placement.positions])
+        by_head = (qkv if bias is None else qkv + bias).view(rows, -1, head_dim).transpose(0, 1)
+        queries_and_keys = by_head[: heads + kv_heads]
+        if head_gains is not None:
+            queries_and_keys = _rms_norm(queries_and_keys, head_gains[:, None], self.spec.norm_epsilon)
+        rotated = _rotate(queries_and_keys, rotations[placement.positions])
         cache.keys[:, placement.slots] = rotated[heads:]
         cache.values[:, placement.slots] = by_head[heads + kv_heads :]
         # Query heads that share a key head become extra rows: with a mask, enable_gqa can pick a slow kernel.
@@ -68,6 +77,11 @@ class TorchKernels:
             attn_mask=placement.mask.repeat(heads // kv_heads, 1),
         )
         return attended.reshape(heads, rows, head_dim).transpose(0, 1).reshape(rows, -1)
+
+
+def _rms_norm(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
+    wide = x.float()
+    return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + epsilon)).to(x.dtype) * gain
 
 
 def _rotate(heads: Tensor, rotations: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-/* Rotary embedding, cache writes and attention over a float16 cache.
+/* Biases, head norms, rotary embedding, cache writes and attention over a float16 cache.
 
    Keys are [head][slot / 16][dimension][slot % 16] and values [head][dimension / 16][slot][dimension % 16].
    Both products then have one form, a weighted sum of 16-wide lines read in order. */
@@ -10,12 +10,15 @@ enum { LINE = 16, TILE = 6, PREFETCH_BYTES = 1024 };
 typedef struct {
     float *out;  /* [row][head][dimension] */
     float *qkv;  /* [row][query heads, key heads, value heads][dimension] */
+    const float *bias;       /* like a row of qkv, or null */
+    const float *head_gains; /* [query heads, key heads][dimension], or null for no norm */
     uint16_t *keys, *values;
     const float *rotations; /* [position][cosines, sines][dimension / 2] */
     const int64_t *positions, *slots;
     const int8_t *mask; /* [row][capacity], 1 where the row may look */
     float *scores;      /* [thread][TILE][capacity] */
     int64_t heads, kv_heads, head_dim, capacity;
+    double epsilon;
 } Attention;
 
 static float *head_of(const Attention *op, int64_t row, int64_t head) {
@@ -31,16 +34,38 @@ static void rotate(float *head, const float *rotation, int64_t half) {
     }
 }
 
+static float *biased_head(const Attention *op, int64_t row, int64_t head) {
+    float *x = head_of(op, row, head);
+    if (op->bias)
+        for (int64_t d = 0; d < op->head_dim; d += 8) store(x + d, load(x + d) + load(op->bias + head * op->head_dim + d));
+    return x;
+}
+
+static void normalise(float *head, const float *gain, int64_t dim, float epsilon) {
+    f32x8 squares = splat(0);
+    for (int64_t d = 0; d < dim; d += 8) squares += load(head + d) * load(head + d);
+    float inverse = 1 / __builtin_sqrtf(sum_of(squares) / dim + epsilon);
+    for (int64_t d = 0; d < dim; d += 8) store(head + d, load(head + d) * inverse * load(gain + d));
+}
+
+/* Makes a query or key head ready for the product, in place. */
+static float *rotated_head(const Attention *op, int64_t row, int64_t head) {
+    int64_t dim = op->head_dim;
+    float *x = biased_head(op, row, head);
+    if (op->head_gains) normalise(x, op->head_gains + head * dim, dim, (float)op->epsilon);
+    rotate(x, op->rotations + op->positions[row] * dim, dim / 2);
+    return x;
+}
+
 /* One unit is a key head with its value head and query heads, for every row. */
 static void run_remember(const void *arguments, Pass pass, int64_t kv_head, int thread) {
     const Attention *op = arguments;
     int64_t dim = op->head_dim, sharing = op->heads / op->kv_heads;
     uint16_t *keys = op->keys + kv_head * op->capacity * dim, *values = op->values + kv_head * op->capacity * dim;
     for (int64_t row = 0; row < pass.rows; row++) {
-        const float *rotation = op->rotations + op->positions[row] * dim;
-        float *key = head_of(op, row, op->heads + kv_head), *value = key + op->kv_heads * dim;
-        for (int64_t i = 0; i < sharing; i++) rotate(head_of(op, row, kv_head * sharing + i), rotation, dim / 2);
-        rotate(key, rotation, dim / 2);
+        for (int64_t i = 0; i < sharing; i++) rotated_head(op, row, kv_head * sharing + i);
+        float *key = rotated_head(op, row, op->heads + kv_head);
+        float *value = biased_head(op, row, op->heads + op->kv_heads + kv_head);
         int64_t slot = op->slots[row];
         for (int64_t d = 0; d < dim; d += 8) {
             f16x8 halves = to_half(load(key + d));
@@ -99,6 +124,16 @@ static float soften(float *scores, const int8_t *mask, int64_t length, float sca
     return sum_of(total);
 }
 
+/* The start of the first line before `limit` in which the mask shows a slot, or else `limit`. */
+static int64_t first_line_seen(const int8_t *mask, int64_t limit) {
+    for (int64_t slot = 0; slot < limit; slot += LINE) {
+        uint64_t halves[2];
+        memcpy(halves, mask + slot, LINE);
+        if (halves[0] | halves[1]) return slot;
+    }
+    return limit;
+}
+
 static int64_t queries_per_kv_head(const Attention *op, Pass pass) { return pass.rows * (op->heads / op->kv_heads); }
 
 /* One unit is up to TILE queries, from any rows, that share a key head. */
@@ -108,22 +143,25 @@ static void run_attend(const void *arguments, Pass pass, int64_t unit, int threa
     int64_t tiles = ceil_div(all, TILE), kv_head = unit / tiles, first = unit % tiles * TILE;
     int count = all - first < TILE ? (int)(all - first) : TILE;
     float *queries[TILE], *scores[TILE], *out[TILE], totals[TILE];
+    /* Lines that a sliding window has left behind are not read. They would add only zeros, and skipping whole
+       lines keeps each slot in its lane, so no bit depends on which rows share the tile. */
+    int64_t skipped = pass.length;
     for (int q = 0; q < count; q++) {
         int64_t row = (first + q) / sharing, head = kv_head * sharing + (first + q) % sharing;
+        skipped = first_line_seen(op->mask + row * op->capacity, skipped);
         queries[q] = head_of(op, row, head);
         scores[q] = op->scores + (thread * TILE + q) * op->capacity;
         out[q] = op->out + (row * op->heads + head) * dim;
     }
 
-    int64_t start = kv_head * op->capacity * dim;
-    for (int64_t slot = 0; slot < pass.length; slot += LINE)
-        sum_lines_for(count, scores, slot, queries, op->keys + start + slot * dim, dim);
+    int64_t start = kv_head * op->capacity * dim, length = pass.length - skipped;
+    const uint16_t *keys = op->keys + start + skipped * dim, *values = op->values + start + skipped * LINE;
+    for (int64_t slot = 0; slot < length; slot += LINE) sum_lines_for(count, scores, slot, queries, keys + slot * dim, dim);
     for (int q = 0; q < count; q++) {
         const int8_t *mask = op->mask + (first + q) / sharing * op->capacity;
-        totals[q] = soften(scores[q], mask, pass.length, 1 / __builtin_sqrtf(dim));
+        totals[q] = soften(scores[q], mask + skipped, length, 1 / __builtin_sqrtf(dim));
     }
-    for (int64_t d = 0; d < dim; d += LINE)
-        sum_lines_for(count, out, d, scores, op->values + start + d * op->capacity, pass.length);
+    for (int64_t d = 0; d < dim; d += LINE) sum_lines_for(count, out, d, scores, values + d * op->capacity, length);
     for (int q = 0; q < count; q++)
         for (int64_t d = 0; d < dim; d += 8) store(out[q] + d, load(out[q] + d) / totals[q]);
 }

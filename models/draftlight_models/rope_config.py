@@ -1,0 +1,94 @@
+"""The RoPE settings of config.json, in their older and newer spellings."""
+
+import math
+from dataclasses import dataclass
+
+from .config_values import Config, count, flag, positive, section, wrong_value
+from .errors import DraftlightError
+
+COMMON_OPTIONS = {"type", "rope_type", "rope_theta", "partial_rotary_factor"}
+YARN_OPTIONS = {
+    "factor",
+    "original_max_position_embeddings",
+    "attention_factor",
+    "mscale",
+    "mscale_all_dim",
+    "beta_fast",
+    "beta_slow",
+    "truncate",
+}
+
+
+@dataclass(frozen=True)
+class Llama3Scaling:
+    factor: float
+    low_freq_factor: float
+    high_freq_factor: float
+    original_context: int
+
+
+@dataclass(frozen=True)
+class YarnScaling:
+    factor: float
+    original_context: int
+    attention_factor: float  # multiplies both queries and keys
+    beta_fast: float  # a wave with more turns than this in the original context stays as it is
+    beta_slow: float  # one with fewer is stretched by the whole factor
+    truncate: bool  # whether the ramp between the two starts and ends at whole dimensions
+
+
+RopeScaling = Llama3Scaling | YarnScaling
+
+
+def read_rope(config: Config, context: int) -> tuple[float, RopeScaling | None]:
+    """The base and the scaling. `context` is max_position_embeddings."""
+    newer = section(config, "rope_parameters")
+    # The older spelling wins, since that is the one that model cards tell users to add.
+    rope = section(config, "rope_scaling") or newer
+    if nested := [name for name, value in rope.items() if isinstance(value, dict)]:
+        raise DraftlightError(f"RoPE settings for each kind of layer ({nested[0]}) are not supported.")
+    if positive(config | rope, "partial_rotary_factor", 1) != 1:
+        raise DraftlightError("Models with a partial_rotary_factor are not supported.")
+    theta = positive(rope, "rope_theta", positive(newer, "rope_theta", positive(config, "rope_theta", 1e4)))
+    if theta <= 1:
+        raise wrong_value("rope_theta", "more than 1", theta)
+
+    kind = rope.get("rope_type") or rope.get("type") or "default"
+    if kind == "default":
+        return theta, None
+    name = "original_max_position_embeddings"
+    original_context = count(config, name, count(rope, name, context))
+    if kind == "llama3":
+        return theta, _llama3(rope, original_context)
+    if kind == "yarn":
+        return theta, _yarn(rope, original_context, context)
+    raise DraftlightError(f"RoPE scaling of the kind {kind!r} is not supported; llama3 and yarn are.")
+
+
+def _llama3(rope: Config, original_context: int) -> Llama3Scaling:
+    low, high = positive(rope, "low_freq_factor"), positive(rope, "high_freq_factor")
+    if high <= low:
+        raise wrong_value("high_freq_factor", "more than low_freq_factor", high)
+    return Llama3Scaling(_stretch(rope), low, high, original_context)
+
+
+def _yarn(rope: Config, original_context: int, context: int) -> YarnScaling:
+    if unknown := rope.keys() - COMMON_OPTIONS - YARN_OPTIONS:
+        raise DraftlightError(f"The YaRN option {min(unknown)!r} is not supported.")
+    factor = _stretch(rope, context / original_context)
+    growth = 0.1 * math.log(factor)
+    attention_factor = 1 + growth
+    if rope.get("mscale") and rope.get("mscale_all_dim"):
+        above, below = positive(rope, "mscale"), positive(rope, "mscale_all_dim")
+        attention_factor = (1 + growth * above) / (1 + growth * below)
+    fast, slow = positive(rope, "beta_fast", 32), positive(rope, "beta_slow", 1)
+    if fast < slow:
+        raise wrong_value("beta_fast", "at least beta_slow", fast)
+    attention_factor = positive(rope, "attention_factor", attention_factor)
+    return YarnScaling(factor, original_context, attention_factor, fast, slow, flag(rope, "truncate", True))
+
+
+def _stretch(rope: Config, default: float | None = None) -> float:
+    if (factor := positive(rope, "factor", default)) < 1:
+        raise wrong_value("The RoPE factor", "at least 1", factor)
+    return factor

@@ -1,0 +1,177 @@
+"""Each family, on every way of running it, against transformers."""
+
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transformers
+from torch.utils._pytree import tree_leaves
+
+from draftlight_backend.memory import weight_bytes
+from draftlight_backend.text import TextStream
+from draftlight_models.config import read_spec
+from draftlight_models.kernels.pytorch import TorchKernels
+from draftlight_models.message import Message
+from draftlight_models.rope import rotation_table
+from draftlight_models.shapes import SHAPES
+from draftlight_models.template import ChatTemplate
+from draftlight_models.tokenizer import load_tokenizer
+from draftlight_models.weights import Checkpoint, RandomWeights, load_transformer
+from tests.support.checkpoints import write_checkpoint
+from tests.support.families import FAMILIES, MISTRAL, QWEN2, QWEN3, WINDOW, YARN, write_family
+from tests.support.pretend_gpu import pretend_gpu
+from tests.support.replies import load, reply
+
+TOKENS = torch.randint(300, (100,), generator=torch.Generator().manual_seed(0))
+CHAT = [
+    Message("user", "the quick  fox 🦊"),
+    Message("assistant", "def add(a, b):\n    return"),
+    Message("user", " 你好 and the dog's 12345"),
+    Message("assistant", "<think>\nhm\n</think>\n\nthe north"),
+    Message("user", "talk"),
+]
+# The quantisation, whether the GPU's static steps run it, and the error allowed as a share of the spread.
+# Leaving out a bias, a norm, the RoPE scaling or the window gives about 0.8.
+PATHS = {
+    "float32": ("none", False, 1e-4),
+    "native int8": ("int8", False, 0.15),
+    "native int4": ("int4", False, 0.55),
+    "static float32": ("none", True, 1e-4),
+    "static int8": ("int8", True, 0.15),
+    "static int4": ("int4", True, 0.55),
+}
+
+
+@torch.inference_mode()
+def expected_logits(folder):
+    oracle = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return oracle(TOKENS[None]).logits[0, :, :300]
+
+
+@torch.inference_mode()
+def error_of(engine, expected):
+    """Over passes of several sizes, before, across and long after the end of the first window."""
+    passes = [(9, 9), (WINDOW + 2, 5), (WINDOW + 3, 1), (90, 9), (100, 10)]
+    ours = torch.cat([engine.pair.target.logits(TOKENS[:end].tolist(), rows) for end, rows in passes])
+    theirs = torch.cat([expected[end - rows : end] for end, rows in passes])
+    return (ours[:, :300] - theirs).std() / theirs.std()
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def family(request, tmp_path_factory):
+    root, name = tmp_path_factory.mktemp(request.param), request.param
+    target, draft = write_family(root / "target", name), write_family(root / "draft", name, noise=0.08)
+    tokenizer = getattr(transformers, FAMILIES[name].oracle).from_pretrained(target)
+    return SimpleNamespace(target=target, draft=draft, logits=expected_logits(target), tokenizer=tokenizer)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_logits_equal_transformers_and_speculation_changes_no_token(family, monkeypatch, path):
+    quant, is_static, limit = PATHS[path]
+    if is_static:
+        pretend_gpu(monkeypatch, no_triton="none here")
+    engine = load(family.target, family.draft, quant=quant, compile=False, context=160, threads=2)
+    wanted = "CUDA graphs" if is_static else "eager" if quant == "none" else "kernels"
+    assert wanted in engine.info.path, engine.info.notices
+    assert error_of(engine, family.logits) < limit
+
+    engine.end_tokens = frozenset()
+    chat = partial(reply, engine, "a dog", limit=WINDOW + 4, repetition_penalty=3)
+    speculative = chat(k=4)
+    assert speculative.ids == chat().ids and len(speculative.ids) > WINDOW
+    assert {"accepted", "resampled"} <= set(speculative.origins)
+
+
+@pytest.mark.parametrize("thinking", [None, True, False])
+@pytest.mark.parametrize("messages", [CHAT[:1], CHAT], ids=["turn 1", "turn 3"])
+def test_prompt_ids_equal_transformers(family, messages, thinking):
+    switch = {} if thinking is None else {"enable_thinking": thinking}
+    turns = [vars(message) for message in messages]
+    expected = family.tokenizer.apply_chat_template(turns, add_generation_prompt=True, **switch)["input_ids"]
+    assert (
+        ChatTemplate(family.target, load_tokenizer(family.target)).prompt_ids(messages, thinking) == expected
+    )
+
+
+def test_streamed_text_equals_transformers_at_every_token(family):
+    ids = family.tokenizer.encode("the  fox 🦊 <think>é你\n    return a  +  b", add_special_tokens=False)
+    stream, text = TextStream(load_tokenizer(family.target)), ""
+    for end, token in enumerate(ids, start=1):
+        text += "".join(each.text for each in stream.push(token, "plain"))
+        if "\ufffd" not in (expected := family.tokenizer.decode(ids[:end])):
+            assert text == expected
+    assert text.endswith("a  +  b") and "\ufffd" not in text
+
+
+@pytest.mark.parametrize(
+    ("config", "window"),
+    [
+        (MISTRAL | {"sliding_window": None}, None),
+        (QWEN2 | {"use_sliding_window": True}, WINDOW),
+        (QWEN2 | {"use_sliding_window": True, "max_window_layers": 2}, None),
+        (QWEN3 | {"use_sliding_window": True, "layer_types": ["full_attention"] * 2}, None),
+        (QWEN3 | {"use_sliding_window": True, "layer_types": ["sliding_attention"] * 2}, WINDOW),
+        ({"sliding_window": WINDOW}, None),
+    ],
+)
+def test_the_window_is_on_exactly_where_transformers_has_it(tmp_path, config, window):
+    assert read_spec(write_checkpoint(tmp_path, **config)).sliding_window == window
+    assert error_of(load(tmp_path, quant="none"), expected_logits(tmp_path)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("rope", "context"),
+    [
+        (YARN, 256),
+        (YARN | {"original_max_position_embeddings": 32768}, 131072),
+        ({"rope_type": "yarn", "factor": 2.0}, 1024),
+        (YARN | {"factor": None}, 512),
+        (YARN | {"attention_factor": 0.8}, 256),
+        (YARN | {"mscale": 0.7, "mscale_all_dim": 1.3}, 256),
+        (YARN | {"mscale": 0.7}, 256),
+        (YARN | {"beta_fast": 4, "beta_slow": 0.1}, 256),
+        (YARN | {"beta_fast": 2, "beta_slow": 2, "truncate": False}, 256),
+        (YARN | {"beta_slow": 1e-9, "truncate": False, "rope_theta": 50.0}, 256),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("spelling", ["rope_scaling", "rope_parameters"])
+def test_every_yarn_option_gives_transformers_rotations(tmp_path, spelling, rope, context):
+    spec = read_spec(write_checkpoint(tmp_path, **QWEN3, **{spelling: rope}))
+    config = transformers.AutoConfig.from_pretrained(tmp_path)
+    oracle = transformers.models.qwen3.modeling_qwen3.Qwen3RotaryEmbedding(config)
+    expected = torch.stack(oracle(torch.zeros(1), torch.arange(256)[None]), dim=2)[0, ..., :16]
+    torch.testing.assert_close(rotation_table(spec, 256), expected, atol=1e-4, rtol=0)
+    assert spec.max_context == context
+
+
+@pytest.mark.parametrize("name", ["qwen2", "qwen3"])
+def test_biases_and_head_norms_come_back_from_the_packed_cache(tmp_path, monkeypatch, name):
+    cold = load(write_family(tmp_path, name)).pair.target.logits([5, 6, 7])
+    monkeypatch.setattr(Checkpoint, "read", lambda *_: pytest.fail("the checkpoint was read again"))
+    assert torch.equal(load(tmp_path).pair.target.logits([5, 6, 7]), cold)
+
+
+@pytest.mark.parametrize("feature", ["qkv_bias", "head_norms"])
+def test_the_memory_sums_count_biases_and_head_norms(feature):
+    spec, place = replace(SHAPES["tiny"][1], **{feature: True}), torch.device("cpu")
+    network = load_transformer(RandomWeights(place), spec, TorchKernels(spec, place, torch.bfloat16))
+    held = tree_leaves([network.embedding, network.layers, network.final_norm, network.head])
+    assert sum(each.nbytes for each in held if each is not None) == weight_bytes(spec, None, 2)
+    assert weight_bytes(spec, None, 2) > weight_bytes(SHAPES["tiny"][1], None, 2)
+
+
+def test_more_outputs_than_rows_never_reach_the_native_kernels(pair):
+    with pytest.raises(ValueError, match="more outputs than rows"):
+        load(pair[0]).pair.target.step(TOKENS[:64], 0, 150)
+
+
+def test_head_norms_and_a_window_trace_as_whole_graphs(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))  # generating code is slow
+    write_checkpoint(tmp_path, **QWEN3 | {"use_sliding_window": True})
+    engine = load(tmp_path, quant="none", compile=True)
+    assert engine.info.compiled, engine.info.notices
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert error_of(engine, expected_logits(tmp_path)) < 1e-4
