@@ -19,11 +19,13 @@ from draftlight_models.shapes import SHAPES
 from draftlight_models.template import ChatTemplate
 from draftlight_models.tokenizer import load_tokenizer
 from draftlight_models.weights import Checkpoint, RandomWeights, load_transformer
+from tests.support import replies
 from tests.support.checkpoints import write_checkpoint
 from tests.support.families import FAMILIES, MISTRAL, QWEN2, QWEN3, WINDOW, YARN, write_family
 from tests.support.pretend_gpu import pretend_gpu
-from tests.support.replies import load, reply
+from tests.support.replies import reply
 
+load = partial(replies.load, threads=1)  # on a busy machine, more threads only wait for each other
 TOKENS = torch.randint(300, (100,), generator=torch.Generator().manual_seed(0))
 CHAT = [
     Message("user", "the quick  fox 🦊"),
@@ -72,7 +74,7 @@ def test_logits_equal_transformers_and_speculation_changes_no_token(family, monk
     quant, is_static, limit = PATHS[path]
     if is_static:
         pretend_gpu(monkeypatch, no_triton="none here")
-    engine = load(family.target, family.draft, quant=quant, compile=False, context=160, threads=2)
+    engine = load(family.target, family.draft, quant=quant, compile=False, context=160)
     wanted = "CUDA graphs" if is_static else "eager" if quant == "none" else "kernels"
     assert wanted in engine.info.path, engine.info.notices
     assert error_of(engine, family.logits) < limit
