@@ -1,0 +1,1 @@
+"""Chats as they are kept: their records, the database, and files to export and import."""
