@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from draftlight_backend.requests import DEFAULT_K, DRAFTERS, DTYPES, MAX_K, QUANTS, RULES
-from draftlight_models.catalog import DEFAULT_MODEL
 from draftlight_models.errors import DraftlightError
 from draftlight_models.shapes import SHAPES
 
+from .commands.models_flags import add_model_actions
 from .terminal import printable
 
 
@@ -57,12 +57,13 @@ def build_parser() -> argparse.ArgumentParser:
     for subparser in commands.choices.values():
         _add_model_flags(subparser)
         _add_reply_flags(subparser)
+    add_model_actions(command("models", "List, download and remove models."))
     return parser
 
 
 def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("models").add_argument
-    add("--model", metavar="ID", default=DEFAULT_MODEL, help="hub id or folder (default: %(default)s)")
+    add("--model", metavar="ID", help="hub id, URL or folder (default: the best pair for this machine)")
     add("--draft-model", metavar="ID", help="hub id or folder (default: one known to suit the model)")
     add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     add("--quant", choices=QUANTS, default="auto", help="auto: int8 on a CPU, what fits on a GPU")

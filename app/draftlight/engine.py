@@ -9,7 +9,6 @@ from typing import Self
 from draftlight_backend.events import Finished, Notice, Round
 from draftlight_backend.requests import DEFAULT_K, LoadOptions, Speculation, Steering, check_choice
 from draftlight_backend.worker import Worker
-from draftlight_models.catalog import DEFAULT_MODEL
 from draftlight_models.errors import DraftlightError
 from draftlight_models.message import Message
 
@@ -24,7 +23,7 @@ class Engine:
 
     def __init__(
         self,
-        model: str | PathLike[str] = DEFAULT_MODEL,
+        model: str | PathLike[str] | None = None,
         draft_model: str | PathLike[str] | None = None,
         *,
         device: str = "auto",
@@ -34,8 +33,8 @@ class Engine:
         context: int | None = None,
         threads: int | None = None,
     ) -> None:
-        draft = None if draft_model is None else fspath(draft_model)
-        options = LoadOptions(fspath(model), draft, True, device, quant, dtype, compile, context, threads)
+        target, draft = (None if name is None else fspath(name) for name in (model, draft_model))
+        options = LoadOptions(target, draft, True, device, quant, dtype, compile, context, threads)
         self._worker = Worker(partial(load, options), lambda status: None)
         self._close = weakref.finalize(self, self._worker.close, CLOSE_WAIT_S)
         self._worker.start()

@@ -42,7 +42,12 @@ def progress_amount(progress: Progress) -> str:
     share = f"{progress.done / progress.total:.0%}"
     if not progress.in_bytes:
         return share
-    return f"{share} · {progress.done / 1e6:,.0f} of {progress.total / 1e6:,.0f} MB"
+    parts = [share, f"{progress.done / 1e6:,.0f} of {progress.total / 1e6:,.0f} MB"]
+    if speed := progress.bytes_per_s:
+        seconds = (progress.total - progress.done) / speed
+        left = f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+        parts += [f"{speed / 1e6:.1f} MB/s", f"{left} left"]
+    return " · ".join(parts)
 
 
 def describe_engine(info: EngineInfo) -> str:

@@ -18,7 +18,7 @@ from .api.errors import ApiError
 MAX_BODY_BYTES = 4 << 20
 HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d+)?")
 OPEN_ROUTES = re.compile(
-    r"/|/health|/v1/(models|completions|chat/completions)|/ui/events"
+    r"/|/health|/v1/(models|completions|chat/completions)|/ui/.+"
     r"|/config|/theme\.css|/favicon\.ico|/manifest\.json|/(assets|static)/.+|/gradio_api/run/predict"
 )
 RESPONSE_HEADERS = {

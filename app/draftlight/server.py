@@ -18,6 +18,7 @@ from .api.routes import api_routes
 from .guard import Access, Guard
 from .settings import ReplySettings
 from .ui.chat import Chats
+from .ui.model_routes import model_routes
 from .ui.page import Page, appearance
 from .ui.stream import patches
 
@@ -52,6 +53,7 @@ def create_server(
     app = FastAPI(openapi_url=None)
     chats = Chats(worker)
     app.include_router(api_routes(worker, flags, speculation))
+    app.include_router(model_routes(worker))
 
     @app.exception_handler(ApiError)
     async def refuse(request: Request, error: ApiError) -> JSONResponse:

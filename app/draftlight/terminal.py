@@ -18,7 +18,7 @@ from draftlight_backend.events import (
     Stats,
     Token,
 )
-from draftlight_models.progress import Progress
+from draftlight_models.progress import Progress, size_in_words
 
 from .figures import describe_engine, progress_amount, reply_figures
 
@@ -73,15 +73,19 @@ class StatusPrinter:
         self._redraws = _takes_escapes(stream)
         self._shown: object = None
         self._said: set[str] = set()
+        self._engine = self._download = ""  # the last of each to have been announced
 
     def progress(self, progress: Progress) -> None:
         share = progress.done / progress.total if progress.total else 0
         label, amount = printable(progress.label), progress_amount(progress)
         if self._redraws:
+            if progress.in_bytes and label != self._download:  # the bar leaves no room for the names
+                self.line(f"{label} ({size_in_words(progress.total)})")
+            self._download = label if progress.in_bytes else ""
             filled = round(share * BAR_WIDTH)
             tail = f" {'█' * filled}{'░' * (BAR_WIDTH - filled)} {amount}" if progress.total else "…"
             width = shutil.get_terminal_size().columns - 1
-            line = (label[: max(width - len(tail), 12)] + tail)[:width]
+            line = (("" if progress.in_bytes else label[: max(width - len(tail), 12)]) + tail)[:width]
             print(f"\r{line}\x1b[K", end="", file=self._stream, flush=True)
             self._shown = line
         elif (stage := (label, int(share * 10) if progress.in_bytes else 0)) != self._shown:
@@ -99,7 +103,12 @@ class StatusPrinter:
 
     def ready(self, info: EngineInfo) -> None:
         """Says what runs and why, leaving out what it has said before."""
-        for text in (describe_engine(info), *info.notices):
+        if not info.compiling:
+            self.clear()
+        if (engine := describe_engine(info)) != self._engine:
+            self._engine = engine
+            self.line(engine)
+        for text in info.notices:
             if text not in self._said:
                 self._said.add(text)
                 self.line(text)

@@ -54,7 +54,6 @@ const follower = new ResizeObserver(() => {
 follower.observe(turns);
 follower.observe(scroller);
 
-let adapted = false;
 function apply(patch) {
   if ("count" in patch) {
     following ||= patch.count !== turns.children.length;
@@ -67,10 +66,7 @@ function apply(patch) {
   if ("problem" in patch) {
     Object.assign(document.getElementById("problem"), { textContent: patch.problem, hidden: !patch.problem });
   }
-  if (patch.ready && !adapted) {
-    adapted = true;
-    trigger("select");
-  }
+  if (patch.ready) trigger("select");
 }
 
 // A hidden tab lets go: browsers allow six connections to a host, and drawing takes CPU from the model.

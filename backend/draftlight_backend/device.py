@@ -1,13 +1,16 @@
 """Finding a device, and what it offers."""
 
+import ctypes
+import gc
 import importlib.util
 import re
 import subprocess
+import sys
 from dataclasses import dataclass
 
 import torch
 
-from draftlight_models.errors import DraftlightError
+from draftlight_models.errors import NoSuchDevice
 
 from .graphs import Capture, CudaCapture
 
@@ -28,12 +31,12 @@ CPU = Device(torch.device("cpu"), "CPU")
 
 def check_device_name(name: str) -> None:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", name):
-        raise DraftlightError(f"device must be auto, cpu, mps, cuda or cuda:N, not {name!r}.")
+        raise NoSuchDevice(f"device must be auto, cpu, mps, cuda or cuda:N, not {name!r}.")
     if name.startswith("cuda") and (torch.device(name).index or 0) >= (cards := torch.cuda.device_count()):
         reason = unused_card() or f"torch {torch.__version__} sees {cards} CUDA cards."
-        raise DraftlightError(f"There is no device {name}. {reason}")
+        raise NoSuchDevice(f"There is no device {name}. {reason}")
     if name == "mps" and not torch.backends.mps.is_available():
-        raise DraftlightError("There is no device mps: it needs a Mac with an Apple GPU.")
+        raise NoSuchDevice("There is no device mps: it needs a Mac with an Apple GPU.")
 
 
 def open_device(name: str) -> Device:
@@ -57,6 +60,17 @@ def open_device(name: str) -> Device:
     dtype = torch.bfloat16 if capability >= (8, 0) else torch.float16
     free = torch.cuda.mem_get_info(place)[0]
     return Device(place, torch.cuda.get_device_name(place), True, dtype, free, CudaCapture(place), no_triton)
+
+
+def release_memory() -> None:
+    """Hands a dropped pair's memory back to the system. `open_device` does so for a CUDA card."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()  # compiled code holds on to what it was compiled for
+    gc.collect()
+    if torch.backends.mps.is_available():
+        torch.mps.empty_cache()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc keeps freed memory otherwise
 
 
 def unused_card() -> str | None:

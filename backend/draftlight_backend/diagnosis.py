@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from draftlight_models.catalog import DEFAULT_MODEL
+from draftlight_models.catalog import DRAFT_FOR
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub import is_downloaded
 from draftlight_models.progress import Report
 
 from .device import unused_card
-from .loading import load_engine, load_random_pair
+from .findings import Findings
+from .loading import load_engine, load_random_pair, with_default_pair
 from .requests import LoadOptions
 
 PACKAGES = ("draftlight", "triton", "gradio", "huggingface-hub", "tokenizers", "ziglang")
@@ -40,6 +41,11 @@ def describe_machine() -> dict[str, Any]:
     }
 
 
+def _is_on_disk(options: LoadOptions) -> bool:
+    draft = options.draft_model or DRAFT_FOR.get(options.model or "")
+    return all(map(is_downloaded, filter(None, (options.model, draft if options.load_draft else None))))
+
+
 @torch.inference_mode()
 def diagnose(options: LoadOptions, report: Report) -> dict[str, Any]:
     """Loads as the app would, waiting for the compiler. A failure to load is part of the diagnosis."""
@@ -52,17 +58,20 @@ def diagnose(options: LoadOptions, report: Report) -> dict[str, Any]:
     }
     try:
         facts["machine"] = describe_machine()
-        if options.model == DEFAULT_MODEL and not is_downloaded(DEFAULT_MODEL):
-            facts["model"] = "tiny random weights, since the default model is not downloaded"
+        choosing = Findings()
+        chosen = with_default_pair(options, choosing)
+        facts["model"] = chosen.model
+        if options.model is None and not _is_on_disk(chosen):
+            facts["model"] = f"tiny random weights, since the default pair ({chosen.model}) is not downloaded"
             paths = load_random_pair("tiny", options, report).fast_paths
         else:
-            paths = load_engine(options, report).pair.fast_paths
+            paths = load_engine(chosen, report).pair.fast_paths
         if paths.compiling:
             paths.compile_now(report)
         facts["running"], facts["compiled"] = paths.describe(), paths.findings.is_on("compiled")
         facts["context"] = paths.plan.setting.context
         facts["checks"] = [asdict(check) for check in paths.findings.checks.values()]
-        facts["notices"] = paths.findings.notices
+        facts["notices"] = [*choosing.notices, *paths.findings.notices]
     except Exception as error:
         facts["error"] = str(error) if isinstance(error, DraftlightError) else repr(error)
     if (card := unused_card()) and card not in facts["notices"]:

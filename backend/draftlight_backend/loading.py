@@ -1,41 +1,35 @@
 """Options to a ready Engine: find a pair, check it, download it and load it."""
 
-from dataclasses import dataclass, replace
+import errno
+from dataclasses import replace
 
 import torch
 
 from draftlight_models.catalog import DRAFT_FOR
-from draftlight_models.config import ModelSpec, read_generation_defaults, read_spec
-from draftlight_models.errors import DraftlightError
-from draftlight_models.hub import ModelSource, fetch_weights, locate
+from draftlight_models.choice import recall
+from draftlight_models.config import read_generation_defaults
+from draftlight_models.errors import DraftlightError, HubUnreachable
+from draftlight_models.hub import fetch_weights, is_downloaded
 from draftlight_models.progress import Progress, Report, ignore_progress
 from draftlight_models.shapes import SHAPES
 from draftlight_models.template import ChatTemplate
-from draftlight_models.tokenizer import Tokenizer, load_tokenizer
 from draftlight_models.weights import Checkpoint, RandomWeights
 
+from .candidates import Candidate, find, find_draft
 from .device import check_device_name
 from .engine import Engine
 from .findings import Findings
+from .machine import Machine
 from .pair import Model, Pair, load_pair
 from .plan import make_plan
 from .requests import LoadOptions, Sampling
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A model that has been checked as far as its small files allow."""
-
-    source: ModelSource
-    spec: ModelSpec
-    tokenizer: Tokenizer
 
 
 @torch.inference_mode()
 def load_engine(options: LoadOptions, report: Report = ignore_progress) -> Engine:
     check_device_name(options.device)
     findings = Findings()
-    found = _find_pair(options, report, findings)
+    found = _find_pair(with_default_pair(options, findings), report, findings)
     target = found[0]
     template = ChatTemplate(target.source.folder, target.tokenizer)
     defaults = read_generation_defaults(target.source.folder)
@@ -43,10 +37,16 @@ def load_engine(options: LoadOptions, report: Report = ignore_progress) -> Engin
 
     report(Progress("Checking this machine"))
     plan = make_plan(options, [model.spec for model in found], findings)
-    for model in found:
-        fetch_weights(model.source, report)
+    fetch_weights([model.source for model in found], report)
     models = [Model(m.source.name, m.spec, Checkpoint(m.source.folder)) for m in found]
-    pair = load_pair(models, min(target.tokenizer.size, target.spec.vocab_rows), plan, findings, report)
+    try:
+        pair = load_pair(models, min(target.tokenizer.size, target.spec.vocab_rows), plan, findings, report)
+    except (OSError, RuntimeError) as error:  # how mmap and PyTorch's CPU allocator refuse
+        if getattr(error, "errno", None) != errno.ENOMEM and "DefaultCPUAllocator" not in str(error):
+            raise
+        raise DraftlightError(
+            f"Memory ran out while loading {models[0].name}. {plan.memory_advice}"
+        ) from error
 
     end_tokens = defaults.end_tokens.union([] if template.end_token is None else [template.end_token])
     engine = Engine([model.name for model in models], pair, target.tokenizer, template, end_tokens, sampling)
@@ -69,29 +69,39 @@ def load_random_pair(shape: str, options: LoadOptions, report: Report, defer_com
     return load_pair(models, specs[0].vocab_rows, plan, findings, report)
 
 
+def with_default_pair(options: LoadOptions, findings: Findings) -> LoadOptions:
+    """If no model is named: the pair last chosen in the Models panel, else the best for this machine."""
+    if options.model is not None:
+        return options
+    try:
+        if choice := recall():
+            if gone := [name for name in choice.names() if not is_downloaded(name)]:
+                raise DraftlightError(f"{gone[0]} is no longer on disk.")
+            draft = options.draft_model or choice.draft
+            return replace(
+                options, model=choice.model, draft_model=draft, load_draft=options.load_draft and bool(draft)
+            )
+    except DraftlightError as error:
+        findings.tell(f"Using the default pair, not the one last chosen: {error}")
+    return replace(options, model=Machine.measure(options).best_pair().target.name)
+
+
 def _find_pair(options: LoadOptions, report: Report, findings: Findings) -> list[Candidate]:
-    target = _find(options.model, report)
+    assert options.model is not None
+    target = find(options.model, report)
     if not options.load_draft:
         return [target]
-    name = options.draft_model or DRAFT_FOR.get(options.model)
-    if name is None:
-        findings.tell(
-            "Drafting by context lookup: no draft is known for this model. --draft-model names one."
-        )
-        return [target]
-    draft = _find(name, report)
-    for token, piece in target.tokenizer.pieces.items():
-        if (other := draft.tokenizer.pieces.get(token, piece)) != piece:
-            raise DraftlightError(
-                f"{name} cannot draft for {options.model}: their vocabularies differ (token {token} is "
-                f"{other!r} in one and {piece!r} in the other). Choose another draft, or --drafter lookup."
-            )
-    return [target, draft]
-
-
-def _find(name: str, report: Report) -> Candidate:
-    source = locate(name, report)
-    return Candidate(source, read_spec(source.folder), load_tokenizer(source.folder))
+    if name := options.draft_model or DRAFT_FOR.get(target.source.name):
+        try:
+            return [target, find_draft(name, target, report, "Choose another draft, or --drafter lookup.")]
+        except HubUnreachable:
+            if options.draft_model:
+                raise
+            reason = f"{name} is not downloaded, and the hub cannot be reached."
+    else:
+        reason = "no draft is known for this model. --draft-model names one."
+    findings.tell(f"Drafting by context lookup: {reason}")
+    return [target]
 
 
 def _default_sampling(settings: dict[str, float], model: str) -> Sampling:

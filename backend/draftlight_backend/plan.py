@@ -18,6 +18,7 @@ from draftlight_models.kernels.variants import best_variant
 
 from .device import CPU, Device, open_device, unused_card
 from .findings import Findings
+from .host_memory import HostBudget, host_memory
 from .memory import Budget, Setting
 from .requests import DEFAULT_CONTEXT, LoadOptions
 from .selfcheck import Mismatch, check_device, check_native_kernels
@@ -38,13 +39,13 @@ class Plan:
 def make_plan(options: LoadOptions, specs: Sequence[ModelSpec], findings: Findings) -> Plan:
     # PyTorch's own choice is the temporary folder, which a restart empties.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
-    device = _working_device(options, findings)
-    dtype = _dtype(options, device)
+    device = working_device(options, findings)
+    dtype = dtype_for(options, device)
     threads = options.threads or automatic_threads()
     if options.context and options.context > specs[0].max_context:
         findings.tell(f"The context is {specs[0].max_context} tokens, the most that the model allows.")
 
-    pool, advice = None, "Try a smaller --context or model."
+    pool = None
     if device.is_gpu:
         setting, advice = _fit_gpu(
             options, specs, Budget(specs, dtype.itemsize, device.free_bytes or 0), findings
@@ -54,6 +55,9 @@ def make_plan(options: LoadOptions, specs: Sequence[ModelSpec], findings: Findin
         setting = Setting(
             options.quant.replace("auto", "int8") if pool else "none", options.context or DEFAULT_CONTEXT
         )
+        host = HostBudget(specs, dtype.itemsize, host_memory().free)
+        host.check(setting)
+        advice = host.advice(setting)
 
     if options.compile is False or not (options.compile or device.is_gpu):
         findings.skip("compiled", "not asked for")
@@ -68,15 +72,15 @@ def make_plan(options: LoadOptions, specs: Sequence[ModelSpec], findings: Findin
     return Plan(device, dtype, setting, threads, pool, "never", advice)
 
 
-def _dtype(options: LoadOptions, device: Device) -> torch.dtype:
+def dtype_for(options: LoadOptions, device: Device) -> torch.dtype:
     return device.dtype if options.dtype == "auto" else getattr(torch, options.dtype)
 
 
-def _working_device(options: LoadOptions, findings: Findings) -> Device:
+def working_device(options: LoadOptions, findings: Findings) -> Device:
     try:
         device = open_device(options.device)
         if device.is_gpu:
-            findings.passed("device", check_device(device.place, _dtype(options, device)))
+            findings.passed("device", check_device(device.place, dtype_for(options, device)))
     except Exception as error:  # a driver or a build that does not suit the card
         findings.failed("device", error)
         return CPU
@@ -101,10 +105,14 @@ def _fit_gpu(
     return setting, budget.advice(setting)
 
 
+def wants_native_kernels(options: LoadOptions) -> bool:
+    return options.quant.startswith("int") or options.quant == options.dtype == "auto"
+
+
 def _native_pool(
     options: LoadOptions, specs: Sequence[ModelSpec], threads: int, findings: Findings
 ) -> Pool | None:
-    if options.quant == "none" or (options.quant == "auto" and options.dtype != "auto"):
+    if not wants_native_kernels(options):
         return None
     if options.dtype != "auto":
         findings.tell("--dtype has no effect on the CPU's quantised kernels; it applies to --quant none.")

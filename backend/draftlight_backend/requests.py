@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from draftlight_models.catalog import DEFAULT_MODEL
 from draftlight_models.errors import DraftlightError
 from draftlight_models.message import Message
 
@@ -36,7 +35,7 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 @dataclass(frozen=True)
 class LoadOptions:
-    model: str = DEFAULT_MODEL
+    model: str | None = None  # None takes the catalogue's best pair for this machine
     draft_model: str | None = None  # None takes the catalogue's draft, if it has one
     load_draft: bool = True
     device: str = "auto"

@@ -1,8 +1,42 @@
-"""Known models and the drafts that suit them."""
+"""Known models and the drafts that suit them, from catalog.toml."""
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
-DRAFT_FOR = {
-    DEFAULT_MODEL: "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "HuggingFaceTB/SmolLM2-360M-Instruct": "HuggingFaceTB/SmolLM2-135M-Instruct",
-}
+from .choice import Choice
+from .config import ModelSpec
+
+
+@dataclass(frozen=True)
+class KnownModel:
+    name: str
+    spec: ModelSpec  # its sizes only, to add up memory before any download
+    download_bytes: int
+    licence: str
+    has_run: bool  # whether Draftlight has been tried on its real weights
+    draft: str | None = None
+    for_gpu: bool = False
+
+
+class KnownPair(NamedTuple):
+    target: KnownModel
+    draft: KnownModel
+
+    def choice(self) -> Choice:
+        return Choice(self.target.name, self.draft.name)
+
+
+def _known_model(name: str, shape: list[Any], tied_head: bool, **facts: Any) -> KnownModel:
+    sizes = ("vocab_rows", "hidden", "intermediate", "layers", "heads", "kv_heads", "head_dim", "max_context")
+    return KnownModel(name, ModelSpec(**dict(zip(sizes, shape, strict=True)), tied_head=tied_head), **facts)
+
+
+_CATALOG = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+MODELS = {name: _known_model(name, **entry) for name, entry in _CATALOG["models"].items()}
+PAIRS = [KnownPair(model, MODELS[model.draft]) for model in MODELS.values() if model.draft]  # best first
+DRAFT_FOR = {pair.target.name: pair.draft.name for pair in PAIRS}
+QUICK_START = next(pair for pair in PAIRS if pair.target.name == _CATALOG["quick_start"])
+DEFAULT_MODEL = next(pair.target.name for pair in PAIRS if not pair.target.for_gpu)  # on a roomy CPU

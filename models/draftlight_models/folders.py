@@ -1,4 +1,4 @@
-"""Where Draftlight keeps what it can make again."""
+"""Where Draftlight keeps its files."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def cache_folder() -> Path:
+    """For what can be made again."""
     if home := os.environ.get("DRAFTLIGHT_HOME"):
         return Path(home).expanduser().absolute() / "cache"
     if sys.platform == "win32":
@@ -14,4 +15,17 @@ def cache_folder() -> Path:
         base = Path.home() / "Library" / "Caches"
     else:
         base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(base) / "draftlight"
+
+
+def data_folder() -> Path:
+    """For what the user would miss."""
+    if home := os.environ.get("DRAFTLIGHT_HOME"):
+        return Path(home).expanduser().absolute()
+    if sys.platform == "win32":
+        base = os.environ.get("APPDATA") or Path.home() / "AppData" / "Roaming"
+    elif sys.platform == "darwin":
+        base = Path.home() / "Library" / "Application Support"
+    else:
+        base = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
     return Path(base) / "draftlight"

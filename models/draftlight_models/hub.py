@@ -1,32 +1,32 @@
-"""A hub id or a folder to files on disk."""
+"""A hub id, a hub URL or a folder to files on disk."""
 
-import io
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from urllib.parse import urlsplit
 
-import huggingface_hub as hub
-from huggingface_hub import errors as hub_errors
-from tqdm import tqdm
+from huggingface_hub import constants
 
 from .errors import DraftlightError
 from .files import weight_files
+from .hub_cache import CachedModel
+from .hub_client import RemoteFile, list_files
 from .progress import Progress, Report
+from .transfer import disk_errors, download, models_of
 
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model")
-SMALL_FILES = [
+SMALL_FILES = (
     "config.json",
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
-    "model.safetensors.index.json",
-    *TOKENIZER_FILES,
-]
-REPORT_EVERY_S = 0.1
+)
+# Of each of these, only the first that the hub has is needed.
+ALTERNATIVES = (("tokenizer.json", "tokenizer.model"), ("model.safetensors", "model.safetensors.index.json"))
+HUB_ID = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+ONLY_SAFETENSORS = "Draftlight reads safetensors weights, not GGUF or pickles."
 
 
 @dataclass(frozen=True)
@@ -35,109 +35,91 @@ class ModelSource:
 
     name: str
     folder: Path
-    revision: str | None = None  # None for the user's own folder
+    on_hub: Mapping[str, RemoteFile] = field(default_factory=dict)  # empty if the hub was not asked
 
-    def missing_weights(self) -> list[str]:
-        return [name for name in weight_files(self.folder) if not (self.folder / name).is_file()]
+    def missing_weights(self) -> list[RemoteFile]:
+        names = [name for name in weight_files(self.folder) if not (self.folder / name).is_file()]
+        for name in names:
+            if name not in self.on_hub:
+                raise DraftlightError(f"{self.name} has no {name}. {ONLY_SAFETENSORS}")
+        return [self.on_hub[name] for name in names]
+
+
+def own_folder(name: str) -> Path | None:
+    path = _existing_path(name)
+    return path if path and path.is_dir() else None
+
+
+def _existing_path(name: str) -> Path | None:
+    with contextlib.suppress(OSError, RuntimeError, ValueError):  # too long, an unknown ~user, a null byte
+        if name and (path := Path(name).expanduser()).exists():
+            return path
+    return None
+
+
+def hub_id(name: str) -> str:
+    """Takes the address of a model's page too, or of one of its files."""
+    if "://" in name or name.startswith("huggingface.co/"):
+        name = _id_in_url(name)
+    if not HUB_ID.fullmatch(name):
+        raise DraftlightError(f"{name!r} is neither a folder nor a hub id such as owner/model.")
+    return name
 
 
 def locate(name: str, report: Report) -> ModelSource:
-    folder = Path(name).expanduser()
-    if name and folder.is_dir():
+    if folder := own_folder(name):
         return ModelSource(name, folder)
-    if folder.is_file():
-        raise DraftlightError(f"{name} is a file. Give the folder with config.json and safetensors weights.")
-    with _explained(name):
-        if cached := _complete_in_cache(name):
-            return cached
-        report(Progress(f"Looking up {name}"))
-        quiet = _reporting_bar(lambda progress: None, name, 0, 0)
-        folder = Path(hub.snapshot_download(name, allow_patterns=SMALL_FILES, tqdm_class=quiet))
-    if not (folder / "config.json").exists():
-        raise DraftlightError(f"{name} has no config.json. Draftlight reads safetensors models, not GGUF.")
-    return ModelSource(name, folder, folder.name)
+    if _existing_path(name):
+        raise DraftlightError(f"{name} is a file. Give the folder with config.json. {ONLY_SAFETENSORS}")
+    cached = CachedModel(hub_id(name))
+    if folder := cached.complete_snapshot():  # first, so that a downloaded model starts without the network
+        return ModelSource(cached.name, folder)
+    looking = Progress(f"Looking up {cached.name}")
+    files = list_files(cached.name, lambda: report(looking))
+    if "config.json" not in files:
+        raise DraftlightError(f"{cached.name} has no config.json. {ONLY_SAFETENSORS}")
+    wanted = [*SMALL_FILES, *(next(filter(files.__contains__, names), "") for names in ALTERNATIVES)]
+    small = [files[each] for each in wanted if each in files and not each.endswith(".safetensors")]
+    download(small, looking.label, report, in_bytes=False)
+    return ModelSource(cached.name, cached.snapshot(files["config.json"].revision), files)
 
 
 def is_downloaded(name: str) -> bool:
-    return _complete_in_cache(name) is not None
+    """True for the user's own folder too."""
+    return bool(own_folder(name) or (HUB_ID.fullmatch(name) and CachedModel(name).complete_snapshot()))
 
 
-def fetch_weights(source: ModelSource, report: Report) -> None:
-    missing = source.missing_weights()
-    if missing and source.revision is None:
-        raise _no_weights(source.name, missing[0])
-    with _explained(source.name):
-        sizes = {name: _size_on_hub(source, name) for name in missing}
-        done = 0
-        for name, size in sizes.items():
-            bar = _reporting_bar(report, f"Downloading {source.name}", done, sum(sizes.values()))
-            hub.hf_hub_download(source.name, name, revision=source.revision, tqdm_class=bar)
-            done += size
+def missing_weights(sources: Sequence[ModelSource]) -> list[RemoteFile]:
+    return list(dict.fromkeys(file for source in sources for file in source.missing_weights()))
 
 
-def _complete_in_cache(name: str) -> ModelSource | None:
-    """Looked for first, so that a downloaded model starts without the network."""
-    config = hub.try_to_load_from_cache(name, "config.json")
-    if not isinstance(config, str):
-        return None
-    folder = Path(config).parent
-    source = ModelSource(name, folder, folder.name)
-    has_tokenizer = any((folder / file).exists() for file in TOKENIZER_FILES)
-    return source if has_tokenizer and not source.missing_weights() else None
-
-
-def _size_on_hub(source: ModelSource, name: str) -> int:
+def fetch_weights(sources: Sequence[ModelSource], report: Report) -> None:
+    """One download for all, so that a disk with room for only some is refused before the first byte."""
+    missing = missing_weights(sources)
     try:
-        return hub.get_hf_file_metadata(hub.hf_hub_url(source.name, name, revision=source.revision)).size or 0
-    except hub_errors.RemoteEntryNotFoundError as error:
-        raise _no_weights(source.name, name) from error
+        download(missing, f"Downloading {models_of(missing)}", report)
+    finally:
+        for source in sources:
+            if source.on_hub and not source.missing_weights():
+                with disk_errors(source.name):
+                    CachedModel(source.name).mark_current(source.folder.name)
 
 
-def _no_weights(model: str, file: str) -> DraftlightError:
-    return DraftlightError(
-        f"{model} has no {file}. Draftlight reads safetensors weights, not GGUF or pickles."
-    )
-
-
-def _reporting_bar(report: Report, label: str, before: int, total: int) -> Any:
-    """huggingface-hub tells of progress only through a tqdm class."""
-
-    class Bar(tqdm):  # type: ignore[type-arg]
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **{**options, "file": io.StringIO(), "disable": False})
-            self.reported_at = 0.0
-
-        def display(self, *args: Any, **options: Any) -> None:
-            """Draws nothing."""
-
-        def update(self, n: float | None = 1) -> None:
-            self.n += n or 0
-            if self.n == self.total or time.monotonic() - self.reported_at > REPORT_EVERY_S:
-                self.reported_at = time.monotonic()
-                report(Progress(label, before + int(self.n), total, in_bytes=True))
-
-    return Bar
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _id_in_url(url: str) -> str:
     try:
-        yield
-    except DraftlightError:
-        raise
-    except hub_errors.HFValidationError as error:
-        raise DraftlightError(f"{name!r} is neither a folder nor a hub id such as owner/model.") from error
-    except hub_errors.GatedRepoError as error:
-        raise DraftlightError(f"{name} is gated. Accept its terms on the hub, then set HF_TOKEN.") from error
-    except hub_errors.RepositoryNotFoundError as error:
-        raise DraftlightError(
-            f"{name} is not a folder here or a model on the hub. "
-            "Check the spelling, or set HF_TOKEN if it is private."
-        ) from error
-    except (hub_errors.LocalEntryNotFoundError, hub_errors.OfflineModeIsEnabled) as error:
-        raise DraftlightError(
-            f"{name} is not downloaded yet, and the hub did not deliver it. "
-            "Check the name and the connection."
-        ) from error
-    except Exception as error:  # a full disk, a dropped connection: the HTTP stack's classes share no base
-        raise DraftlightError(f"Downloading {name} failed: {error}") from error
+        parts = urlsplit(url if "://" in url else f"https://{url}")
+        known = parts.hostname in ("huggingface.co", urlsplit(constants.ENDPOINT).hostname)
+    except ValueError:
+        known = False
+    if not known:
+        raise DraftlightError("That address is not on huggingface.co. For a mirror, set HF_ENDPOINT.")
+    match parts.path.strip("/").split("/"):
+        case ["datasets" | "spaces" | "collections", *_] | [_]:
+            raise DraftlightError(f"{parts.path or '/'} on the hub is not a model's page.")
+        case [owner, model, "tree" | "blob" | "resolve" | "commit", revision, *_] if revision != "main":
+            raise DraftlightError(
+                f"Only the main branch of {owner}/{model} can be downloaded here. "
+                f"Fetch {revision} with another tool, and give its folder."
+            )
+        case segments:
+            return "/".join(segments[:2])

@@ -1,72 +1,122 @@
-"""A stand-in for the model hub, on loopback."""
+"""A stand-in for the model hub, on loopback. Like the real one, it redirects weights to another origin."""
 
 import hashlib
 import json
 import re
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from huggingface_hub import constants
+
 COMMIT = "c0ffee" + "0" * 34
+TOKEN = "hf_aTokenForTheMockHub"
+PAGE = 4  # entries of a listing
 
 
 class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        hub, path = self.server, self.path.partition("?")[0]
-        hub.requests.append((self.command, path))
-        api = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree)/.*)?", path)
-        download = re.fullmatch(r"/([^/]+/[^/]+)/resolve/[^/]+/(.+)", path)
-        name = (api or download or [None, None])[1]
-        if name == "test/gated":
-            return self.answer(403, b"{}", {"X-Error-Code": "GatedRepo"})
-        if name not in hub.models:
-            return self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
-        files = {file.name: file.read_bytes() for file in hub.models[name].iterdir()}
-        if api and api[2] == "tree":
-            tree = [{"type": "file", "path": n, "size": len(d), "oid": digest(d)} for n, d in files.items()]
-            return self.answer(200, json.dumps(tree).encode())
-        if api:
-            info = {"id": name, "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]}
-            return self.answer(200, json.dumps(info).encode())
-        if download[2] not in files:
-            return self.answer(404, b"{}", {"X-Error-Code": "EntryNotFound"})
-        if self.command == "GET" and download[2].endswith(".safetensors"):
-            hub.weights_released.wait(120)
-        return self.answer(200, files[download[2]], {"ETag": f'"{digest(files[download[2]])}"'})
+    def answer(self, status, body=b"{}", headers=None):
+        self.begin(status, len(body), headers)
+        self.wfile.write(body)
 
-    do_HEAD = do_GET
-
-    def answer(self, status, body, headers=None):
+    def begin(self, status, length, headers=None):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), "X-Repo-Commit": COMMIT, **(headers or {})}.items():
+        for name, value in {"Content-Length": length, **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
+
+    def handle(self):
+        with suppress(ConnectionError):  # a client that cancels or is killed
+            super().handle()
 
     def log_message(self, *arguments):
         pass
 
 
-def digest(data):
-    return hashlib.sha1(data).hexdigest()
+class Front(Handler):
+    def do_GET(self):
+        hub, (path, _, query) = self.server, self.path.partition("?")
+        hub.requests.append((self.command, path))
+        api = re.fullmatch(r"/api/models/([^/]+/[^/]+)/(revision|tree)/.*", path)
+        download = re.fullmatch(rf"/([^/]+/[^/]+)/resolve/{hub.commit}/(.+)", path)
+        name = (api or download or [None, None])[1]
+        has_token = self.headers["Authorization"] == f"Bearer {TOKEN}"
+        if name == "test/gated":
+            return self.answer(403, headers={"X-Error-Code": "GatedRepo"})
+        if name not in hub.models or (name.endswith("/private") and not has_token):
+            return self.answer(401, headers={"X-Error-Code": "RepoNotFound"})
+        if api and api[2] == "revision":
+            return self.answer(200, json.dumps({"id": name, "sha": hub.commit}).encode())
+        if api:
+            files, first = sorted(hub.models[name].iterdir()), int(query or 0)
+            link = {"Link": f'<{hub.address}{path}?{first + PAGE}>; rel="next"'}
+            page = json.dumps([entry(file) for file in files[first : first + PAGE]])
+            return self.answer(200, page.encode(), link if files[first + PAGE :] else {})
+        if download[2].endswith(".safetensors"):
+            return self.answer(302, headers={"Location": f"{hub.store_address}/{name}/{download[2]}"})
+        return self.answer(200, (hub.models[name] / download[2]).read_bytes())
+
+
+class Store(Handler):
+    def do_GET(self):
+        hub, (name, _, file) = self.server.hub, self.path[1:].rpartition("/")
+        asked = int(re.fullmatch(r"bytes=(\d+)-", self.headers["Range"] or "bytes=0-")[1])
+        hub.weight_requests.append((name, file, asked, self.headers["Authorization"]))
+        data, start = hub.in_transit((hub.models[name] / file).read_bytes()), asked if hub.ranges else 0
+        self.begin(206 if start else 200, len(data) - start)
+        if hub.most_bytes is not None:
+            return self.wfile.write(data[start : start + hub.most_bytes])
+        pause = max(start, int(len(data) * 0.6))
+        self.wfile.write(data[start:pause])
+        hub.weights_released.wait(120)
+        return self.wfile.write(data[pause:])
+
+
+def entry(file):
+    data = file.read_bytes()
+    oid = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+    listed = {"type": "file", "path": file.name, "size": len(data), "oid": oid}
+    large = {"oid": "0" * 40, "lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data)}}
+    return listed | large if file.suffix == ".safetensors" else listed
 
 
 @contextmanager
-def mock_hub(models, cache):
-    """Serves {id: folder}. `environment` points a child process at it."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub:
-        hub.models, hub.requests, hub.weights_released = models, [], threading.Event()
+def _running(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.address = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def mock_hub(models, cache, monkeypatch=None):
+    """Serves {id: folder}. `environment` points a child process at it, and `monkeypatch` this one.
+
+    Weights stall at 60% while `weights_released` is clear. `most_bytes` breaks each connection after so many.
+    """
+    with _running(Front) as hub, _running(Store) as store:
+        hub.models, hub.commit, hub.cache = models, COMMIT, cache / "hub"
+        hub.requests, hub.weight_requests, hub.weights_released = [], [], threading.Event()
+        hub.ranges, hub.most_bytes, hub.in_transit = True, None, lambda data: data
+        hub.store_address, store.hub = store.address, hub
         hub.weights_released.set()
         hub.environment = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_ENDPOINT": hub.address,
             "HF_HOME": str(cache),
-            "HF_HUB_CACHE": str(cache / "hub"),
+            "HF_HUB_CACHE": str(hub.cache),
             "HF_HUB_OFFLINE": "0",
+            "HF_TOKEN": "",
         }
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        if monkeypatch:
+            settings = {"ENDPOINT": hub.address, "HF_HUB_CACHE": str(hub.cache), "HF_HUB_OFFLINE": False}
+            for name, value in (settings | {"HF_TOKEN_PATH": str(cache / "token")}).items():
+                monkeypatch.setattr(constants, name, value)
+            monkeypatch.setenv("HF_TOKEN", "")
+            monkeypatch.setenv("DRAFTLIGHT_HOME", str(cache / "home"))
         try:
             yield hub
         finally:
             hub.weights_released.set()
-            hub.shutdown()

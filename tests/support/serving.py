@@ -2,13 +2,15 @@
 
 import threading
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 from draftlight.guard import Access
 from draftlight.server import create_server, listen
 from draftlight.settings import ReplySettings
 from draftlight_backend.events import Round
-from draftlight_backend.requests import Speculation
+from draftlight_backend.loader import Loader
+from draftlight_backend.requests import LoadOptions, Speculation
 from draftlight_backend.worker import Worker
 from tests.support.processes import wait_for
 
@@ -41,13 +43,18 @@ class Tap:
 
 @contextmanager
 def serving(load, api_key=None, **settings):
+    """`load` is a function, or the LoadOptions of a command line. `app.tap` is on the latest engine."""
     app = SimpleNamespace(tap=None)
 
-    def load_tapped(report):
-        app.tap = Tap(load(report))
-        return app.tap
+    class TappedLoader(Loader):
+        def load(self, choice, report):
+            app.tap = None  # or it would keep the old pair in memory
+            app.tap = Tap(super().load(choice, report) if choice or has_options else load(report))
+            return app.tap
 
-    worker, listener = Worker(load_tapped, lambda status: None), listen(0)
+    has_options = isinstance(load, LoadOptions)
+    loader = TappedLoader(load if has_options else LoadOptions(device="cpu"))
+    worker, listener = Worker(partial(loader.load, None), lambda status: None, loader), listen(0)
     server = create_server(worker, ReplySettings(**settings), Speculation(), Access(api_key=api_key))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     app.address = f"http://127.0.0.1:{listener.getsockname()[1]}"

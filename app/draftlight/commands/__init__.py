@@ -29,7 +29,7 @@ def load_in_terminal(options: LoadOptions, status: StatusPrinter) -> Replier:
 
 
 def close_or_exit(worker: Worker, exit_status: int) -> None:
-    """A download or a compilation cannot be interrupted, and Python aborts if it shuts down around one."""
+    """An import or a compilation cannot be interrupted, and Python aborts if it shuts down around one."""
     if not worker.close(CLOSE_WAIT_S):
         print(file=sys.stderr, flush=True)
         os._exit(exit_status)

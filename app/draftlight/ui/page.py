@@ -30,7 +30,7 @@ def appearance() -> dict[str, Any]:
     ).set(
         body_text_color_subdued="#63666c", body_background_fill="#fcfcfb", body_background_fill_dark="#17181b"
     )
-    return {"theme": theme, "css": read("page.css") + read("reply.css")}
+    return {"theme": theme, "css": read("page.css") + read("reply.css") + read("models.css")}
 
 
 def _fixed_html(html: str, elem_id: str, script: str | None = None) -> gr.HTML:
@@ -55,6 +55,7 @@ class Page:
         with gr.Row(elem_id="top"):
             _fixed_html(read("header.html").replace("<!--icon-->", read("icon.svg")), elem_id="brand")
             self._new_chat = gr.Button("New chat", elem_id="new-chat", size="sm", scale=0, min_width=0)
+            _fixed_html(read("models.html"), elem_id="models", script=read("models.js"))
             _fixed_html(read("tools.html"), elem_id="tools")
         prompts = read("examples.txt").splitlines()
         examples = "".join(f'<button type="button" class="dl-example">{escape(p)}</button>' for p in prompts)

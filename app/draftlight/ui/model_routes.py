@@ -1,0 +1,98 @@
+"""The routes behind the Models panel. A user's mistake is an answer like any other, under "problem"."""
+
+import json
+from collections.abc import Callable
+
+from fastapi import APIRouter, Request
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+
+from draftlight_backend.worker import Worker
+from draftlight_models import inventory
+from draftlight_models.choice import Choice
+from draftlight_models.errors import DraftlightError, UnsuitableDraft
+from draftlight_models.progress import Progress, ignore_progress
+
+from ..api.errors import ApiError
+from . import model_view as view
+from .model_view import Json
+
+LONGEST_NAME = 4096
+
+
+def model_routes(worker: Worker) -> APIRouter:
+    router = APIRouter(prefix="/ui/models")
+
+    @router.get("")
+    async def library() -> Response:
+        return await _answer(lambda: view.library(worker))
+
+    @router.get("/activity")
+    async def activity() -> Response:
+        return await _answer(lambda: view.activity(worker))
+
+    @router.post("/check")
+    async def check(http: Request) -> Response:
+        body = await _names_in(http)
+        return await _answer(lambda: view.verdict(worker.loader.check(_choice(body), ignore_progress)))
+
+    @router.post("/switch")
+    async def switch(http: Request) -> Response:
+        body = await _names_in(http)
+        return await _answer(lambda: worker.switch(_choice(body)))
+
+    @router.post("/cancel")
+    async def cancel() -> Response:
+        return await _answer(worker.cancel_loading)
+
+    @router.post("/dismiss")
+    async def dismiss() -> Response:
+        return await _answer(lambda: setattr(worker, "switch_problem", ""))
+
+    @router.post("/remove")
+    async def remove(http: Request) -> Response:
+        body = await _names_in(http)
+        return await _answer(lambda: _remove(worker, _choice(body).model))
+
+    @router.post("/folders")
+    async def folders(http: Request) -> Response:
+        body = await _names_in(http)
+        return await _answer(lambda: view.folder_listing(body.get("path", "")))
+
+    return router
+
+
+async def _names_in(http: Request) -> dict[str, str]:
+    try:
+        body = json.loads(await http.body())
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict) or not all(
+        value is None or (isinstance(value, str) and len(value) <= LONGEST_NAME) for value in body.values()
+    ):
+        raise ApiError(400, f"The body must be a JSON object of texts, up to {LONGEST_NAME} characters each.")
+    return {name: value.strip() for name, value in body.items() if value}
+
+
+def _choice(body: dict[str, str]) -> Choice:
+    if not body.get("model"):
+        raise DraftlightError("Give a hub id such as owner/model, a hub URL or a folder.")
+    return Choice(body["model"], body.get("draft") or None)
+
+
+def _remove(worker: Worker, name: str) -> None:
+    name, current = inventory.stored(name).name, view.in_use(worker)
+    if worker.attempt or isinstance(worker.status, Progress):
+        raise DraftlightError("A model is on its way. Wait for it, or cancel it, before removing one.")
+    if current and name in current.names():
+        raise DraftlightError(f"{name} is in use. Switch to another model first.")
+    inventory.remove(name)
+
+
+async def _answer(work: Callable[[], Json | None]) -> Response:
+    try:
+        content = await run_in_threadpool(work) or {}
+    except DraftlightError as error:
+        content = {"problem": str(error), "offer_lookup": isinstance(error, UnsuitableDraft)}
+    # Escaped to ASCII, since a file name need not be valid Unicode.
+    return Response(json.dumps(content), media_type="application/json", headers={"Cache-Control": "no-store"})

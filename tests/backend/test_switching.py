@@ -1,0 +1,142 @@
+"""Switching pairs in the worker, against a mock hub."""
+
+import queue
+import shutil
+import weakref
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from draftlight_backend.events import EngineInfo, Failed
+from draftlight_backend.loader import Loader
+from draftlight_backend.requests import LoadOptions, Speculation, Steering
+from draftlight_backend.worker import Job, Worker
+from draftlight_models.choice import Choice, choice_file, recall
+from draftlight_models.errors import DraftlightError
+from draftlight_models.progress import Progress
+from tests.support.library import hub  # noqa: F401
+from tests.support.processes import wait_for
+from tests.support.replies import Reply, request
+
+# ruff: noqa: F811 - `hub` is a fixture
+
+
+class WatchedLoader(Loader):
+    def __init__(self, options):
+        super().__init__(options)
+        self.pairs, self.alive_at_loads, self.before_load = [], [], lambda: None
+
+    def load(self, choice, report):
+        self.alive_at_loads.append(sum(pair() is not None for pair in self.pairs))
+        self.before_load()
+        engine = super().load(choice, report)
+        self.pairs.append(weakref.ref(engine.pair.target))
+        return engine
+
+
+@pytest.fixture
+def started(hub):
+    workers = []
+
+    def start(model):
+        loader = WatchedLoader(LoadOptions(str(model), device="cpu", context=128, threads=1))
+        workers.append(Worker(partial(loader.load, None), lambda status: None, loader))
+        workers[-1].start()
+        return workers[-1]
+
+    yield start
+    assert all(worker.close(30) for worker in workers)
+
+
+@pytest.fixture
+def worker(started, pair):
+    worker = started(pair[0])
+    worker.wait_until_loaded()
+    return worker
+
+
+def settled(worker):
+    wait_for(lambda: not worker.attempt and not isinstance(worker.status, Progress))
+    return worker.status
+
+
+def answer(worker):
+    return Reply(list(worker.events(request("the fox", limit=8), Steering(Speculation(2))))).ids
+
+
+def test_the_old_pair_answers_during_the_download_and_is_freed_before_the_load(hub, worker):
+    before = answer(worker)
+    hub.weights_released.clear()
+    worker.switch(Choice(f"{hub.address}/test/draft", "test/tiny"))
+    wait_for(lambda: worker.attempt.progress.done)
+    assert answer(worker) == before and isinstance(worker.status, EngineInfo)
+    hub.weights_released.set()
+    info = settled(worker)
+    assert (info.model, info.draft_model, info.context) == ("test/draft", "test/tiny", 128)
+    assert worker.loader.alive_at_loads == [0, 0] and recall() == ("test/draft", "test/tiny")
+
+
+@pytest.mark.parametrize(("fault", "loads"), [("cut short", 1), ("NaN", 3), ("vocabularies", 1)])
+def test_a_failed_switch_leaves_the_old_pair_and_says_why(worker, pair, tmp_path, fault, loads):
+    before, folder = answer(worker), shutil.copytree(pair[1], tmp_path / "new")
+    file = folder / "model.safetensors"
+    if fault == "NaN":
+        save_file({name: t * torch.nan for name, t in load_file(pair[1] / file.name).items()}, file)
+    elif fault == "cut short":
+        file.write_bytes(file.read_bytes()[:-9])
+    worker.switch(Choice(str(folder), "test/foreign" if fault == "vocabularies" else None))
+    assert settled(worker).model == str(pair[0]) and fault in worker.switch_problem
+    assert (answer(worker), worker.loader.alive_at_loads, recall()) == (before, [0] * loads, None)
+
+
+def test_cancelling_a_stalled_download_or_a_load_keeps_the_old_pair(hub, worker, pair):
+    hub.weights_released.clear()
+    worker.switch(Choice("test/draft"))
+    wait_for(lambda: worker.attempt.progress.done)
+    worker.cancel_loading()
+    worker.loader.before_load = worker.cancel_loading
+    worker.switch(Choice("test/draft"))
+    wait_for(lambda: len(hub.weight_requests) == 2)  # so the first has let go of the file
+    hub.weights_released.set()
+    assert (settled(worker).model, worker.switch_problem, recall()) == (str(pair[0]), "", None)
+    assert hub.weight_requests[1][2] > 0 and len(worker.loader.alive_at_loads) == 3
+
+
+def test_a_switch_replaces_the_first_download_and_a_waiting_message_gets_the_new_model(hub, started, pair):
+    hub.weights_released.clear()
+    worker, inbox = started("test/tiny"), queue.SimpleQueue()
+    worker.submit(Job(request(limit=2), Steering(Speculation()), inbox.put))
+    wait_for(lambda: worker.status.in_bytes)
+    worker.switch(Choice(str(pair[1])))
+    assert not isinstance(inbox.get(timeout=60), Failed) and settled(worker).model == str(pair[1])
+
+
+def test_after_the_first_download_is_cancelled_a_model_can_still_be_chosen(hub, started):
+    hub.weights_released.clear()
+    worker = started("test/tiny")
+    wait_for(lambda: worker.status.in_bytes)
+    worker.cancel_loading()
+    with pytest.raises(DraftlightError, match="Cancelled"):
+        answer(worker)
+    worker.switch(Choice("test/tyni"))
+    with pytest.raises(DraftlightError, match="spelling"):
+        answer(worker)
+    hub.weights_released.set()
+    worker.switch(Choice("test/tiny"))
+    assert len(answer(worker)) == 8
+
+
+def test_ids_from_the_old_tokenizer_never_reach_the_new_model(worker, pair):
+    inbox, tokenised = queue.SimpleQueue(), replace(request(), raw_prompt=worker.whole_prompt(request()))
+    worker.loader.before_load = lambda: worker.submit(Job(tokenised, Steering(Speculation()), inbox.put))
+    worker.switch(Choice(str(pair[1])))
+    assert "switched" in inbox.get(timeout=60).message
+
+
+def test_a_choice_that_cannot_be_remembered_still_loads_and_says_so(worker, pair):
+    choice_file().write_text('{"version": 2}')
+    worker.switch(Choice(str(pair[1])))
+    assert settled(worker).model == str(pair[1]) and "will not be remembered" in worker.switch_problem

@@ -1,0 +1,37 @@
+"""A mock hub with a few tiny models, and a home of the test's own."""
+
+import json
+import shutil
+
+import pytest
+
+from draftlight_models.folders import cache_folder
+from tests.support.checkpoints import write_checkpoint, write_json
+from tests.support.hub import mock_hub
+
+
+def swap_two_tokens(folder):
+    content = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    vocabulary = content["model"]["vocab"]
+    vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
+    write_json(folder / "tokenizer.json", content)
+    return folder
+
+
+@pytest.fixture
+def hub(pair, tmp_path, monkeypatch):
+    sharded = write_checkpoint(tmp_path / "sharded", shards=2)
+    (sharded / "pytorch_model.bin").write_bytes(b"never wanted")
+    models = {
+        "test/tiny": pair[0],
+        "test/draft": pair[1],
+        "test/private": pair[1],
+        "test/sharded": sharded,
+        "test/foreign": swap_two_tokens(shutil.copytree(pair[1], tmp_path / "foreign")),
+    }
+    kernels = cache_folder() / "kernels"
+    with mock_hub(models, tmp_path / "cache", monkeypatch) as hub:
+        kernels.mkdir(parents=True, exist_ok=True)
+        cache_folder().mkdir(parents=True)
+        (cache_folder() / "kernels").symlink_to(kernels)  # so that they are built once for all tests
+        yield hub
