@@ -85,7 +85,9 @@ const badge = (text, kind = "") => make("span", "dl-badge " + kind, text);
 const detail = (...facts) => make("p", "", facts.filter(Boolean).join(" · "));
 
 function useButton(pair, label, className) {
-  if (samePair(activity.coming, pair)) return badge("On its way");
+  // The first load has no `coming`, but its download names its models.
+  const isFirst = !activity.coming && activity.progress?.downloading && activity.progress.label.split(" ").includes(pair.model);
+  if (isFirst || samePair(activity.coming, pair)) return badge("On its way");
   if (samePair(activity.current, pair)) return badge("In use", "dl-good");
   return button(label, () => switchTo(pair), className);
 }
@@ -147,14 +149,15 @@ async function refresh(relist = false) {
   if (turn !== latest) return;
   activity = answer.lost ? {} : answer;
   views.forEach((view) => view.update());
-  const state = JSON.stringify([activity.current, activity.coming, activity.measured, activity.cancellable]);
+  const { current, coming, measured, cancellable, progress } = activity;
+  const state = JSON.stringify([current, coming, measured, cancellable, progress?.downloading]);
   if (panel.open && state !== listed) {
     const library = await ask("");
     if (turn !== latest) return;
     listed = state;
     showLibrary(library);
   }
-  if (!document.hidden && (panel.open || activity.progress)) timer = setTimeout(refresh, POLL_MS);
+  if (!document.hidden && (panel.open || progress)) timer = setTimeout(refresh, POLL_MS);
 }
 
 function open() {

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
+
 from draftlight_models.catalog import PAIRS, QUICK_START, KnownPair
 from draftlight_models.config import ModelSpec
 from draftlight_models.errors import DraftlightError
@@ -37,6 +39,7 @@ class Machine:
     memory: HostMemory
 
     @classmethod
+    @torch.inference_mode()
     def measure(cls, options: LoadOptions) -> "Machine":
         check_device_name(options.device)
         return cls(options, working_device(options, Findings()), host_memory())

@@ -50,8 +50,8 @@ def best_on_gpu(gigabytes, **options):
         (47, "Qwen/Qwen3-32B", "int8"),
         (24, "Qwen/Qwen3-32B", "int4"),
         (16, "Qwen/Qwen3-14B", "int4"),
-        (11.6, "Qwen/Qwen3-8B", "int8"),
-        (11, "Qwen/Qwen3-4B", "none"),  # the 8B fits only at int4, where its draft is too dear
+        (11.2, "Qwen/Qwen3-8B", "int8"),
+        (10.8, "Qwen/Qwen3-4B", "none"),  # the 8B fits only at int4, where its draft is too dear
         (8, DEFAULT_MODEL, "none"),
     ],
 )

@@ -18,6 +18,7 @@ from draftlight_models.choice import Choice, choice_file, recall
 from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import Progress
 from tests.support.library import hub  # noqa: F401
+from tests.support.pretend_gpu import pretend_gpu
 from tests.support.processes import wait_for
 from tests.support.replies import Reply, request
 
@@ -41,8 +42,8 @@ class WatchedLoader(Loader):
 def started(hub):
     workers = []
 
-    def start(model):
-        loader = WatchedLoader(LoadOptions(str(model), device="cpu", context=128, threads=1))
+    def start(model, **options):
+        loader = WatchedLoader(LoadOptions(str(model), device="cpu", context=128, threads=1, **options))
         workers.append(Worker(partial(loader.load, None), lambda status: None, loader))
         workers[-1].start()
         return workers[-1]
@@ -127,6 +128,15 @@ def test_after_the_first_download_is_cancelled_a_model_can_still_be_chosen(hub, 
     hub.weights_released.set()
     worker.switch(Choice("test/tiny"))
     assert len(answer(worker)) == 8
+
+
+def test_a_pair_in_graphs_is_freed_too(started, pair, monkeypatch):
+    pretend_gpu(monkeypatch)
+    worker = started(pair[0], compile=False)
+    before = answer(worker)
+    worker.switch(Choice(*map(str, pair)))
+    assert "CUDA graphs" in settled(worker).path and settled(worker).draft_model == str(pair[1])
+    assert (answer(worker), worker.loader.alive_at_loads) == (before, [0, 0])
 
 
 def test_ids_from_the_old_tokenizer_never_reach_the_new_model(worker, pair):
