@@ -33,6 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
     serve = command("serve", "Open the chat page and serve the API.")
     serve.add_argument("--port", type=int, metavar="N", help="default: 7860, or a free one if that is busy")
     serve.add_argument("--no-browser", action="store_true", help="print the address without opening it")
+    serve.add_argument("--window", action="store_true", help="open in a window of its own")
     serve.add_argument("--host", default="127.0.0.1", metavar="H", help="any but loopback needs --api-key")
     serve.add_argument(
         "--api-key", metavar="K", help="guards the API and the page; or set DRAFTLIGHT_API_KEY"
@@ -85,17 +86,16 @@ def _add_model_flags(parser: argparse.ArgumentParser) -> None:
 def _add_reply_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("speculation").add_argument
     k_help = f"tokens drafted each round: 1 to {MAX_K}, 0 for none, or auto for whatever is fastest (default)"
-    add("-k", "--speculate-k", type=read_k, metavar="K", default=AUTO, help=k_help)
+    add("-k", "--speculate-k", type=read_k, metavar="K", help=k_help)
     add(
         "--drafter",
         choices=DRAFTERS,
-        default="auto",
         help="auto: the draft model, or lookup where it is better",
     )
     rule_help = "default: exact, or coupled for a seed under -k auto; threshold and strict are lossy"
     add("--rule", choices=RULES, help=rule_help)
-    threshold_help = "the q at which --rule threshold keeps a token (default: %(default)s)"
-    add("--threshold", type=float, metavar="Q", default=DEFAULT_THRESHOLD, help=threshold_help)
+    threshold_help = f"the q at which --rule threshold keeps a token (default: {DEFAULT_THRESHOLD})"
+    add("--threshold", type=float, metavar="Q", help=threshold_help)
 
     add = parser.add_argument_group(
         "replies", "The model's generation config overrides these defaults."
@@ -108,6 +108,7 @@ def _add_reply_flags(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, metavar="N", help="repeats a reply, given the same settings")
     add("--max-tokens", type=int, metavar="N", help="longest reply (default: until the context is full)")
     add("--system", metavar="TEXT", help="system prompt (default: the model's template decides)")
+    add("--thinking", action=argparse.BooleanOptionalAction, help="for models that can reason first")
     add("--stop", action="append", default=[], metavar="TEXT", help="end before this text; repeatable")
 
 

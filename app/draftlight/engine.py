@@ -70,6 +70,7 @@ class Engine:
         presence_penalty: float | None = None,
         frequency_penalty: float | None = None,
         seed: int | None = None,
+        thinking: bool | None = None,
     ) -> Iterator[Round | Notice | Finished]:
         """The events of the reply to one message, or to a chat. Closing the iterator stops the reply."""
         sampling = {
@@ -83,7 +84,9 @@ class Engine:
             "seed": seed,
         }
         given = {name: value for name, value in sampling.items() if value is not None}
-        settings = ReplySettings(given, None, max_tokens, (stop,) if isinstance(stop, str) else tuple(stop))
+        settings = ReplySettings(
+            given, None, max_tokens, (stop,) if isinstance(stop, str) else tuple(stop), thinking
+        )
         chat = [Message("user", messages)] if isinstance(messages, str) else list(map(_message, messages))
         if not chat:
             raise DraftlightError("There is no message to reply to.")

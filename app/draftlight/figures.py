@@ -1,9 +1,12 @@
 """Figures and tokens as every front end presents them."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from draftlight_backend.events import EngineInfo, Stats, Token
 from draftlight_models.progress import Progress
+
+DRAFTER_NAMES = {"model": "the draft model", "lookup": "context lookup", None: "no draft"}
 
 
 class Figure(NamedTuple):
@@ -39,6 +42,10 @@ def reply_figures(stats: Stats) -> list[Figure]:
     return figures
 
 
+def setting_name(k: int | str) -> str:
+    return "plain" if k == 0 else f"k = {k}" if isinstance(k, int) else k
+
+
 def progress_amount(progress: Progress) -> str:
     if not progress.total:
         return ""
@@ -59,4 +66,10 @@ def describe_engine(info: EngineInfo) -> str:
 
 
 def token_json(token: Token) -> dict[str, object]:
-    return {"id": token.id, "text": token.text, "origin": token.origin}
+    fields: dict[str, object] = {"id": token.id, "text": token.text, "origin": token.origin}
+    return fields | ({"reasoning": True} if token.reasoning else {})
+
+
+def text_of(tokens: Iterable[Token], reasoning: bool = False) -> str:
+    """The answer, or the reasoning before it."""
+    return "".join(token.text for token in tokens if token.reasoning == reasoning)

@@ -16,6 +16,7 @@ from draftlight_models.errors import DraftlightError
 from .api.errors import ApiError
 
 MAX_BODY_BYTES = 4 << 20
+MAX_FILE_BYTES = 256 << 20  # a long chat with its traces
 HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d+)?")
 OPEN_ROUTES = re.compile(
     r"/|/health|/v1/(models|completions|chat/completions)|/ui/.+"
@@ -95,7 +96,9 @@ class Guard:
         if scope["type"] != "lifespan":
             try:
                 self._check(scope["path"], Headers(scope=scope))
-                receive = await _with_body_read(receive)
+                limit = MAX_FILE_BYTES if scope["path"].startswith("/ui/files/") else MAX_BODY_BYTES
+                _check_size(int(Headers(scope=scope).get("content-length", 0)), limit)
+                receive = await _with_body_read(receive, limit)
             except ApiError as error:
                 app = error.response()
         await app(scope, receive, send_with_headers)
@@ -122,17 +125,14 @@ class Guard:
             raise error
         if not OPEN_ROUTES.fullmatch(path):
             raise ApiError(404, "There is no such route.")
-        _check_size(int(headers.get("content-length", 0)))
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise ApiError(
-            413, f"The body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB.", code="body_too_large"
-        )
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ApiError(413, f"The body is larger than the limit of {limit >> 20} MiB.", code="body_too_large")
 
 
-async def _with_body_read(receive: Receive) -> Receive:
+async def _with_body_read(receive: Receive, limit: int) -> Receive:
     """A chunked body does not declare its size, so it is counted as it arrives."""
     body = bytearray()
     while True:
@@ -140,7 +140,7 @@ async def _with_body_read(receive: Receive) -> Receive:
         if message["type"] == "http.disconnect":
             raise ApiError(400, "The client hung up.")
         body += message.get("body", b"")
-        _check_size(len(body))
+        _check_size(len(body), limit)
         if not message.get("more_body"):
             break
     unread = [{"type": "http.request", "body": bytes(body)}]

@@ -1,6 +1,8 @@
 """One port for the page, the API and /health."""
 
 import socket
+from collections.abc import Mapping
+from typing import Any
 
 import gradio as gr
 import uvicorn
@@ -17,10 +19,12 @@ from .api.errors import ApiError
 from .api.routes import api_routes
 from .guard import Access, Guard
 from .settings import ReplySettings
-from .ui.chat import Chats
+from .chats.keeper import Keeper
+from .ui.chat_routes import chat_routes
+from .ui.controls import Controls
 from .ui.model_routes import model_routes
 from .ui.page import Page, appearance
-from .ui.stream import patches
+from .ui.tabs import Tabs
 
 USUAL_PORT = 7860
 
@@ -48,12 +52,19 @@ def address_of(listener: socket.socket) -> str:
 
 
 def create_server(
-    worker: Worker, flags: ReplySettings, speculation: Speculation, access: Access
+    worker: Worker, flags: ReplySettings, speculation: Mapping[str, Any], access: Access, keeper: Keeper
 ) -> uvicorn.Server:
-    app = FastAPI(openapi_url=None)
-    chats = Chats(worker)
-    app.include_router(api_routes(worker, flags, speculation))
+    """`speculation` holds those fields of a Speculation that flags have set."""
+    app, tabs = FastAPI(openapi_url=None), Tabs(worker, keeper, flags.system)
+    app.include_router(api_routes(worker, flags, Speculation(**speculation)))
     app.include_router(model_routes(worker))
+    app.include_router(chat_routes(tabs, closing=lambda: server.should_exit))
+
+    @app.exception_handler(DraftlightError)
+    async def tell_the_page(request: Request, error: DraftlightError) -> JSONResponse:
+        return JSONResponse(
+            {"problem": str(error)}
+        )  # with an error status, a browser would log it as a fault
 
     @app.exception_handler(ApiError)
     async def refuse(request: Request, error: ApiError) -> JSONResponse:
@@ -63,16 +74,9 @@ def create_server(
     async def health() -> JSONResponse:
         return _health(worker.status)
 
-    @app.get("/ui/events")
-    async def events(tab: str) -> StreamingResponse:
-        stream = patches(chats, tab, worker, closing=lambda: server.should_exit)
-        return StreamingResponse(
-            stream, media_type="text/event-stream", headers={"Cache-Control": "no-store"}
-        )
-
     gr.mount_gradio_app(
         app,
-        Page(worker, chats, flags, speculation).blocks,
+        Page(tabs, Controls(keeper, flags, speculation)).blocks,
         "/",
         server_name=access.host,
         favicon_path=str(ASSETS / "icon.svg"),

@@ -16,6 +16,7 @@ class ReplySettings:
     system: str | None = None
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
+    thinking: bool | None = None
 
     def __post_init__(self) -> None:
         self.request((), Sampling())
@@ -23,7 +24,11 @@ class ReplySettings:
     def request(self, messages: Sequence[Message], model_defaults: Sampling) -> Request:
         system = [] if self.system is None else [Message("system", self.system)]
         return Request(
-            (*system, *messages), replace(model_defaults, **self.sampling), self.max_tokens, self.stop
+            (*system, *messages),
+            replace(model_defaults, **self.sampling),
+            self.max_tokens,
+            self.stop,
+            thinking=self.thinking,
         )
 
 
@@ -31,7 +36,7 @@ def reply_settings(flags: argparse.Namespace) -> ReplySettings:
     given = {
         name: value for name in (*SAMPLING_FIELDS, "seed") if (value := getattr(flags, name)) is not None
     }
-    return ReplySettings(given, flags.system, flags.max_tokens, tuple(flags.stop))
+    return ReplySettings(given, flags.system, flags.max_tokens, tuple(flags.stop), flags.thinking)
 
 
 def read_k(text: str) -> Any:
@@ -42,8 +47,18 @@ def read_k(text: str) -> Any:
         return text
 
 
+def named_speculation(flags: argparse.Namespace) -> dict[str, Any]:
+    given = {
+        "k": flags.speculate_k,
+        "drafter": flags.drafter,
+        "rule": flags.rule,
+        "threshold": flags.threshold,
+    }
+    return {name: value for name, value in given.items() if value is not None}
+
+
 def speculation(flags: argparse.Namespace) -> Speculation:
-    return Speculation(flags.speculate_k, flags.drafter, flags.rule, flags.threshold)
+    return Speculation(**named_speculation(flags))
 
 
 def load_options(flags: argparse.Namespace, *, k_can_change: bool = False) -> LoadOptions:

@@ -20,7 +20,7 @@ from draftlight_backend.events import (
 )
 from draftlight_models.progress import Progress, size_in_words
 
-from .figures import describe_engine, progress_amount, reply_figures
+from .figures import describe_engine, progress_amount, reply_figures, text_of
 
 # Underline and bold tell them apart where colour does not.
 STYLES: dict[Origin, str] = {"accepted": "32", "resampled": "33;4", "bonus": "36;1", "plain": "0"}
@@ -48,10 +48,10 @@ class TokenPrinter:
         self._stream = stream
         self._line_open = False
 
-    def write(self, tokens: tuple[Token, ...]) -> None:
+    def write(self, tokens: Iterable[Token]) -> None:
         for token in tokens:
             if text := printable(token.text):
-                self._stream.write(_styled(text, token.origin) if self.coloured else text)
+                self._stream.write(_styled(text, token.origin, token.reasoning) if self.coloured else text)
                 self._line_open = not text.endswith("\n")
         self._stream.flush()
 
@@ -61,14 +61,15 @@ class TokenPrinter:
             print(file=self._stream, flush=True)
 
 
-def _styled(text: str, origin: Origin) -> str:
-    return f"\x1b[{STYLES[origin]}m{text}\x1b[0m"
+def _styled(text: str, origin: Origin, italic: bool = False) -> str:
+    return f"\x1b[{STYLES[origin]}{';3' * italic}m{text}\x1b[0m"
 
 
 class StatusPrinter:
     """Everything but results. Progress is a bar on a terminal, and a line for each tenth in a log."""
 
     def __init__(self, stream: TextIO) -> None:
+        self.reasoning = TokenPrinter(stream)
         self._stream = stream
         self._redraws = _takes_escapes(stream)
         self._shown: object = None
@@ -125,7 +126,7 @@ class Reply(NamedTuple):
     finished: Finished
 
     def text(self) -> str:
-        return "".join(token.text for token in self.tokens)
+        return text_of(self.tokens)
 
 
 def show_reply(events: Iterable[Event], status: StatusPrinter, printer: TokenPrinter | None) -> Reply:
@@ -146,9 +147,13 @@ def show_reply(events: Iterable[Event], status: StatusPrinter, printer: TokenPri
                 status.clear()
                 tokens += event.tokens
                 if printer:
-                    printer.write(event.tokens)
+                    status.reasoning.write([token for token in event.tokens if token.reasoning])
+                    if answer := [token for token in event.tokens if not token.reasoning]:
+                        status.reasoning.end_line()
+                        printer.write(answer)
     finally:
         status.clear()
+        status.reasoning.end_line()
         if printer:
             printer.end_line()
     assert isinstance(event, Finished)

@@ -1,12 +1,12 @@
-// Applies the server's patches (ui/stream.py). Gradio runs this with `element` and `trigger` in scope.
-// All HTML in a patch was escaped by the server.
+// Applies the server's patches to the chat.
 const scroller = element.querySelector(".dl-scroll");
 const turns = element.querySelector(".dl-turns");
-const banner = element.querySelector(".dl-banner");
-const TURN = '<div class="dl-message"></div><div class="dl-reply"></div><div class="dl-footer"></div>';
-
-sessionStorage.draftlightTab ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
-window.draftlightTab = sessionStorage.draftlightTab;
+const TURN = `<div class="dl-files" data-part="files"></div><div class="dl-message" data-part="message"></div>
+<div class="dl-actions dl-asked" data-part="asked"></div>
+<details class="dl-thinking" hidden><summary>Reasoning</summary><div tabindex="0" data-part="thought"></div></details>
+<div class="dl-reply" tabindex="0" aria-description="The arrow keys inspect its tokens" data-part="reply"></div>
+<div class="dl-timeline" tabindex="0" role="group" aria-label="Rounds; the arrow keys select one"><div data-part="timeline"></div></div>
+<output class="dl-round"></output><div class="dl-footer" data-part="footer"></div><div class="dl-actions" data-part="actions"></div>`;
 
 // Keeps the nodes that have not changed, so that a selection or a half-made click survives the stream.
 function morphChildren(shown, wanted) {
@@ -28,17 +28,7 @@ function show(target, html) {
   morphChildren(target, template.content);
 }
 
-function resize(parent, count, tag, html) {
-  while (parent.children.length > count) parent.lastElementChild.remove();
-  while (parent.children.length < count) parent.appendChild(document.createElement(tag)).innerHTML = html;
-}
-
-function patchTurn({ index, length, pieces }) {
-  const [message, reply, footer] = turns.children[index].children;
-  resize(reply, length - 2, "div", "");
-  const targets = [message, footer, ...reply.children];
-  for (const [place, html] of Object.entries(pieces)) show(targets[place], html);
-}
+const articleOf = (id) => [...turns.children].find((article) => article.dataset.turn === id);
 
 // The view follows the reply until the user scrolls up, and again once they are back at the bottom.
 let following = true;
@@ -48,43 +38,55 @@ scroller.addEventListener("scroll", () => {
   following = atBottom || (following && scroller.scrollTop >= lastTop);
   lastTop = scroller.scrollTop;
 });
+// The wheel turns before the view moves, and a patch could pull it back in between.
+scroller.addEventListener("wheel", (event) => (following &&= !(event.deltaY < 0 && scroller.scrollTop)), { passive: true });
 const follower = new ResizeObserver(() => {
   if (following && turns.children.length) scroller.scrollTop = scroller.scrollHeight;
 });
 follower.observe(turns);
 follower.observe(scroller);
 
-function apply(patch) {
-  if ("count" in patch) {
-    following ||= patch.count !== turns.children.length;
-    resize(turns, patch.count, "article", TURN);
-  }
-  patch.turns?.forEach(patchTurn);
-  if ("banner" in patch) show(banner, patch.banner);
-  if ("model" in patch) show(document.getElementById("model"), patch.model);
-  if ("busy" in patch) document.body.classList.toggle("dl-busy", patch.busy);
-  if ("problem" in patch) {
-    Object.assign(document.getElementById("problem"), { textContent: patch.problem, hidden: !patch.problem });
-  }
-  if (patch.ready) trigger("select");
-}
+onPatch("order", (ids) => {
+  following ||= ids.at(-1) !== turns.lastElementChild?.dataset.turn;
+  for (const article of [...turns.children]) if (!ids.includes(article.dataset.turn)) article.remove();
+  ids.forEach((id, index) => {
+    if (turns.children[index]?.dataset.turn === id) return;
+    const article = Object.assign(document.createElement("article"), { innerHTML: TURN });
+    article.dataset.turn = id;
+    turns.insertBefore(article, turns.children[index] ?? null);
+  });
+  document.body.classList.toggle("dl-chatting", ids.length > 0);
+});
 
-// A hidden tab lets go: browsers allow six connections to a host, and drawing takes CPU from the model.
-let source;
-function connect() {
-  source?.close();
-  if (document.hidden) return;
-  source = new EventSource(`/ui/events?tab=${window.draftlightTab}`);
-  source.onmessage = (event) => apply(JSON.parse(event.data));
-  source.onerror = () => {
-    if (banner.querySelector(".dl-error")) return;
-    show(banner, '<p class="dl-note dl-error">Draftlight is not running. Start it again to go on.</p>');
-  };
-}
-document.addEventListener("visibilitychange", connect);
+onPatch("turns", (changes) => {
+  for (const [id, parts] of Object.entries(changes)) {
+    const article = articleOf(id);
+    for (const [name, [length, pieces]] of Object.entries(parts)) {
+      const part = article.querySelector(`[data-part=${name}]`);
+      while (part.children.length > length) part.lastElementChild.remove();
+      while (part.children.length < length) part.append(document.createElement("div"));
+      for (const [place, html] of Object.entries(pieces)) show(part.children[place], html);
+    }
+    if (parts.thought || parts.reply) foldReasoning(article);
+  }
+});
 
-// Gradio mounts the page's components one at a time.
-(function connectOnceMounted() {
-  if (document.getElementById("model") && document.getElementById("problem")) connect();
-  else setTimeout(connectOnceMounted, 30);
-})();
+// It is open while it is all there is, unless the user has had a say.
+function foldReasoning(article) {
+  const fold = article.querySelector(".dl-thinking");
+  const [thinks, answers] = ["thought", "reply"].map((name) => article.querySelector(`[data-part=${name}]`).hasChildNodes());
+  if (!thinks) return;
+  fold.hidden = false;
+  fold.lastElementChild.className = "dl-reply";
+  if (!fold.dataset.touched) fold.open = !answers;
+}
+on("click", ".dl-thinking summary", (summary) => (summary.parentNode.dataset.touched = "yes"));
+
+onPatch("earlier", (count) => {
+  Object.assign(byId("earlier"), { hidden: !count, textContent: `Show earlier messages (${2 * count})` });
+});
+onPatch("banner", (html) => show(element.querySelector(".dl-banner"), html));
+for (const id of ["model", "chosen-k", "context", "attachments"]) onPatch(id, (html) => show(byId(id), html));
+onPatch("busy", (busy) => document.body.classList.toggle("dl-busy", busy));
+onPatch("problem", showProblem);
+onPatch("ready", (model) => model && trigger("select"));

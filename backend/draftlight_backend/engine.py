@@ -4,21 +4,22 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
 from draftlight_models.errors import DraftlightError
+from draftlight_models.message import Message
 from draftlight_models.template import ChatTemplate
 from draftlight_models.tokenizer import Tokenizer
 
 from .decode import Outcome, decode
-from .events import EngineInfo, Event, Finished, FinishReason, Logprob, Notice, Round, Started, Token
+from .events import EngineInfo, Event, Finished, FinishReason, Notice, Round, Started
 from .pair import Pair
 from .prompt import PromptTooLong, fit_prompt, with_room_to_reply
+from .reply_text import ReplyText
 from .requests import LOSSY_RULES, Request, Sampling, Speculation, Steering
 from .stats import PlainSpeed, Tally
-from .text import TextStream
-from .tracing import traces
 
 WARM_UP_ROUNDS = 2
 TIMED_ROUNDS = 5
@@ -54,6 +55,7 @@ class Engine:
             notices=tuple(paths.findings.notices),
             checks=tuple(paths.findings.checks.values()),
             compiling=paths.compiling,
+            can_switch_thinking=self.template.can_switch_thinking,
         )
 
     @torch.inference_mode()
@@ -77,35 +79,33 @@ class Engine:
 
     def whole_prompt(self, request: Request) -> tuple[int, ...]:
         """The prompt's ids with nothing left out. It touches no model, so any thread may call it."""
-        raw, context, vocabulary = request.raw_prompt, self.pair.target.context, self.pair.target.vocabulary
+        raw = request.raw_prompt
         if isinstance(raw, tuple):
-            if not all(0 <= token < vocabulary for token in raw):
-                raise DraftlightError(f"Token ids must be from 0 to {vocabulary - 1}.")
-            return tuple(with_room_to_reply(list(raw), context))
-        if (characters := sum(map(len, request.texts()))) > context * MOST_CHARACTERS_PER_TOKEN:
-            raise PromptTooLong(f"{characters} characters", context)  # tokenising would take seconds
-        ids = self.template.prompt_ids(request.messages) if raw is None else self.template.raw_ids(raw)
-        return tuple(with_room_to_reply(ids, context))
+            ids = self._known(raw)
+        else:
+            self._check_size(request.texts())
+            ids = self._chat_ids(request, request.messages) if raw is None else self.template.raw_ids(raw)
+        return tuple(with_room_to_reply(ids, self.pair.target.context))
 
     @torch.inference_mode()
     def reply(self, request: Request, steering: Steering) -> Iterator[Event]:
         tally = Tally(time.perf_counter(), self.info.compiled)
         context = self.pair.target.context
         if request.raw_prompt is None:
+            self._check_size(request.texts()[-1:])
             prompt, left_out = fit_prompt(
-                request.messages, self.template.prompt_ids, context, request.max_tokens
+                request.messages, partial(self._chat_ids, request), context, request.max_tokens
             )
         else:
             prompt, left_out = list(self.whole_prompt(request)), 0
-        yield Started(tuple(prompt))
+        yield Started(tuple(prompt), left_out)
         if left_out:
             yield Notice(f"The chat outgrew the context, so its first {left_out} messages were left out.")
         if steering.speculation.k and steering.speculation.drafter == "model" and not self.info.draft_model:
             yield Notice("No draft model is loaded, so drafts come from context lookup.")
 
-        limit = min(request.max_tokens or context, context - len(prompt))
-        text = TextStream(self.tokenizer, request.stop, starts_text=bool(request.messages))
-        ended, length = False, len(prompt)
+        limit, length = min(request.max_tokens or context, context - len(prompt)), len(prompt)
+        text = ReplyText(self.tokenizer, self.end_tokens, request, prompt, self.template.reasons)
         if request.cold:
             self.pair.forget()
         for step in decode(
@@ -119,44 +119,41 @@ class Engine:
             if step.drafted and step.speculation.rule in LOSSY_RULES and not tally.lossy_rule:
                 tally.lossy_rule = step.speculation.rule
                 yield Notice(LOSSY_NOTICE.format(tally.lossy_rule))
-            tokens, rejected, ended = self._read_out(step, tally.rounds_played, text)
+            tokens, rejected = text.read(step, tally.rounds_played, self.pair.sampler.is_greedy)
             length += step.accepted + 1
             tally.add_round(rejected, time.perf_counter())
             tally.add_tokens(tokens)
-            if ended and not text.stopped:
+            if text.met_end_token:
                 tally.add_end_token()
             stats = tally.stats(self._plain_seconds(len(prompt), length))
             yield Round(
                 tuple(tokens), step.drafted, stats, step.accepted, step.drafter, step.draft_s, step.verify_s
             )
-            if ended:
+            if text.has_ended:
                 break
 
         tokens = text.finish()
         tally.add_tokens(tokens)
         reason: FinishReason = "length" if length == len(prompt) + limit else "cancelled"
-        if ended or text.stopped:
+        if text.has_ended:
             reason = "stop"
         elif length == context:
             yield Notice(f"The reply was cut off because the context of {context} tokens is full.")
         yield Finished(reason, tuple(tokens), tally.stats(self._plain_seconds(len(prompt), length)))
 
-    def _read_out(self, outcome: Outcome, number: int, text: TextStream) -> tuple[list[Token], int, bool]:
-        """A round's tokens to show, its rejected drafts, and whether it ends the reply."""
-        shown: list[Token] = []
-        rejected = 0
-        traced = iter(traces(outcome, number, self.pair.sampler.is_greedy, self.tokenizer.token_bytes))
-        for (token, origin), scored in zip(outcome.tokens, outcome.judgement.logprobs, strict=True):
-            # Counted only on getting here: drafts past the end of a reply are nobody's failure.
-            if origin == "resampled":
-                rejected = outcome.drafted - outcome.accepted
-            if token in self.end_tokens:
-                return shown, rejected, True
-            logprobs = tuple(Logprob(self.tokenizer.token_bytes(each), value) for each, value in scored)
-            shown += text.push(token, origin, logprobs, next(traced, None))
-            if text.stopped:
-                break
-        return shown, rejected, text.stopped
+    def _chat_ids(self, request: Request, messages: Sequence[Message]) -> list[int]:
+        return self.template.prompt_ids(messages, request.thinking) + self._known(request.continues)
+
+    def _known(self, ids: Sequence[int]) -> list[int]:
+        if not all(0 <= token < self.pair.target.vocabulary for token in ids):
+            raise DraftlightError(f"Token ids must be from 0 to {self.pair.target.vocabulary - 1}.")
+        return list(ids)
+
+    def _check_size(self, texts: Sequence[str]) -> None:
+        """Before tokenising, which would take seconds."""
+        characters, context = sum(map(len, texts)), self.pair.target.context
+        if characters > context * MOST_CHARACTERS_PER_TOKEN:
+            raise PromptTooLong(f"{characters} characters", context)
 
     def _plain_seconds(self, start: int, end: int) -> float | None:
         return self.plain_speed.round_seconds((start + end) // 2)

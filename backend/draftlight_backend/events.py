@@ -34,6 +34,7 @@ class EngineInfo:
     notices: tuple[str, ...]  # why anything runs otherwise than was asked
     checks: tuple[Check, ...] = ()
     compiling: Progress | None = None  # set while replies run uncompiled for the time being
+    can_switch_thinking: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,7 @@ class Stats:
 @dataclass(frozen=True)
 class Started:
     prompt_token_ids: tuple[int, ...]
+    left_out: int = 0  # how many of the oldest messages, the system prompt apart
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Fitting a chat into the context."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from draftlight_models.errors import DraftlightError
@@ -33,11 +35,16 @@ def fit_prompt(
     system = [message for message in messages[:1] if message.role == "system"]
     turns = messages[len(system) :]
     starts = [0, *(index for index, message in enumerate(turns) if index and message.role == "user")]
-    for start in starts:
-        ids = encode([*system, *turns[start:]])
-        if len(ids) + wanted_room <= context:
-            break
-    return Prompt(with_room_to_reply(ids, context), start)
+
+    @cache
+    def ids_from(start: int) -> list[int]:
+        return encode([*system, *turns[start:]])
+
+    def fits(start: int) -> bool:
+        return len(ids_from(start)) + wanted_room <= context
+
+    start = 0 if fits(0) else starts[bisect_left(starts, True, hi=len(starts) - 1, key=fits)]
+    return Prompt(with_room_to_reply(ids_from(start), context), start)
 
 
 def with_room_to_reply(ids: list[int], context: int) -> list[int]:

@@ -113,6 +113,7 @@ class Request:
     trace: bool = False  # record why each token came out
     cold: bool = False  # read the whole prompt, whatever is cached
     thinking: bool | None = None  # None leaves it to the model's template
+    continues: tuple[int, ...] = ()  # the ids of a reply that was cut off
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:

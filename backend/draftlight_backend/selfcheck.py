@@ -5,6 +5,7 @@ A check returns the largest difference that it saw, or raises.
 
 import random
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -33,7 +34,7 @@ KERNEL_LIMITS = {torch.float32: 1e-3, torch.float16: 5e-3, torch.bfloat16: 0.02}
 LAYER_LIMITS = {torch.float32: 5e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
 NETWORK_LIMITS = {torch.float32: 5e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
 NATIVE_LIMIT = 0.2
-PROBE_SPEC = SHAPES["tiny"][1]
+PROBE_SPEC = replace(SHAPES["tiny"][1], qkv_bias=True, head_norms=True, sliding_window=12)
 PROBE_TOKENS = 19
 HOST = torch.device("cpu")
 

@@ -18,6 +18,12 @@ class TextStream:
         self._space_to_strip = starts_text and tokenizer.strips_leading_space
         self._held: list[Token] = []
 
+    def resume(self, tokens: Sequence[int]) -> str:
+        """Reads tokens that were shown before, so that a character which they left unfinished comes whole."""
+        text = self._utf8.decode(b"".join(map(self._tokenizer.token_bytes, tokens)))
+        self._space_to_strip &= not text
+        return text
+
     def push(
         self, token: int, origin: Origin, logprobs: tuple[Logprob, ...] = (), trace: Trace | None = None
     ) -> list[Token]:

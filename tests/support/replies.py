@@ -74,6 +74,7 @@ class Bytes:
     """A tokenizer and template in which a token is a byte."""
 
     strips_leading_space = False
+    reasons = can_switch_thinking = True
 
     def token_bytes(self, token):
         return bytes([token])
@@ -81,8 +82,9 @@ class Bytes:
     def raw_ids(self, text):
         return list(text.encode())
 
-    def prompt_ids(self, messages):
-        return list("".join(message.content for message in messages).encode())
+    def prompt_ids(self, messages, thinking=None):
+        opening = {None: "", True: "<think>", False: "</think>"}[thinking]
+        return list(("".join(message.content for message in messages) + opening).encode())
 
 
 def certain(token, vocabulary=VOCABULARY):

@@ -5,14 +5,17 @@ from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 
+from draftlight.chats.keeper import Keeper
 from draftlight.guard import Access
 from draftlight.server import create_server, listen
 from draftlight.settings import ReplySettings
 from draftlight_backend.events import Round
 from draftlight_backend.loader import Loader
-from draftlight_backend.requests import LoadOptions, Speculation
+from draftlight_backend.requests import LoadOptions
 from draftlight_backend.worker import Worker
 from tests.support.processes import wait_for
+
+FIXED_K = {"k": 3}  # `auto` follows timings, which no test may
 
 
 class Tap:
@@ -42,7 +45,7 @@ class Tap:
 
 
 @contextmanager
-def serving(load, api_key=None, **settings):
+def serving(load, api_key=None, speculation=FIXED_K, database=None, **settings):
     """`load` is a function, or the LoadOptions of a command line. `app.tap` is on the latest engine."""
     app = SimpleNamespace(tap=None)
 
@@ -55,7 +58,10 @@ def serving(load, api_key=None, **settings):
     has_options = isinstance(load, LoadOptions)
     loader = TappedLoader(load if has_options else LoadOptions(device="cpu"))
     worker, listener = Worker(partial(loader.load, None), lambda status: None, loader), listen(0)
-    server = create_server(worker, ReplySettings(**settings), Speculation(), Access(api_key=api_key))
+    app.keeper = Keeper(database)
+    server = create_server(
+        worker, ReplySettings(**settings), speculation, Access(api_key=api_key), app.keeper
+    )
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     app.address = f"http://127.0.0.1:{listener.getsockname()[1]}"
     app.worker = worker
@@ -68,3 +74,4 @@ def serving(load, api_key=None, **settings):
         server.should_exit = True
         thread.join(30)
         worker.close(30)
+        app.keeper.close()

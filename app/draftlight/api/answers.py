@@ -8,7 +8,7 @@ from typing import Any
 
 from draftlight_backend.events import Finished, Logprob, Token
 
-from ..figures import token_json
+from ..figures import text_of, token_json
 from .parsing import Call
 
 Json = dict[str, Any]
@@ -55,7 +55,7 @@ class Answer:
         chunks[-1]["speculation"] = self._speculation(finished)
         return chunks
 
-    def _text_fields(self, text: str, streamed: bool) -> Json:
+    def _text_fields(self, tokens: Sequence[Token], streamed: bool) -> Json:
         raise NotImplementedError
 
     def _logprobs(self, tokens: Sequence[Token]) -> Json:
@@ -74,7 +74,7 @@ class Answer:
         reason = finished and finished.reason
         return {
             "index": 0,
-            **self._text_fields(text, streamed),
+            **self._text_fields(tokens, streamed),
             "logprobs": logprobs,
             "finish_reason": reason,
         }
@@ -96,10 +96,12 @@ class ChatAnswer(Answer):
         choice = self._choice((), None, streamed=True) | {"delta": {"role": "assistant", "content": ""}}
         return [self._chunk([choice])]
 
-    def _text_fields(self, text: str, streamed: bool) -> Json:
+    def _text_fields(self, tokens: Sequence[Token], streamed: bool) -> Json:
+        parts = {"reasoning_content": text_of(tokens, reasoning=True), "content": text_of(tokens)}
+        present = {name: text for name, text in parts.items() if text}
         if streamed:
-            return {"delta": {"content": text} if text else {}}
-        return {"message": {"role": "assistant", "content": text, "refusal": None}}
+            return {"delta": present}
+        return {"message": {"role": "assistant", "content": "", **present, "refusal": None}}
 
     def _logprobs(self, tokens: Sequence[Token]) -> Json:
         def entry(logprob: Logprob) -> Json:
@@ -112,8 +114,8 @@ class ChatAnswer(Answer):
 class TextAnswer(Answer):
     ID_PREFIX, WHOLE, CHUNK = "cmpl-", "text_completion", "text_completion"
 
-    def _text_fields(self, text: str, streamed: bool) -> Json:
-        return {"text": text}
+    def _text_fields(self, tokens: Sequence[Token], streamed: bool) -> Json:
+        return {"text": text_of(tokens)}
 
     def _logprobs(self, tokens: Sequence[Token]) -> Json:
         prompt = self._call.request.raw_prompt

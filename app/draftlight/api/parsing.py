@@ -17,6 +17,7 @@ Checked = TypeVar("Checked", Request, Sampling, Speculation)
 MAX_MESSAGES = 4096
 MAX_STOPS, MAX_STOP_LENGTH = 64, 1000
 COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh")
 ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 
 # Fields that would change the answer, with the values that ask for nothing. Other unknown fields are ignored.
@@ -32,7 +33,6 @@ UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "function_call": ("none", "auto"),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
-    "reasoning_effort": ("none",),
     "verbosity": ("medium",),
     "typical_p": (1,),
     "mirostat": (0,),
@@ -40,7 +40,6 @@ UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "ignore_eos": (False,),
     "continue_final_message": (False,),
     "stop_token_ids": ([],),
-    "chat_template_kwargs": ({},),
     **dict.fromkeys(("audio", "web_search_options", "grammar", "json_schema", "guided_json"), ()),
 }
 
@@ -72,7 +71,9 @@ def parse_call(
     sampling = replace(info.sampling, **flags.sampling)
     for name in Sampling.__dataclass_fields__.keys() & body.keys():
         sampling = _with(sampling, name, **{name: 0 if (name, body[name]) == ("top_k", -1) else body[name]})
-    request = Request((), sampling, flags.max_tokens, flags.stop)
+    request = Request(
+        (), sampling, flags.max_tokens, flags.stop, thinking=_thinking(body, info, flags.thinking)
+    )
     request = _chat_request(request, body, flags.system) if is_chat else _text_request(request, body)
     for name in ("max_tokens", "max_completion_tokens"):
         if name in body:
@@ -90,6 +91,28 @@ def parse_call(
         include_usage=_switch(_object(body.get("stream_options", {}), "stream_options"), "include_usage"),
         token_trace=_switch(body, "token_trace"),
     )
+
+
+def _thinking(body: dict[str, Any], info: EngineInfo, default: bool | None) -> bool | None:
+    """As OpenAI asks for it, or as vLLM and llama.cpp do. The switch has no degrees."""
+    name, wanted = "reasoning_effort", None
+    if name in body:
+        if body[name] not in EFFORTS:
+            raise ApiError(400, f"'{name}' must be one of {', '.join(EFFORTS)}.", name)
+        wanted = body[name] != "none"
+    if options := _object(body.get("chat_template_kwargs", {}), "chat_template_kwargs"):
+        name = "chat_template_kwargs"
+        if options.keys() != {"enable_thinking"}:
+            raise ApiError(400, f"'{name}' supports only 'enable_thinking'.", name, "unsupported_parameter")
+        wanted = _switch(options, "enable_thinking")
+    if wanted and not info.can_switch_thinking:
+        raise ApiError(
+            400,
+            f"'{name}' is not supported: this model has no thinking switch.",
+            name,
+            "unsupported_parameter",
+        )
+    return default if wanted is None else wanted
 
 
 def _chat_request(request: Request, body: dict[str, Any], system: str | None) -> Request:

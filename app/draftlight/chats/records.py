@@ -1,4 +1,4 @@
-"""What a chat is made of. Its turns form a tree: an edit or a regeneration is a sibling of what it replaces."""
+"""What a chat is made of. Its turns form a tree: an edit or a regeneration is a sibling of the original."""
 
 import secrets
 import time
@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from draftlight_backend.events import Stats, Token
+
+from ..figures import text_of
 
 Ending = Literal["stop", "length", "cancelled", "failed", "interrupted"]
 
@@ -50,10 +52,10 @@ class Turn:
     created: float = field(default_factory=time.time)
 
     def answer(self) -> str:
-        return "".join(token.text for token in self.tokens if not token.reasoning)
+        return text_of(self.tokens)
 
     def reasoning(self) -> str:
-        return "".join(token.text for token in self.tokens if token.reasoning)
+        return text_of(self.tokens, reasoning=True)
 
 
 @dataclass(eq=False)

@@ -6,7 +6,8 @@ from pathlib import Path
 from draftlight_backend.requests import AUTO
 from draftlight_models.errors import DraftlightError
 
-from .bench_report import Figures, conditions, lane_name
+from ..figures import setting_name
+from .bench_report import Figures, conditions
 
 FORMATS = (".png", ".svg", ".pdf")
 FIXED, CHOSEN, PLAIN = "#0f766e", "#4f46e5", "#63666c"
@@ -48,14 +49,16 @@ def save_plot(report: Figures, path: Path) -> None:
     by_task.bar_label(bars, fmt="%.2fx", padding=3)
     by_task.set_yticks(range(len(speedups)), list(speedups), parse_math=False)
     by_task.axvline(1, color=PLAIN, linestyle=":")
-    by_task.set(title=f"Speedup by task, {lane_name(report['k'])}", xmargin=0.15)
+    by_task.set(title=f"Speedup by task, {setting_name(report['k'])}", xmargin=0.15)
     by_task.invert_yaxis()
 
     longest = max(drafting, key=lambda lane: 0 if lane["k"] == AUTO else lane["k"])
     shares = [100 * share for share in longest["acceptance_by_position"]]
     places = range(1, len(shares) + 1)
     by_position.bar(places, shares, color=FIXED)
-    by_position.set(title=f"Acceptance by position, {lane_name(longest['k'])}", xlabel="place in the draft")
+    by_position.set(
+        title=f"Acceptance by position, {setting_name(longest['k'])}", xlabel="place in the draft"
+    )
     by_position.set(ylabel="% kept of those reached", ylim=(0, 100), xticks=places)
     try:
         figure.savefig(path, dpi=130)

@@ -8,6 +8,8 @@ from draftlight_backend.events import EngineInfo
 from draftlight_backend.requests import LOSSY_RULES, Sampling
 from draftlight_models.errors import DraftlightError
 
+from ..figures import setting_name
+
 Figures = dict[str, Any]
 SHOWN_POSITIONS = 8
 
@@ -45,10 +47,6 @@ def summarise(
     return {**setting, **totals, **all_figures[-1], "lanes": all_figures}
 
 
-def lane_name(k: object) -> str:
-    return "plain" if k == 0 else f"k = {k}" if isinstance(k, int) else str(k)
-
-
 def conditions(report: Figures) -> str:
     lossy = " (lossy)" * (report["rule"] in LOSSY_RULES)
     return f"{report['prompts']} prompts, temperature {report['temperature']:g}, {report['rule']} rule{lossy}"
@@ -68,9 +66,9 @@ def as_text(report: Figures) -> str:
             f"{lane['speedup']:.2f}x",
             f"{lane['mean_draft_length']:.1f}",
         ]
-        overview.append([lane_name(lane["k"]), *speeds, f"{lane['accepted']} of {lane['drafted']}", same])
+        overview.append([setting_name(lane["k"]), *speeds, f"{lane['accepted']} of {lane['drafted']}", same])
 
-    by_task = [["Speedup by task", *(lane_name(lane["k"]) for lane in drafting)]]
+    by_task = [["Speedup by task", *(setting_name(lane["k"]) for lane in drafting)]]
     for task, base in plain["tok_s_by_task"].items():
         timed = [lane["tok_s_by_task"][task] for lane in drafting]
         by_task.append([task, *(f"{speed / base:.2f}x" if speed and base else "" for speed in timed)])
@@ -79,7 +77,7 @@ def as_text(report: Figures) -> str:
     by_position = [["Kept at position", *(str(place + 1) for place in places)]]
     for lane in drafting:
         shares = [f"{share:.0%}" for share in lane["acceptance_by_position"]] + [""] * len(places)
-        by_position.append([lane_name(lane["k"]), *shares[: len(places)]])
+        by_position.append([setting_name(lane["k"]), *shares[: len(places)]])
 
     bandwidth = (
         f"Plain decoding reads {report['weights_gb']:.3g} GB of weights a token: "

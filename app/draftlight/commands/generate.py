@@ -9,7 +9,7 @@ from draftlight_backend.requests import Steering
 from draftlight_models.errors import DraftlightError
 from draftlight_models.message import Message
 
-from ..figures import token_json
+from ..figures import text_of, token_json
 from ..inputs import decode_text
 from ..settings import load_options, reply_settings, speculation
 from ..terminal import StatusPrinter, TokenPrinter, show_reply
@@ -32,7 +32,9 @@ def run(flags: argparse.Namespace) -> None:
             "text": reply.text(),
             "finish_reason": reply.finished.reason,
             "prompt_token_ids": reply.prompt_ids,
-            "tokens": list(map(token_json, reply.tokens)),
+            "tokens": [token_json(token) for token in reply.tokens if not token.reasoning],
             "stats": asdict(reply.finished.stats),
         }
+        if thought := [token_json(token) for token in reply.tokens if token.reasoning]:
+            result["reasoning"] = {"text": text_of(reply.tokens, reasoning=True), "tokens": thought}
         print(json.dumps(result))

@@ -6,33 +6,46 @@ import os
 import sys
 import threading
 import webbrowser
+from collections.abc import Callable
+from functools import partial
+from urllib.parse import urlsplit
 
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.loader import Loader
 from draftlight_backend.worker import Replier, Status, Worker
 from draftlight_models.errors import Cancelled, DraftlightError, NoSuchDevice
+from draftlight_models.folders import data_folder
 from draftlight_models.progress import Report
 
+from ..chats.keeper import Keeper
 from ..guard import Access
+from ..instance import Claim, claim
 from ..server import address_of, create_server, listen
-from ..settings import load_options, reply_settings, speculation
+from ..settings import load_options, named_speculation, reply_settings, speculation
 from ..terminal import StatusPrinter
+from ..window import close_window, open_window
 from . import close_or_exit
 
 FAILURE_SHOWN_S = 2  # long enough for an open page to be told why
 
 
 def run(flags: argparse.Namespace) -> None:
-    options, settings, chosen = (
-        load_options(flags, k_can_change=True),
-        reply_settings(flags),
-        speculation(flags),
-    )
+    options, settings = load_options(flags, k_can_change=True), reply_settings(flags)
+    speculation(flags)  # checks them
     from_environment = os.environ.get("DRAFTLIGHT_API_KEY") or None
     access = Access(flags.host, from_environment if flags.api_key is None else flags.api_key)
+    printer, announced = StatusPrinter(sys.stderr), threading.Event()
+    held = _claim_or_tell(printer)
+    # Another port asks for a second app.
+    if isinstance(held, str) and flags.port in (None, urlsplit(held).port):
+        printer.line(f"Draftlight is running already, at {held}. Other flags apply once it has been quit.")
+        _show_page(flags, held, printer, on_closed=lambda: None)
+        return
     listener = listen(flags.port, access.host)
     address = address_of(listener)
-    printer, announced = StatusPrinter(sys.stderr), threading.Event()
+    if isinstance(held, Claim):
+        with contextlib.suppress(DraftlightError):  # a full disk, which the keeper reports
+            held.announce(address)
     loader, cannot_start = Loader(options), threading.Event()
 
     def load_first(report: Report) -> Replier:
@@ -59,18 +72,44 @@ def run(flags: argparse.Namespace) -> None:
                 printer.line(f"No model is loaded. {status.message}")
         elif isinstance(status, Failed):
             printer.clear()
-            threading.Timer(FAILURE_SHOWN_S, setattr, (server, "should_exit", True)).start()
+            threading.Timer(FAILURE_SHOWN_S, quit_app).start()
         else:
             printer.progress(status)
 
     worker = Worker(load_first, show, loader)
-    server = create_server(worker, settings, chosen, access)
+    keeper = Keeper(data_folder() / "chats.sqlite")
+    server = create_server(worker, settings, named_speculation(flags), access, keeper)
     printer.line(f"Draftlight is at {address} (Ctrl-C quits)")
+    if keeper.problem:
+        printer.line(keeper.problem)
     worker.start()
-    if not flags.no_browser:
-        threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+    quit_app = partial(setattr, server, "should_exit", True)
+    threading.Thread(target=_show_page, args=(flags, address, printer, quit_app), daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
         server.run([listener])
+    keeper.flush()  # now too, in case the engine cannot be stopped
+    close_window()
     close_or_exit(worker, exit_status=0)
+    keeper.close()
     if cannot_start.is_set() and isinstance(worker.status, Failed):
         raise DraftlightError(worker.status.message)
+
+
+def _claim_or_tell(printer: StatusPrinter) -> Claim | str | None:
+    """A folder that cannot be written to is no reason not to chat."""
+    try:
+        return claim(data_folder())
+    except DraftlightError as error:
+        printer.line(str(error))
+        return None
+
+
+def _show_page(
+    flags: argparse.Namespace, address: str, printer: StatusPrinter, on_closed: Callable[[], None]
+) -> None:
+    if flags.window:
+        if (reason := open_window(address, on_closed)) is None:
+            return
+        printer.line(f"{reason} Using the browser instead.")
+    if not flags.no_browser:
+        webbrowser.open(address)

@@ -1,23 +1,29 @@
 """The page's layout, and what its controls do."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
 from html import escape
 from typing import Any
 
 import gradio as gr
+from markdown_it import MarkdownIt
 
 from draftlight_assets import read
 from draftlight_backend.events import EngineInfo
-from draftlight_backend.requests import MAX_K, USUAL_K, Speculation
-from draftlight_backend.worker import Worker
 from draftlight_models.errors import DraftlightError
 
-from ..settings import ReplySettings
-from .chat import Chat, Chats
-from .settings_panel import SettingsPanel
+from .actions import act
+from .controls import STEERING, Controls, Values
+from .tabs import Tab, Tabs
 
-Values = Mapping[Any, Any]
+STYLES = ("colours", "page", "reply", "markup", "turn", "inspector", "sidebar", "lab", "models")
+SCRIPTS = ("connection", "transcript", "controls", "messages", "inspector", "sidebar", "lab")
+# The page's load event can come before the transcript's scripts have run.
+ASKING = """async () => {
+  while (!window.draftlightTab) await new Promise((resume) => setTimeout(resume, 20));
+  return [window.draftlightTab, JSON.stringify(window.draftlightAction ?? {})];
+}"""
 
 
 def appearance() -> dict[str, Any]:
@@ -30,7 +36,7 @@ def appearance() -> dict[str, Any]:
     ).set(
         body_text_color_subdued="#63666c", body_background_fill="#fcfcfb", body_background_fill_dark="#17181b"
     )
-    return {"theme": theme, "css": read("page.css") + read("reply.css") + read("models.css")}
+    return {"theme": theme, "css": "".join(read(f"{name}.css") for name in STYLES)}
 
 
 def _fixed_html(html: str, elem_id: str, script: str | None = None) -> gr.HTML:
@@ -39,16 +45,16 @@ def _fixed_html(html: str, elem_id: str, script: str | None = None) -> gr.HTML:
 
 
 class Page:
-    def __init__(self, worker: Worker, chats: Chats, flags: ReplySettings, speculation: Speculation) -> None:
-        self._worker = worker
-        self._chats = chats
-        self._speculation = speculation
+    def __init__(self, tabs: Tabs, controls: Controls) -> None:
+        self._tabs, self._controls = tabs, controls
         with gr.Blocks(title="Draftlight", fill_width=True, analytics_enabled=False) as self.blocks:
-            self._tab = gr.Textbox(visible=False)
-            self._panel = SettingsPanel(flags, speculation.drafter)
+            self._tab, self._action = gr.Textbox(visible=False), gr.Textbox(visible=False)
+            controls.lay_out_panel()
             with gr.Column(elem_id="app"):
                 self._lay_out_chat()
                 self._lay_out_composer()
+                how = MarkdownIt("js-default").render(read("how_it_works.md").partition("\n")[2])
+                _fixed_html(read("overlays.html").replace("<!--how-->", how), elem_id="overlays")
             self._connect()
 
     def _lay_out_chat(self) -> None:
@@ -61,15 +67,19 @@ class Page:
         examples = "".join(f'<button type="button" class="dl-example">{escape(p)}</button>' for p in prompts)
         self._transcript = _fixed_html(
             read("transcript.html").replace("<!--examples-->", examples),
-            script=read("transcript.js") + read("controls.js"),
+            script="".join(read(f"{name}.js") for name in SCRIPTS),
             elem_id="transcript",
         )
 
     def _lay_out_composer(self) -> None:
         with gr.Column(elem_id="dock"):
-            _fixed_html('<p id="problem" class="dl-note dl-error" role="alert" hidden></p>', elem_id="alerts")
+            _fixed_html(
+                '<p id="problem" class="dl-note dl-error" role="alert" hidden></p><div id="attachments"></div>',
+                elem_id="alerts",
+            )
             with gr.Column(elem_id="composer"):
                 with gr.Row(elem_id="entry"):
+                    _fixed_html(read("attach.html"), elem_id="attaching")
                     self._message = gr.Textbox(
                         label="Message",
                         show_label=False,
@@ -82,82 +92,95 @@ class Page:
                     self._send = gr.Button("Send", variant="primary", elem_id="send", scale=0, min_width=0)
                     self._stop = gr.Button("Stop", elem_id="stop", scale=0, min_width=0)
                 with gr.Row(elem_id="steering"):
-                    on, k = self._speculation.k > 0, self._speculation.k or USUAL_K
-                    self._toggle = gr.Checkbox(
-                        on, label="Speculation", container=False, elem_id="speculation"
-                    )
-                    self._k = gr.Slider(
-                        1, MAX_K, k, step=1, label="k", container=False, buttons=[], elem_id="k"
-                    )
-                    self._highlights = gr.Checkbox(
-                        True, label="Highlights", container=False, elem_id="highlights"
-                    )
-            _fixed_html(read("legend.html"), elem_id="legend")
+                    self._controls.lay_out_steering()
+                    _fixed_html(read("explore.html"), elem_id="explore")
+            _fixed_html(
+                read("footnotes.html").replace("<!--legend-->", read("legend.html")), elem_id="legend"
+            )
 
     def _connect(self) -> None:
-        steering: list[Any] = [self._toggle, self._k, self._panel.drafter]
-        sending = [self._message, *steering, *self._panel.inputs]
-        self._on([self._send.click, self._message.submit], self._send_message, sending, [self._message])
-        self._on([control.change for control in steering], self._steer, steering, repeats=True)
-        self._on([self._stop.click], lambda chat, values: chat.stop())
-        self._on([self._new_chat.click], lambda chat, values: chat.clear())
-        sliders = list(self._panel.sliders.values())
-        # The transcript's scripts send `clear` for Skip, and `select` once a model is ready.
-        self._on([self._transcript.clear], self._skip_compiling)
-        self._on([self._transcript.select], self._adapt_settings, sliders, [self._panel.drafter, *sliders])
-        switch = "on => { document.body.classList.toggle('dl-unmarked', !on); }"
-        self._highlights.change(None, self._highlights, js=switch)
+        controls, transcript = self._controls.components, self._transcript
+        everything = {**controls, "message": self._message}
+        steering = {name: controls[name] for name in STEERING}
+        self._on([self._send.click, self._message.submit], self._send_message, everything, [self._message])
+        self._on([control.change for control in steering.values()], self._steer, steering, mode="always_last")
+        for name, control in controls.items():
+            self._on([control.input], partial(self._remember, name), {name: control}, mode="always_last")
+        gr.on(
+            [controls["highlights"].change, controls["rejected"].change],
+            None,
+            js="() => { window.draftlightMirror?.(); }",
+        )
+        self._on([self._stop.click], lambda tab, values: tab.conversation.stop())
+        self._on([self._new_chat.click], lambda tab, values: tab.show(self._tabs.new_chat()))
+        self._on([self.blocks.load], self._restore, outputs=list(controls.values()))
+        # The transcript's scripts send `submit` for an action, `clear` for Skip, and `select` for a new model.
+        self._on([transcript.submit], self._act, everything, mode="multiple")
+        self._on([transcript.clear], lambda tab, values: setattr(self._tabs.worker, "skip_compiling", True))
+        self._on(
+            [transcript.select], self._adapt_settings, outputs=list(controls.values()), mode="always_last"
+        )
 
     def _on(
         self,
         triggers: Sequence[Any],
-        handler: Callable[[Chat, Values], Any],
-        inputs: Sequence[Any] = (),
+        handler: Callable[[Tab, Values], Any],
+        inputs: Values | None = None,
         outputs: Sequence[Any] = (),
-        repeats: bool = False,
+        mode: Any = "once",
     ) -> None:
-        """Handlers return at once, so they skip Gradio's queue. The browser fills in which tab is asking."""
+        """Handlers return at once, so they skip Gradio's queue. The browser fills in the tab and its action."""
+        named = dict(inputs or {})
 
-        def handle(tab: str, *values: Any) -> Any:
-            return handler(self._chats.of(tab), dict(zip(inputs, values, strict=True)))
+        def handle(tab: str, action: str, *values: Any) -> Any:
+            return handler(
+                self._tabs.of(tab), dict(zip(named, values, strict=True), action=json.loads(action))
+            )
 
         gr.on(
             triggers,
             handle,
-            [self._tab, *inputs],
+            [self._tab, self._action, *named.values()],
             list(outputs),
-            js=f"(_, ...values) => [window.draftlightTab, ...values.slice(0, {len(inputs)})]",
+            js=f"async (_, __, ...values) => [...await ({ASKING})(), ...values.slice(0, {len(named)})]",
             queue=False,
             show_progress="hidden",
-            trigger_mode="always_last" if repeats else "once",
+            trigger_mode=mode,
             api_visibility="private",
             preprocess=False,  # our own checks name the cause; Gradio's would fail unseen
         )
 
-    def _chosen_speculation(self, values: Values) -> Speculation:
-        typed = values[self._k]  # the slider's number box can be empty or out of range while it is edited
-        k = min(max(round(typed), 1), MAX_K) if isinstance(typed, int | float) else USUAL_K
-        return replace(
-            self._speculation, k=k if values[self._toggle] else 0, drafter=values[self._panel.drafter]
-        )
-
-    def _send_message(self, chat: Chat, values: Values) -> Any:
-        if not values[self._message].strip():
-            return gr.skip()
+    def _act(self, tab: Tab, values: Values) -> None:
+        controls, worker = self._controls, self._tabs.worker
         try:
-            chat.send(values[self._message], self._panel.read(values), self._chosen_speculation(values))
+            settings = controls.reply_settings(values, worker.status)
+            act(tab, worker, values["action"], values["message"], settings, controls.speculation(values))
+            tab.problem = ""
         except DraftlightError as error:
-            chat.problem = str(error)
-            return gr.skip()  # the text stays in the box
-        chat.problem = ""
-        return ""
+            tab.problem = str(error)
 
-    def _steer(self, chat: Chat, values: Values) -> None:
-        chat.steer(self._chosen_speculation(values))
+    def _send_message(self, tab: Tab, values: Values) -> Any:
+        if not values["message"].strip() and not tab.attachments:
+            return gr.skip()
+        self._act(tab, {**values, "action": {"name": "send"}})
+        return gr.skip() if tab.problem else ""  # a refused text stays in the box
 
-    def _skip_compiling(self, chat: Chat, values: Values) -> None:
-        self._worker.skip_compiling = True
+    def _steer(self, tab: Tab, values: Values) -> None:
+        try:
+            tab.conversation.steer(self._controls.speculation(values))
+        except DraftlightError as error:
+            tab.problem = str(error)
 
-    def _adapt_settings(self, chat: Chat, values: Values) -> Any:
-        info = self._worker.status
-        return self._panel.adapt_to(info, values) if isinstance(info, EngineInfo) else gr.skip()
+    def _remember(self, name: str, tab: Tab, values: Values) -> None:
+        if name != "system":
+            self._controls.remember(name, values[name])
+        elif (record := tab.conversation.record).system != (values[name] or None):
+            record.system = values[name] or None
+            self._tabs.keeper.save_soon(record)
+
+    def _restore(self, tab: Tab, values: Values) -> Any:
+        return self._controls.remembered() or gr.skip()
+
+    def _adapt_settings(self, tab: Tab, values: Values) -> Any:
+        info = self._tabs.worker.status
+        return self._controls.adapt_to(info) if isinstance(info, EngineInfo) else gr.skip()

@@ -2,60 +2,100 @@
 
 import asyncio
 import json
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
 
 from draftlight_backend.events import EngineInfo
-from draftlight_backend.worker import Status, Worker
 
-from .chat import Chat, Chats, Turn
-from .view import model_label, status_banner, turn_pieces
+from ..chats.keeper import Keeper
+from ..chats.records import Turn
+from .tabs import Tab, Tabs
+from .turn_view import Pieces, Place, TurnView
+from .view import attachment_chips, chosen_k, context_meter, model_label, note, status_banner, waiting_for
 
 FRAME_S = 0.05
+
+Patch = dict[str, object]
+
+
+@dataclass
+class Drawn:
+    view: TurnView
+    pieces: Pieces = field(default_factory=dict)
+    state: object = None  # what the pieces were made from
 
 
 class Screen:
     """What one connection has been sent, so that only changes follow."""
 
-    def __init__(self) -> None:
-        self._state: dict[str, object] = {}
-        self._pieces: dict[Turn, list[str]] = {}
-        self._complete: set[Turn] = set()
+    def __init__(self, tabs: Tabs) -> None:
+        self._tabs = tabs
+        self._state: Patch = {}
+        self._drawn: dict[Turn, Drawn] = {}
+        self._tree: object = None
+        self._branch: list[Turn] = []
+        self._versions: dict[str | None, list[str]] = {}
 
-    def patch(self, chat: Chat, status: Status) -> dict[str, object]:
-        turns = list(chat.turns)
+    def patch(self, tab: Tab) -> Patch:
+        conversation, status, keeper = tab.conversation, self._tabs.worker.status, self._tabs.keeper
+        record, running = conversation.record, conversation.running  # first: an ended reply must be whole
+        if (tree := (record, record.leaf, len(record.turns))) != self._tree:
+            self._tree, self._branch, self._versions = tree, conversation.shown(), defaultdict(list)
+            for turn in list(record.turns.values()):
+                self._versions[turn.parent].append(turn.id)
+        turns, experiment = self._branch[-tab.turns_shown :], tab.experiment
+        earlier = len(self._branch) - len(turns)
         state = {
-            "count": len(turns),
-            "busy": chat.running() is not None,
-            "problem": chat.problem,
-            "banner": status_banner(status),
+            "chat": {
+                "id": record.id,
+                "saved": bool(turns),
+                "title": record.title,
+                "system": record.system or "",
+            },
+            "order": [turn.id for turn in turns],
+            "earlier": earlier,
+            "busy": running is not None,
+            "problem": tab.problem,
+            "banner": status_banner(status) + (note(keeper.problem, "dl-error") if keeper.problem else ""),
             "model": model_label(status),
-            "ready": isinstance(status, EngineInfo),
+            "ready": status.model if isinstance(status, EngineInfo) else None,
+            "chosen-k": chosen_k(turns[-1]) if turns else "",
+            "context": context_meter(self._branch, status),
+            "attachments": attachment_chips(tab.attachments),
+            "listed": keeper.changes,
+            "lab": [experiment.KIND, experiment.html()] if experiment else None,
         }
-        patch = {name: value for name, value in state.items() if self._state.get(name) != value}
-        self._state = state
-        self._complete.intersection_update(turns)
-        self._pieces = {turn: self._pieces.get(turn, []) for turn in turns}
-        changes = [
-            change for index, turn in enumerate(turns) if (change := self._change(index, turn, status))
-        ]
+        patch: Patch = {name: value for name, value in state.items() if self._state.get(name, ...) != value}
+        self._state = dict(state)
+        self._drawn = {turn: self._drawn.get(turn) or Drawn(TurnView(turn)) for turn in turns}
+
+        changes, left_out = {}, turns[-1].left_out if turns else 0
+        for index, turn in enumerate(turns, start=earlier):
+            waiting = waiting_for(running, status) if running and running.turn is turn else ""
+            place = Place(waiting, tuple(self._versions[turn.parent]), turn is turns[-1], index < left_out)
+            if change := _change(self._drawn[turn], turn, place, keeper):
+                changes[turn.id] = change
         return patch | {"turns": changes} if changes else patch
 
-    def _change(self, index: int, turn: Turn, status: Status) -> dict[str, object] | None:
-        if turn in self._complete:
-            return None
-        if turn.ending:
-            self._complete.add(turn)
-        old, new = self._pieces[turn], turn_pieces(turn, status)
-        if old == new:
-            return None
-        self._pieces[turn] = new
-        changed = {place: piece for place, piece in enumerate(new) if old[place : place + 1] != [piece]}
-        return {"index": index, "length": len(new), "pieces": changed}
+
+def _change(drawn: Drawn, turn: Turn, place: Place, keeper: Keeper) -> Patch:
+    state = (place, turn.ending, turn.stats, len(turn.tokens), len(turn.rounds), len(turn.notices))
+    if state == drawn.state:
+        return {}
+    old, new = drawn.pieces, drawn.view.pieces(keeper.marks(turn), place)
+    drawn.pieces, drawn.state = new, state
+    change: Patch = {}
+    for name, pieces in new.items():
+        if (before := old.get(name)) != pieces:
+            changed = {at: piece for at, piece in enumerate(pieces) if (before or [])[at : at + 1] != [piece]}
+            change[name] = [len(pieces), changed]
+    return change
 
 
-async def patches(chats: Chats, tab: str, worker: Worker, closing: Callable[[], bool]) -> AsyncIterator[str]:
-    screen = Screen()
+async def patches(tabs: Tabs, tab_id: str, closing: Callable[[], bool]) -> AsyncIterator[str]:
+    screen = Screen(tabs)
     while not closing():
-        if patch := screen.patch(chats.of(tab), worker.status):
+        if patch := screen.patch(tabs.of(tab_id)):
             yield f"data: {json.dumps(patch)}\n\n"
         await asyncio.sleep(FRAME_S)

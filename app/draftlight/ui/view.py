@@ -1,61 +1,69 @@
-"""A chat and the engine's status as pieces of escaped HTML."""
+"""What surrounds a chat, as escaped HTML: the engine's status, the context meter and the attachments."""
 
+from collections.abc import Sequence
 from html import escape
 
-from draftlight_backend.events import EngineInfo, Failed, Finished
+from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.worker import Status
 from draftlight_models.progress import Progress
 
-from ..figures import describe_engine, progress_amount, reply_figures
-from .chat import Turn
+from ..chats.conversation import Running
+from ..chats.records import Attachment, Turn
+from ..figures import describe_engine, progress_amount
 
-ENDINGS = {"cancelled": "Stopped", "length": "Reached the length limit"}
 SKIP_COMPILING = (
     "<small>You can chat meanwhile, uncompiled.</small>"
     '<button type="button" id="skip-compiling">Skip</button>'
 )
 
 
-def turn_pieces(turn: Turn, status: Status) -> list[str]:
-    """The message, the figures and notes, then the reply's blocks."""
-    footer = _footer(turn, status)  # first, so that a reply is whole by the time it is shown as ended
-    return [escape(turn.message), footer, *turn.renderer.blocks(turn.tokens)]
-
-
-def _footer(turn: Turn, status: Status) -> str:
-    ending, stats = turn.ending, turn.stats
-    figures = "".join(
-        f'<span data-figure="{figure.name}" title="{escape(figure.meaning)}"'
-        f"{' data-slower' if figure.name == 'speedup' and (stats.speedup or 1) < 1 else ''}>"
-        f"<b>{figure.value}</b> {figure.unit}</span>"
-        for figure in reply_figures(stats)
-    )
-    if isinstance(ending, Finished) and ending.reason in ENDINGS:
-        figures += f'<span class="dl-ending">{ENDINGS[ending.reason]}</span>'
-    notes = [_note(notice) for notice in turn.notices]
-    if isinstance(ending, Failed):
-        notes.append(_note(ending.message, "dl-error"))
-    elif ending is None and not turn.tokens:
-        notes.append(f'<p class="dl-waiting">{_waiting_for(turn, status)}</p>')
-    return f'<div class="dl-figures">{figures}</div>' + "".join(notes)
-
-
-def _waiting_for(turn: Turn, status: Status) -> str:
-    if turn.steering.cancelled:
+def waiting_for(running: Running, status: Status) -> str:
+    if running.steering.cancelled:
         return "Stopping…"
     if isinstance(status, Progress):
         return "Waiting for the model to load…"
-    if turn.prefill is None:
+    if running.prefill is None:
         return "Waiting for the model…"
-    return f"Reading the chat… {turn.prefill.done / turn.prefill.total:.0%}"
+    return f"Reading the chat… {running.prefill.done / running.prefill.total:.0%}"
+
+
+def chosen_k(turn: Turn) -> str:
+    """The latest draft's length while a reply runs, then the mean."""
+    if not (lengths := [each.drafted for each in turn.rounds[1:]]):
+        return ""
+    return f"k = {lengths[-1]}" if turn.ending is None else f"k ≈ {sum(lengths) / len(lengths):.1f}"
+
+
+def context_meter(turns: Sequence[Turn], status: Status) -> str:
+    last = next((turn for turn in reversed(turns) if turn.prompt_tokens), None)
+    if not (context := status.context if isinstance(status, EngineInfo) else last.context if last else 0):
+        return ""
+    used = min(last.prompt_tokens + len(last.tokens), context) if last else 0
+    left_out = (
+        f" · {last.left_out} oldest {'turn' if last.left_out == 1 else 'turns'} left out"
+        if last and last.left_out
+        else ""
+    )
+    return (
+        f'<i style="--share:{used / context:.2f}"></i>'
+        f"<span>{context - used:,} of {context:,} tokens left{left_out}</span>"
+    )
+
+
+def attachment_chips(attachments: Sequence[Attachment]) -> str:
+    return "".join(
+        f'<span class="dl-file">{escape(name)} <small>{len(text):,} characters</small>'
+        f'<button type="button" data-detach="{index}" aria-label="Remove {escape(name)}">×</button></span>'
+        for index, (name, text) in enumerate(attachments)
+    )
 
 
 def status_banner(status: Status) -> str:
     if isinstance(status, Failed):
-        return _note(status.message, "dl-error")
+        return note(status.message, "dl-error")
     if isinstance(status, EngineInfo):
         compiling = _progress(status.compiling, SKIP_COMPILING) if status.compiling else ""
-        return "".join(map(_note, status.notices)) + compiling
+        return "".join(map(note, status.notices)) + compiling
     return _progress(status)
 
 
@@ -81,5 +89,5 @@ def _short(model: str) -> str:
     return escape(model.replace("\\", "/").rstrip("/").rpartition("/")[2])
 
 
-def _note(text: str, kind: str = "") -> str:
+def note(text: str, kind: str = "") -> str:
     return f'<p class="dl-note {kind}">{escape(text)}</p>'

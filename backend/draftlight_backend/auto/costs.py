@@ -31,7 +31,7 @@ class Prices:
 
 
 class Estimate:
-    """For one band of context lengths: verifying costs pace × curve[k] + extra × k, the curve being from load.
+    """For one band of context lengths. Verifying costs pace * curve[k] + extra * k; the curve is from load.
 
     A Kalman filter follows pace and extra, so that a timing at any k corrects the prices of all.
     """

@@ -1,0 +1,201 @@
+"""An open chat: sending, editing, regenerating and continuing, and the reply that is being written."""
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+from draftlight_backend.events import (
+    EngineInfo,
+    Event,
+    Failed,
+    Finished,
+    Notice,
+    Prefill,
+    Round,
+    Started,
+    Stats,
+)
+from draftlight_backend.requests import Request, Sampling, Speculation, Steering
+from draftlight_backend.worker import Job, Worker
+from draftlight_models.errors import DraftlightError
+from draftlight_models.message import Message
+
+from ..settings import ReplySettings
+from .attachments import with_attachments
+from .keeper import Keeper
+from .records import Attachment, ChatRecord, RoundRecord, Turn
+
+TITLE_LENGTH = 60
+CUT_OFF = ("length", "cancelled", "interrupted")
+
+
+@dataclass
+class Running:
+    turn: Turn
+    steering: Steering
+    history: list[Turn]
+    stats_before: Stats  # of the part that it continues
+    rounds_before: int
+    prefill: Prefill | None = None
+
+
+def messages_of(turn: Turn) -> list[Message]:
+    """A model sees no old reasoning. A message that was refused must not spoil the next one."""
+    asked = Message("user", with_attachments(turn.message, turn.attachments))
+    if answer := turn.answer():
+        return [asked, Message("assistant", answer)]
+    return [] if turn.ending == "failed" else [asked]
+
+
+def request_for(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
+    earlier = [message for each in history for message in messages_of(each)]
+    asked = Message("user", with_attachments(turn.message, turn.attachments))
+    return settings.request([*earlier, asked], Sampling())
+
+
+class Conversation:
+    def __init__(self, record: ChatRecord, worker: Worker, keeper: Keeper) -> None:
+        self.record = record
+        self.running: Running | None = None  # until its last event has been saved
+        self._worker, self._keeper = worker, keeper
+        self._lock = threading.Lock()
+
+    def shown(self) -> list[Turn]:
+        return self.record.branch(self.record.leaf)
+
+    def turn(self, turn_id: str) -> Turn:
+        if turn_id not in self.record.turns:
+            raise DraftlightError("That message is no longer in this chat.")
+        return self.record.turns[turn_id]
+
+    def versions(self, turn: Turn) -> list[Turn]:
+        return [other for other in list(self.record.turns.values()) if other.parent == turn.parent]
+
+    def send(
+        self,
+        message: str,
+        attachments: Sequence[Attachment],
+        settings: ReplySettings,
+        speculation: Speculation,
+    ) -> None:
+        self._start(Turn(message, self.record.leaf, tuple(attachments)), settings, speculation)
+
+    def redo(self, turn: Turn, message: str, settings: ReplySettings, speculation: Speculation) -> None:
+        """An edit, or with the same message a regeneration. The old version stays as a branch."""
+        if not message.strip() and not turn.attachments:
+            raise DraftlightError("The message is empty.")
+        self._start(Turn(message, turn.parent, turn.attachments), settings, speculation)
+
+    def resume(self, turn: Turn, settings: ReplySettings, speculation: Speculation) -> None:
+        status = self._worker.status
+        if turn.id != self.record.leaf or turn.ending not in CUT_OFF:
+            raise DraftlightError("Only a last reply that was cut off can be continued.")
+        if turn.tokens and not (isinstance(status, EngineInfo) and status.model == turn.model):
+            raise DraftlightError(f"This reply can be continued only while {turn.model} is loaded.")
+        self._start(turn, settings, speculation)
+
+    def show_version(self, turn: Turn) -> None:
+        """With the latest of the turns that followed it."""
+        self._check_idle()
+        below = {turn.id}
+        for later in self.record.turns.values():
+            if later.parent in below:
+                below.add(later.id)
+                turn = later
+        self.record.leaf = turn.id
+        self._keeper.save(self.record)
+
+    def steer(self, speculation: Speculation) -> None:
+        if running := self.running:
+            running.steering.speculation = speculation
+
+    def stop(self) -> None:
+        if running := self.running:
+            running.steering.cancelled = True
+
+    def _check_idle(self) -> None:
+        if (running := self.running) and not running.steering.cancelled:
+            raise DraftlightError("A reply is still being written. Wait for it, or press Stop.")
+
+    def _start(self, turn: Turn, settings: ReplySettings, speculation: Speculation) -> None:
+        with self._lock:
+            self._check_idle()
+            record, history = self.record, self.record.branch(turn.parent)
+            continues = tuple(token.id for token in turn.tokens)
+            request = replace(request_for(history, turn, settings), trace=True, continues=continues)
+            turn.settings = asdict(settings) | {
+                "stop": list(settings.stop),
+                "speculation": asdict(speculation),
+            }
+            turn.ending, record.system, record.updated = None, settings.system, time.time()
+            record.title = record.title or _title(turn)
+            record.turns[turn.id] = turn
+            record.leaf = turn.id
+            self.running = running = Running(
+                turn, Steering(speculation), history, turn.stats, len(turn.rounds)
+            )
+            self._keeper.save(record, turn)
+            try:
+                self._worker.submit(Job(request, running.steering, partial(self._receive, running)))
+            except DraftlightError as error:
+                self._receive(running, Failed(str(error)))
+
+    def _receive(self, running: Running, event: Event) -> None:
+        turn = running.turn
+        if isinstance(event, Started):
+            if isinstance(info := self._worker.status, EngineInfo):
+                turn.model, turn.draft_model, turn.context = info.model, info.draft_model, info.context
+            turn.prompt_tokens = len(event.prompt_token_ids) - len(turn.tokens)
+            turn.left_out = _turns_holding(running.history, event.left_out)
+        elif isinstance(event, Prefill):
+            running.prefill = event
+        elif isinstance(event, Notice) and event.text not in turn.notices:
+            turn.notices.append(event.text)
+        elif isinstance(event, Round | Finished):
+            _extend(running, event)
+
+        if isinstance(event, Finished | Failed):
+            turn.error = event.message if isinstance(event, Failed) else ""
+            turn.ending = event.reason if isinstance(event, Finished) else "failed"
+            self._keeper.save(self.record, turn)
+            if self.running is running:
+                self.running = None
+        else:
+            self._keeper.save_soon(self.record, turn)
+
+
+def _extend(running: Running, event: Round | Finished) -> None:
+    turn, before, now = running.turn, running.stats_before, event.stats
+    if isinstance(event, Round):
+        turn.rounds.append(
+            RoundRecord(event.drafter, event.drafted, event.accepted, event.draft_s, event.verify_s)
+        )
+    for token in event.tokens:
+        if token.trace and running.rounds_before:
+            token = replace(
+                token, trace=token.trace._replace(round=token.trace.round + running.rounds_before)
+            )
+        turn.tokens.append(token)
+    # A continued reply's counts cover all of it, and its speeds the latest part.
+    counts = {
+        name: getattr(before, name) + getattr(now, name)
+        for name in ("tokens", "rounds", "drafted", "accepted")
+    }
+    turn.stats = replace(
+        now if now.tokens else before, **counts, lossy_rule=now.lossy_rule or before.lossy_rule
+    )
+
+
+def _turns_holding(history: Sequence[Turn], messages: int) -> int:
+    turns = 0
+    while messages > 0:
+        messages -= len(messages_of(history[turns]))
+        turns += 1
+    return turns
+
+
+def _title(turn: Turn) -> str:
+    words = " ".join(turn.message.split()) or ", ".join(each.name for each in turn.attachments)
+    return words if len(words) <= TITLE_LENGTH else words[: TITLE_LENGTH - 1].rstrip() + "…"

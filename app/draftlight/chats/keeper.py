@@ -1,0 +1,112 @@
+"""Keeps chats saved while they stream, and tries again for as long as the disk refuses."""
+
+import contextlib
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from draftlight_backend.events import Trace
+
+from .records import ChatRecord, Turn
+from .store import ChatStore, StoreError
+
+SAVE_EVERY_S = 0.5
+
+Mark = tuple[int, str]  # a token's round, and the drafts that it replaced
+
+
+class Keeper:
+    def __init__(self, path: Path | None) -> None:
+        """With no path, or one that cannot be opened, chats last until the app exits."""
+        self.changes = 0  # counts what may have changed the list of chats
+        self._unopened = self._unsaved = ""
+        try:
+            self.store = ChatStore(path) if path else ChatStore.in_memory()
+        except StoreError as error:
+            self.store = ChatStore.in_memory()
+            self._unopened = f"{error} New chats last only until the app exits."
+        self._waiting: dict[tuple[ChatRecord, Turn | None], None] = {}  # in order, so that parents come first
+        self._settings: dict[str, Any] = {}
+        self._marks: WeakKeyDictionary[Turn, list[Mark]] = WeakKeyDictionary()
+        self._saving, self._closed = threading.RLock(), threading.Event()
+        threading.Thread(target=self._keep_saving, name="draftlight-saving", daemon=True).start()
+
+    @property
+    def problem(self) -> str:
+        return self._unopened or self._unsaved
+
+    def save(self, record: ChatRecord, turn: Turn | None = None) -> None:
+        self.save_soon(record, turn)
+        self.flush()
+        self.changes += 1
+
+    def save_soon(self, record: ChatRecord, turn: Turn | None = None) -> None:
+        if record.turns:  # an empty chat is not worth a place in the list
+            self._waiting[record, turn] = None
+
+    def save_settings(self, values: Mapping[str, Any]) -> None:
+        with self._saving:
+            self._settings |= values
+
+    def flush(self) -> None:
+        with self._saving:
+            for key in list(self._waiting):
+                del self._waiting[key]  # first, so that what arrives meanwhile waits for the next time
+                try:
+                    self._write(*key)
+                except StoreError as error:
+                    self._waiting = {key: None} | self._waiting
+                    self._unsaved = f"This chat is not being saved. {error} Draftlight keeps trying."
+                    return
+            try:
+                if self._settings:
+                    self.store.save_settings(self._settings)
+                self._settings, self._unsaved = {}, ""
+            except StoreError as error:
+                self._unsaved = f"Your settings are not being saved. {error} Draftlight keeps trying."
+
+    def unsaved(self, chat_id: str) -> ChatRecord | None:
+        return next((record for record, _ in list(self._waiting) if record.id == chat_id), None)
+
+    def trace(self, turn: Turn, index: int) -> Trace | None:
+        return turn.tokens[index].trace or self.store.trace(turn.id, index)
+
+    def with_traces(self, record: ChatRecord) -> ChatRecord:
+        """Whole even while the disk is full, which is just when an export matters."""
+        stored: dict[str, Turn] = {}
+        with contextlib.suppress(StoreError):
+            stored = self.store.open_whole(record.id).turns
+
+        def whole(turn: Turn) -> Turn:
+            saved = stored[turn.id].tokens if turn.id in stored else []
+            return replace(turn, tokens=saved + turn.tokens[len(saved) :])
+
+        return replace(record, turns={turn.id: whole(turn) for turn in list(record.turns.values())})
+
+    def marks(self, turn: Turn) -> list[Mark]:
+        """For each of the turn's tokens so far."""
+        marks = list(self._marks.get(turn, []))
+        if traces := [token.trace for token in turn.tokens[len(marks) :]]:
+            stored = [] if all(traces) else self.store.outline(turn.id)[len(marks) :]
+            for trace, mark in zip(traces, chain(stored, repeat((-1, ""))), strict=False):
+                marks.append((trace.round, trace.rejected) if trace else mark)
+            self._marks[turn] = marks
+        return marks
+
+    def close(self) -> None:
+        self._closed.set()
+        self.flush()
+
+    def _write(self, record: ChatRecord, turn: Turn | None) -> None:
+        whole = len(turn.tokens) if turn and turn.ending else 0
+        self.store.save(record, turn)
+        if turn and whole:  # traces are bulky, and the store has them now
+            turn.tokens[:whole] = [replace(token, trace=None) for token in turn.tokens[:whole]]
+
+    def _keep_saving(self) -> None:
+        while not self._closed.wait(SAVE_EVERY_S):
+            self.flush()

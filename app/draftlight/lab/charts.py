@@ -1,0 +1,86 @@
+"""Two small charts as SVG. Their colours come from the page's style sheet."""
+
+import math
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import NamedTuple
+
+WIDTH, HEIGHT = 380, 210
+LEFT, RIGHT, TOP, BOTTOM = 38, 372, 14, 186
+LEVEL_LABEL_ROOM = 66
+
+
+class Level(NamedTuple):
+    name: str
+    value: float
+
+
+def line_chart(points: Mapping[int, float], levels: Sequence[Level], last: int) -> str:
+    highest = max([*points.values(), *(level.value for level in levels)]) * 1.08
+    size = 10 ** math.floor(math.log10(highest / 4))
+    step = next(size * factor for factor in (1, 2, 5, 10) if highest / (size * factor) <= 5)
+    ticks = [step * count for count in range(math.ceil(highest / step) + 1)]
+    top, right = ticks[-1], RIGHT - LEVEL_LABEL_ROOM
+    xs = {k: LEFT + (k - 0.5) / last * (right - LEFT) for k in range(1, last + 1)}
+    parts = [_grid({tick: f"{tick:g}" for tick in ticks}, top, right)]
+    parts += [_text(x, HEIGHT - 8, str(k)) for k, x in xs.items()]
+    label_y = math.inf
+    for name, value in sorted(levels, key=lambda level: level.value):
+        y = _y(value, top)
+        label_y = min(y + 4, label_y - 12)
+        parts.append(
+            f'<g class="dl-level" data-level="{escape(name)}"><path d="M{LEFT} {y:.1f}H{right}"/>'
+            f"{_text(right + 5, label_y, f'{name} {value:.1f}', 'start')}</g>"
+        )
+    line = " ".join(f"{xs[k]:.1f},{_y(value, top):.1f}" for k, value in sorted(points.items()))
+    parts.append(f'<polyline points="{line}"/>')
+    for k, value in points.items():
+        x, y = xs[k], _y(value, top)
+        parts.append(
+            f'<g data-k="{k}"><circle cx="{x:.1f}" cy="{y:.1f}" r="3.5"/>{_text(x, y + 16, f"{value:.1f}")}</g>'
+        )
+    return _svg(parts)
+
+
+def bar_chart(
+    labels: Sequence[str],
+    shares: Sequence[float],
+    goals: Sequence[float] = (),
+    notes: Sequence[str] = (),
+    top: float = 1,
+) -> str:
+    parts = [_grid({quarter / 4: f"{25 * quarter}%" for quarter in range(round(4 * top) + 1)}, top, RIGHT)]
+    pitch = (RIGHT - LEFT) / max(len(labels), 4)
+    for index, (label, share) in enumerate(zip(labels, shares, strict=True)):
+        x, y = LEFT + (index + 0.5) * pitch, _y(min(share, top), top)
+        note = f"<title>{escape(notes[index])}</title>" if notes else ""
+        goal_y = _y(goals[index], top) if goals else y
+        goal = f'<path class="dl-goal" d="M{x - pitch * 0.42:.1f} {goal_y:.1f}h{pitch * 0.84:.1f}"/>' * bool(
+            goals
+        )
+        parts.append(
+            f'<g data-bar>{note}<rect x="{x - pitch * 0.32:.1f}" y="{y:.1f}" width="{pitch * 0.64:.1f}" '
+            f'height="{BOTTOM - y:.1f}" rx="2"/>{goal}{_text(x, min(y, goal_y) - 4, f"{share:.0%}")}</g>'
+        )
+        parts.append(_text(x, HEIGHT - 8, label))
+    return _svg(parts)
+
+
+def _y(value: float, top: float) -> float:
+    return BOTTOM - value / top * (BOTTOM - TOP)
+
+
+def _grid(ticks: Mapping[float, str], top: float, right: float) -> str:
+    return "".join(
+        f'<path class="dl-grid" d="M{LEFT} {_y(tick, top):.1f}H{right}"/>'
+        + _text(LEFT - 6, _y(tick, top) + 4, label, "end")
+        for tick, label in ticks.items()
+    )
+
+
+def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'
+
+
+def _svg(parts: Sequence[str]) -> str:
+    return f'<svg viewBox="0 0 {WIDTH} {HEIGHT}">{"".join(parts)}</svg>'

@@ -1,0 +1,85 @@
+"""The same reply, plain and then speculative, recorded so that the page can play both side by side."""
+
+from dataclasses import dataclass, field, replace
+from html import escape
+from itertools import zip_longest
+
+from draftlight_backend.events import Event, Finished, Round, Stats, Token
+from draftlight_backend.requests import AUTO, Request, Speculation
+from draftlight_backend.worker import Worker
+from draftlight_models.progress import Progress
+
+from ..figures import setting_name
+from .experiment import Experiment, prompt_line, repeatable
+
+RACE_TOKENS = 128
+
+
+@dataclass
+class Lane:
+    speculation: Speculation
+    tokens: list[Token] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)  # for each token, the seconds since the first
+    stats: Stats = field(default_factory=Stats)
+
+    def receive(self, event: Event) -> None:
+        if isinstance(event, Round | Finished):
+            self.stats = stats = event.stats
+            self.tokens += event.tokens
+            self.times += [(stats.tokens - 1) / stats.decode_tok_s if stats.decode_tok_s else 0] * len(
+                event.tokens
+            )
+
+
+class Race(Experiment):
+    KIND = "race"
+
+    def __init__(self, worker: Worker, request: Request, speculation: Speculation) -> None:
+        super().__init__()
+        self._worker = worker
+        # Each lane reads the prompt from an empty cache.
+        self._request = replace(repeatable(request, request.max_tokens or RACE_TOKENS), cold=True)
+        chosen = replace(speculation, k=speculation.k or AUTO, rule="coupled")
+        self.lanes = [Lane(replace(chosen, k=0)), Lane(chosen)]
+
+    def _run(self) -> None:
+        limit = self._request.max_tokens or 0
+        for number, lane in enumerate(self.lanes):
+            label = "Recording plain decoding" if number == 0 else "Recording speculation"
+            for event in self._events(self._worker, self._request, lane.speculation):
+                lane.receive(event)
+                self.progress = Progress(label, number * limit + len(lane.tokens) // 8 * 8, 2 * limit)
+
+    def _results(self, is_over: bool) -> str:
+        if not is_over or self._ended_by:
+            return prompt_line(self._request)
+        plain, fast = self.lanes
+        pairs = zip_longest(*([token.id for token in lane.tokens] for lane in self.lanes))
+        split = next((index for index, (a, b) in enumerate(pairs) if a != b), None)
+        text = "Both lanes wrote the same text."
+        if split is not None:
+            text = f"The lanes part at token {split + 1}, marked below: rounding on this device broke a near tie."
+        verdict = "The reply is too short to time."
+        if plain.stats.decode_tok_s and fast.stats.decode_tok_s:
+            speedup = fast.stats.decode_tok_s / plain.stats.decode_tok_s
+            verdict = f'<b id="race-speedup"{" data-slower" * (speedup < 1)}>{speedup:.2f}×</b> plain speed.'
+        return (
+            f'{prompt_line(self._request)}<div class="dl-verdict"><p>{verdict} {text}</p>'
+            '<button type="button" id="replay">Replay</button></div>'
+            f'<div class="dl-lanes">{_lane(plain, "Plain", split)}'
+            f"{_lane(fast, f'Speculative, {setting_name(fast.speculation.k)}', split)}</div>"
+        )
+
+
+def _lane(lane: Lane, name: str, split: int | None) -> str:
+    spans = "".join(
+        f'<span data-mark="{token.origin}" data-at="{at:.3f}"{" data-split" * (index == split)}>{escape(token.text)}</span>'
+        for index, (token, at) in enumerate(zip(lane.tokens, lane.times, strict=True))
+    )
+    stats = lane.stats
+    return (
+        f'<section class="dl-lane"><h3>{name}<output>0.0 s</output></h3><div class="dl-lane-text">{spans}</div>'
+        f'<p class="dl-figures"><span><b data-speed>{stats.decode_tok_s or 0:.1f}</b> tok/s</span>'
+        f"<span><b>{stats.rounds}</b> passes</span>"
+        f"<span><b>{stats.first_token_s or 0:.2f} s</b> to first token</span></p></section>"
+    )

@@ -1,0 +1,35 @@
+"""A chat as one HTML file that needs nothing else, with its highlights."""
+
+from html import escape
+
+from draftlight_assets import read
+
+from ..chats.records import ChatRecord, Turn
+from .turn_view import Place, TurnView
+
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def to_html(chat: ChatRecord) -> str:
+    styles = "".join(map(read, ("colours.css", "reply.css", "markup.css", "export.css")))
+    system = f'<p class="dl-system">System prompt: {escape(chat.system)}</p>' if chat.system else ""
+    return (
+        f'<!doctype html><html><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escape(chat.title)}</title><style>{styles}</style><body><h1>{escape(chat.title)}</h1>{system}"
+        f'<main class="dl-turns">{"".join(map(_article, chat.branch(chat.leaf)))}</main>{read("legend.html")}</body></html>'
+    )
+
+
+def _article(turn: Turn) -> str:
+    pieces = TurnView(turn).pieces([(0, "")] * len(turn.tokens), Place())
+    html = {name: "".join(parts) for name, parts in pieces.items()}
+    files = "".join(
+        f"<details><summary>{escape(name)}</summary><pre>{escape(text)}</pre></details>"
+        for name, text in turn.attachments
+    )
+    thought = f'<details class="dl-thinking"><summary>Reasoning</summary><div class="dl-reply">{html["thought"]}</div></details>'
+    return (
+        f'<article>{files}<div class="dl-message">{html["message"]}</div>{thought * bool(html["thought"])}'
+        f'<div class="dl-reply">{html["reply"]}</div>{html["footer"]}<small>{escape(turn.model)}</small></article>'
+    )
