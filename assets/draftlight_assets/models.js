@@ -65,7 +65,7 @@ function activityView(inPanel) {
       problemText.textContent && problem,
       progress && (inPanel || current) && loading, // with no model, the page's own banner has the bar
       !(quick.hidden && choose.hidden && cancel.hidden) && offers,
-    ].filter(Boolean);
+    ].filter((node) => node && (panel.open || !inPanel));
     if (shown.length !== root.children.length || shown.some((node, i) => node !== root.children[i])) {
       root.replaceChildren(...shown);
     }
@@ -224,6 +224,7 @@ async function browse(box, path) {
 
 part("open-models").onclick = open;
 part("close-models").onclick = () => panel.close();
+panel.onclose = () => views[0].update();
 panel.onmousedown = (event) => event.target === panel && panel.close(); // the backdrop
 part("models-other").oninput = clearVerdict;
 part("models-other").onsubmit = (event) => {
