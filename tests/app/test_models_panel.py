@@ -49,6 +49,7 @@ def test_checking_downloading_browsing_and_removing(browser, hub, pair, tmp_path
     name = "<img src=x onerror=alert(1)> ${6*7} {{x}}"
     shutil.copytree(pair[0], tmp_path / "mine" / name)
     with serving(LoadOptions(str(pair[0]), device="cpu"), max_tokens=4) as app, opened(browser, app) as page:
+        expect(page.locator("#model b")).to_have_text("target")  # or the switch would replace the first load
         page.locator("#open-models").click()
         expect(row(page, "pairs", "Qwen/Qwen3-8B")).to_contain_text("Never run on real weights")
         verdict = check(page, f"{hub.address}/test/tiny", "test/foreign")
