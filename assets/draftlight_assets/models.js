@@ -108,12 +108,24 @@ function pairRow(pair) {
   return row(pair.model, badges, details, pair.fits ? use : badge("Too large"));
 }
 
+let confirming = null; // the model whose removal is being asked about, kept when the list is redrawn
+function stopConfirming() {
+  confirming = null;
+  panel.querySelector(".dl-confirm")?.remove();
+}
+
 function storedRow(stored, warning) {
+  const remove = () => {
+    stopConfirming();
+    act("/remove", { model: stored.model });
+  };
+  const keep = button("Keep", stopConfirming);
+  const answers = [button("Remove " + stored.size, remove, "dl-danger"), keep];
+  const question = make("div", "dl-note dl-line dl-confirm", make("span", "", warning), ...answers);
   const confirm = () => {
-    const keep = button("Keep", () => item.lastChild.remove());
-    const remove = button("Remove " + stored.size, () => act("/remove", { model: stored.model }), "dl-danger");
-    item.querySelector(".dl-confirm")?.remove();
-    item.append(make("div", "dl-note dl-line dl-confirm", make("span", "", warning), remove, keep));
+    stopConfirming();
+    confirming = stored.model;
+    item.append(question);
     keep.focus();
   };
   const item = row(
@@ -125,6 +137,7 @@ function storedRow(stored, warning) {
       ? badge(activity.current?.model === stored.model ? "In use" : "Drafting", "dl-good")
       : button("Remove", confirm),
   );
+  if (confirming === stored.model && !stored.in_use) item.append(question);
   return item;
 }
 
@@ -224,7 +237,10 @@ async function browse(box, path) {
 
 part("open-models").onclick = open;
 part("close-models").onclick = () => panel.close();
-panel.onclose = () => views[0].update();
+panel.onclose = () => {
+  stopConfirming();
+  views[0].update();
+};
 panel.onmousedown = (event) => event.target === panel && panel.close(); // the backdrop
 part("models-other").oninput = clearVerdict;
 part("models-other").onsubmit = (event) => {

@@ -66,8 +66,8 @@ def test_checking_downloading_browsing_and_removing(browser, hub, pair, tmp_path
         await_reply(page, 1)
         click(page.locator("#transcript"), "Cancel")
         page.locator("#open-models").click()
-        hub.weights_released.set()
         click(row(page, "stored", "test/tiny"), "Resume")
+        hub.weights_released.set()
         expect(row(page, "stored", "test/tiny")).to_contain_text("In use")
 
         page.locator("#other-model").fill(str(tmp_path / "mine"))
