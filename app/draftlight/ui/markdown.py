@@ -6,6 +6,8 @@ from markdown_it import MarkdownIt, rules_inline
 from markdown_it.parser_inline import RuleFuncInlineType
 from markdown_it.rules_inline import StateInline
 
+from .maths_rules import display_paragraph, formula
+
 SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
@@ -17,6 +19,8 @@ class ReplyMarkdown(MarkdownIt):
         self.inline.ruler.at("image", _image_as_text)
         self.inline.ruler.at("link", _noting_its_end(rules_inline.link))
         self.inline.ruler.at("autolink", _noting_its_end(rules_inline.autolink))
+        self.inline.ruler.before("escape", "maths", formula)
+        self.block.ruler.before("lheading", "maths", display_paragraph, {"alt": ["paragraph"]})
 
     def validateLink(self, url: str) -> bool:
         return bool(SAFE_LINK.match(url))

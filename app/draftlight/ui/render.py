@@ -10,14 +10,16 @@ from markdown_it.utils import EnvType, OptionsDict
 
 from draftlight_backend.events import Token
 
+from .colours import coloured_html, colours_of
 from .markdown import ReplyMarkdown
+from .mathml import to_mathml
 from .source_map import add_offsets
 
 OPEN_BLOCKS = 2  # new text can still change the last block and, by joining it, the one before
 
 
 class MarkingRenderer(RendererHTML):
-    """`env["mark"]` turns a node's content into HTML."""
+    """`env["mark"]` turns a node's content into HTML, and `env["strip"]` into its tokens' empty spans."""
 
     def text(self, tokens: Sequence[Node], idx: int, options: OptionsDict, env: EnvType) -> str:
         return str(env["mark"](tokens[idx]))
@@ -26,6 +28,15 @@ class MarkingRenderer(RendererHTML):
 
     def code_inline(self, tokens: Sequence[Node], idx: int, options: OptionsDict, env: EnvType) -> str:
         return f"<code>{env['mark'](tokens[idx])}</code>"
+
+    def maths(self, tokens: Sequence[Node], idx: int, options: OptionsDict, env: EnvType) -> str:
+        node = tokens[idx]
+        mathml = node.meta["latex"] and to_mathml(node.meta["latex"], node.meta["display"])
+        if not mathml:
+            return f'<span class="dl-latex">{env["mark"](node)}</span>'
+        strip = f'<span class="dl-strip">{env["strip"](node)}</span>'
+        html = f'<span class="dl-maths">{mathml}{strip}</span>'
+        return f'<span class="dl-display">{html}</span>' if node.meta["display"] else html
 
     def fence(self, tokens: Sequence[Node], idx: int, options: OptionsDict, env: EnvType) -> str:
         language = escape(tokens[idx].info.strip() or "code")
@@ -75,20 +86,32 @@ class ReplyRenderer:
         nodes = PARSER.parse(tail)
         add_offsets(nodes, tail, self._settled_length)
         blocks = list(_top_level(nodes))
-        html = [RENDERER.render(block, PARSER.options, {"mark": self._mark}) for block in blocks]
+        env = {"mark": self._mark, "strip": self._strip}
+        html = [RENDERER.render(block, PARSER.options, env) for block in blocks]
         self._settled += html[:-OPEN_BLOCKS]
         self._open = html[-OPEN_BLOCKS:]
         if len(blocks) > OPEN_BLOCKS and (lines := blocks[-OPEN_BLOCKS][0].map):
             self._settled_length += sum(len(line) + 1 for line in tail.split("\n")[: lines[0]])
 
     def _mark(self, node: Node) -> str:
+        language = node.info.split()[0] if node.type == "fence" and node.info.strip() else ""
+        text, colours = node.content, colours_of(node.content, language)
+        return "".join(
+            f"<span {self._attributes(index)}>{coloured_html(text[run], colours[run])}</span>"
+            for index, run in self._runs(node)
+        )
+
+    def _strip(self, node: Node) -> str:
+        return "".join(f"<span {self._attributes(index)}></span>" for index, _ in self._runs(node))
+
+    def _runs(self, node: Node) -> Iterator[tuple[int, slice]]:
+        """Each token's index, and its part of the node's content."""
         last = len(self._token_at) - 1
-        owners = (self._token_at[min(offset, last)] for offset in node.meta["offsets"])
-        spans = []
-        for index, run in groupby(zip(owners, node.content, strict=True), key=lambda pair: pair[0]):
-            text = escape("".join(character for _, character in run))
-            spans.append(f"<span {self._attributes(index)}>{text}</span>")
-        return "".join(spans)
+        start = 0
+        for index, run in groupby(self._token_at[min(offset, last)] for offset in node.meta["offsets"]):
+            end = start + len(list(run))
+            yield index, slice(start, end)
+            start = end
 
     def _attributes(self, index: int) -> str:
         token = self._tokens[index]

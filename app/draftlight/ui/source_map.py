@@ -43,7 +43,7 @@ def _add_inline_offsets(inline: Token, offsets: list[int]) -> None:
     cursor = _Cursor(inline.content)
     for child in inline.children or []:
         places: list[int] = []
-        if child.type == "text":
+        if child.type in ("text", "maths"):
             places = cursor.follow(child.content)
         elif child.type == "text_special":  # an escape or an entity
             places = cursor.follow(child.markup)[-len(child.content) :]
