@@ -159,6 +159,7 @@ def test_a_formula_is_drawn(text, display):
         (r"a\hspace{-900em}", "<mspace></mspace>"),
         ("50% + y", "<mi>y</mi>"),
         (r"\begin{aligned}a&=1\\b&=2\end{aligned}", "<mn>1</mn></mtd></mtr><mtr>"),
+        (r"\begin{bmatrix}a\end{bmatrix}^T", "<mo>]</mo></mrow><mi>T</mi></msup>"),
         (r"a=1\\b=2", "<mn>1</mn></mtd></mtr><mtr>"),
     ],
 )
@@ -171,7 +172,7 @@ def test_a_formula_keeps_its_text_and_rows_and_nothing_else(latex, expected):
     [
         *["$5 and $10", "$5-$10", "5$ or 10$", "$ 5 or $ 10", "$HOME/$USER", "${6*7} ${x}$", "$$ or $$$ up"],
         *[r"\(a*b*c \, d", "$$\na\n- b \\\\", r"\[ x", r"$\frac{a}$", r"$x^{2$", r"$\nonsense{x}$", "$x^$"],
-        *[r"$\href{javascript:x}{y}$", r"$\style{top:0}{y}$", r"$\def\a{\a\a}\a$"],
+        *[r"$\href{javascript:x}{y}$", r"$\style{top:0}{y}$", r"$\def\a{\a\a}\a$", r"$x^\binom{n}{k}$"],
         pytest.param("$$" + "{" * 900 + "x" + "}" * 900 + "$$", id="deep"),
         pytest.param("$$" + "x+" * 1001 + "x$$", id="long"),
     ],

@@ -32,10 +32,8 @@ ATTRIBUTES = {
     **dict.fromkeys(("linethickness", "lspace", "rspace", "minsize", "maxsize", "width"), SMALL_LENGTH),
     "scriptlevel": re.compile(r"[012]"),
 }
-CHILD_COUNTS = {
-    **dict.fromkeys(("mfrac", "mroot", "msub", "msup", "munder", "mover"), 2),
-    **dict.fromkeys(("msubsup", "munderover"), 3),
-}
+SCRIPT_COUNTS = {"msub": 1, "msup": 1, "munder": 1, "mover": 1, "msubsup": 2, "munderover": 2}
+CHILD_COUNTS = {"mfrac": 2, "mroot": 2} | {tag: scripts + 1 for tag, scripts in SCRIPT_COUNTS.items()}
 
 
 @lru_cache(maxsize=512)
@@ -66,7 +64,12 @@ def _written(element: Element) -> str:
     """The converter's own writer does not escape text."""
     tag = element.tag
     text = CHARACTER_REFERENCE.sub(lambda match: unescape(match[0]), element.text or "")
-    if not ELEMENT.fullmatch(tag) or len(element) != CHILD_COUNTS.get(tag, len(element)):
+    children = [_written(child) for child in element]
+    scripts = SCRIPT_COUNTS.get(tag, 0)
+    if scripts and len(element) == scripts + 3 and element[0].tag == element[2].tag == "mo":
+        # The converter leaves a matrix and its brackets ungrouped under a script.
+        children[:-scripts] = [f"<mrow>{''.join(children[:-scripts])}</mrow>"]
+    if not ELEMENT.fullmatch(tag) or len(children) != CHILD_COUNTS.get(tag, len(children)):
         raise ValueError(f"a browser cannot draw this {tag}")
     if UNKNOWN_COMMAND.search(text):
         raise ValueError(f"{text} is not known")
@@ -83,4 +86,4 @@ def _written(element: Element) -> str:
         for name, value in element.attrib.items()
         if name in ATTRIBUTES and ATTRIBUTES[name].fullmatch(value)
     )
-    return f"<{tag}{attributes}>{escape(text)}{''.join(map(_written, element))}</{tag}>"
+    return f"<{tag}{attributes}>{escape(text)}{''.join(children)}</{tag}>"
