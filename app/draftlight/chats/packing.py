@@ -1,0 +1,98 @@
+"""Runs of tokens, traces and rounds as the database holds them. The order of the fields is the format."""
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from typing import Any
+
+from draftlight_backend.events import Candidate, Guess, Token, Trace
+
+from .records import RoundRecord
+
+NO_TRACE = (-1, "")
+
+
+def compact(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def pack_tokens(tokens: Sequence[Token]) -> str:
+    return compact([(token.id, token.text, token.origin, int(token.reasoning)) for token in tokens])
+
+
+def unpack_tokens(data: str, packed_traces: bytes | None) -> list[Token]:
+    traces = repeat(None) if packed_traces is None else unpack_traces(packed_traces)
+    return [
+        Token(id=token_id, text=text, origin=origin, trace=trace, reasoning=bool(reasoning))
+        for (token_id, text, origin, reasoning), trace in zip(json.loads(data), traces, strict=False)
+    ]
+
+
+def pack_outline(tokens: Sequence[Token]) -> str:
+    return compact([(each.trace.round, each.trace.rejected) if each.trace else NO_TRACE for each in tokens])
+
+
+def unpack_outline(data: str) -> list[tuple[int, str]]:
+    return [(round_number, rejected) for round_number, rejected in json.loads(data)]
+
+
+def pack_rounds(rounds: Sequence[RoundRecord]) -> str:
+    return compact([(one.drafter, one.drafted, one.accepted, one.draft_s, one.verify_s) for one in rounds])
+
+
+def unpack_rounds(data: str) -> list[RoundRecord]:
+    return [
+        RoundRecord(drafter=drafter, drafted=drafted, accepted=accepted, draft_s=draft_s, verify_s=verify_s)
+        for drafter, drafted, accepted, draft_s, verify_s in json.loads(data)
+    ]
+
+
+def pack_traces(tokens: Sequence[Token]) -> bytes:
+    """Deflated: a line of JSON, then the candidates' probabilities as doubles, which beat their digits."""
+    shares: list[float] = []
+    rows = [token.trace and _trace_row(token.trace, shares) for token in tokens]
+    return zlib.compress(compact(rows).encode() + b"\n" + struct.pack(f"<{len(shares)}d", *shares))
+
+
+def unpack_traces(data: bytes) -> list[Trace | None]:
+    rows, _, doubles = zlib.decompress(data).partition(b"\n")
+    shares = iter(struct.unpack(f"<{len(doubles) // 8}d", doubles))
+    return [row and _trace(row, shares) for row in json.loads(rows)]
+
+
+def _trace_row(trace: Trace, shares: list[float]) -> list[object]:
+    tops, guess = (trace.target_top, trace.draft_top, trace.leftover_top), trace.guess
+    shares += [candidate.probability for top in tops for candidate in top]
+    return [
+        *(trace.round, trace.drafter, trace.rule, trace.threshold, trace.greedy, trace.spelling),
+        *(trace.q, trace.p, trace.number, trace.leftover_share, trace.rejected),
+        guess and (guess.text, guess.p, guess.q, guess.chance, guess.number),
+        *([candidate.text for candidate in top] for top in tops),
+    ]
+
+
+def _trace(row: list[Any], shares: Iterator[float]) -> Trace:
+    round_number, drafter, rule, threshold, greedy, spelling, q, p, number, share, rejected, guess = row[:12]
+    target_top, draft_top, leftover_top = (
+        tuple(Candidate(text=text, probability=value) for text, value in zip(texts, shares, strict=False))
+        for texts in row[12:]
+    )
+    return Trace(
+        round=round_number,
+        drafter=drafter,
+        rule=rule,
+        threshold=threshold,
+        greedy=greedy,
+        spelling=spelling,
+        q=q,
+        p=p,
+        number=number,
+        guess=guess and Guess(text=guess[0], p=guess[1], q=guess[2], chance=guess[3], number=guess[4]),
+        leftover_share=share,
+        target_top=target_top,
+        draft_top=draft_top,
+        leftover_top=leftover_top,
+        rejected=rejected,
+    )

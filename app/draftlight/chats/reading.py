@@ -1,0 +1,76 @@
+"""Rows to records."""
+
+import json
+from sqlite3 import Connection, Row
+
+from draftlight_backend.events import Trace
+
+from . import packing
+from .fields import Field
+from .records import Attachment, ChatRecord, Turn
+from .stats_format import read_stats
+
+_TOKENS = "SELECT data, NULL FROM tokens WHERE turn = ? ORDER BY start"
+_TRACED_TOKENS = """
+    SELECT tokens.data, traces.data FROM tokens LEFT JOIN traces USING (turn, start)
+    WHERE turn = ? ORDER BY start"""
+
+
+def read_chat(db: Connection, chat_id: str, traced: bool) -> ChatRecord | None:
+    found = db.execute(
+        "SELECT number, title, system, leaf, updated FROM chats WHERE id = ? AND deleted IS NULL", (chat_id,)
+    ).fetchone()
+    if found is None:
+        return None
+    number, title, system, leaf, updated = found
+    rows = db.execute(
+        "SELECT * FROM turns JOIN replies ON turn = number WHERE chat = ? ORDER BY number", (number,)
+    )
+    turns = [_turn(db, Row(rows, row), traced) for row in rows.fetchall()]
+    by_id = {turn.id: turn for turn in turns}
+    return ChatRecord(title=title, system=system, leaf=leaf, turns=by_id, id=chat_id, updated=updated)
+
+
+def read_outline(db: Connection, turn_id: str) -> list[tuple[int, str]]:
+    runs = db.execute(
+        "SELECT outline FROM turns JOIN tokens ON turn = number WHERE id = ? ORDER BY start", (turn_id,)
+    ).fetchall()
+    return [entry for (run,) in runs for entry in packing.unpack_outline(run)]
+
+
+def read_trace(db: Connection, turn_id: str, index: int) -> Trace | None:
+    found = db.execute(
+        """SELECT start, data FROM traces WHERE turn = (SELECT number FROM turns WHERE id = ?) AND start <= ?
+        ORDER BY start DESC LIMIT 1""",
+        (turn_id, float(index)),  # an int may be too wide for SQLite
+    ).fetchone()
+    if found is None:
+        return None
+    start, traces = found[0], packing.unpack_traces(found[1])
+    return traces[index - start] if index - start < len(traces) else None
+
+
+def _turn(db: Connection, row: Row, traced: bool) -> Turn:
+    token_runs = db.execute(_TRACED_TOKENS if traced else _TOKENS, (row["number"],)).fetchall()
+    round_runs = db.execute(
+        "SELECT data FROM rounds WHERE turn = ? ORDER BY start", (row["number"],)
+    ).fetchall()
+    return Turn(
+        message=row["message"],
+        parent=row["parent"],
+        attachments=tuple(Attachment(name=name, text=text) for name, text in json.loads(row["attachments"])),
+        model=row["model"],
+        draft_model=row["draft_model"],
+        settings=json.loads(row["settings"]),
+        tokens=[token for run, traces in token_runs for token in packing.unpack_tokens(run, traces)],
+        rounds=[record for (run,) in round_runs for record in packing.unpack_rounds(run)],
+        notices=json.loads(row["notices"]),
+        stats=read_stats(Field(json.loads(row["stats"]))),
+        prompt_tokens=row["prompt_tokens"],
+        context=row["context"],
+        left_out=row["left_out"],
+        ending=row["ending"] or "interrupted",
+        error=row["error"],
+        id=row["id"],
+        created=row["created"],
+    )

@@ -1,0 +1,42 @@
+"""The database's tables, as the ordered steps that build them. A released step never changes."""
+
+APPLICATION_ID = 0x44724C74  # "DrLt"
+
+_VERSION_1 = (
+    """CREATE TABLE chats (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, title TEXT NOT NULL, leaf TEXT,
+        updated REAL NOT NULL, deleted REAL, system TEXT)""",
+    "CREATE INDEX chats_by_age ON chats (deleted, updated)",
+    # Apart from replies, which change as they stream: SQLite rewrites a whole row, attachments and all.
+    """CREATE TABLE turns (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE,
+        chat INTEGER NOT NULL REFERENCES chats ON DELETE CASCADE,
+        parent TEXT, created REAL NOT NULL, message TEXT NOT NULL, attachments TEXT NOT NULL)""",
+    "CREATE INDEX turns_by_chat ON turns (chat)",
+    """CREATE TABLE replies (
+        turn INTEGER PRIMARY KEY REFERENCES turns ON DELETE CASCADE,
+        model TEXT NOT NULL, draft_model TEXT, settings TEXT NOT NULL, notices TEXT NOT NULL,
+        stats TEXT NOT NULL, prompt_tokens INTEGER NOT NULL, context INTEGER NOT NULL,
+        left_out INTEGER NOT NULL, ending TEXT, error TEXT NOT NULL,
+        token_count INTEGER NOT NULL, round_count INTEGER NOT NULL, last_passage INTEGER)""",
+    """CREATE TABLE tokens (
+        turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE, start INTEGER NOT NULL,
+        data TEXT NOT NULL, outline TEXT NOT NULL, PRIMARY KEY (turn, start))""",
+    """CREATE TABLE traces (
+        turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE, start INTEGER NOT NULL,
+        data BLOB NOT NULL, PRIMARY KEY (turn, start))""",
+    """CREATE TABLE rounds (
+        turn INTEGER NOT NULL REFERENCES turns ON DELETE CASCADE, start INTEGER NOT NULL,
+        data TEXT NOT NULL, PRIMARY KEY (turn, start))""",
+    "CREATE TABLE passages (id INTEGER PRIMARY KEY, text TEXT NOT NULL, terms TEXT NOT NULL)",
+    """CREATE VIRTUAL TABLE search USING fts5 (
+        terms, content=passages, content_rowid=id, tokenize=ascii, columnsize=0)""",
+    """CREATE TRIGGER passage_added AFTER INSERT ON passages BEGIN
+        INSERT INTO search (rowid, terms) VALUES (new.id, new.terms); END""",
+    """CREATE TRIGGER passage_removed AFTER DELETE ON passages BEGIN
+        INSERT INTO search (search, rowid, terms) VALUES ('delete', old.id, old.terms); END""",
+    "CREATE TABLE purged (id TEXT PRIMARY KEY)",
+    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+)
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_VERSION_1,)

@@ -1,0 +1,154 @@
+"""Saved chats and settings. Any thread may call, and several processes may share the file."""
+
+import json
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
+
+from draftlight_backend.events import Trace
+
+from . import reading, search, writing
+from .database import Database, StoreError
+from .records import ChatRecord, Turn, new_id
+from .search import ChatSummary
+
+__all__ = ["ChatStore", "ChatSummary", "StoreError"]
+
+UNDO_S = 24 * 60 * 60
+
+
+class ChatStore:
+    def __init__(self, path: Path | None) -> None:
+        self._database = Database(path)
+        self._saving = threading.Lock()
+        self._unsaved: dict[str, dict[str, Turn]] = {}  # by chat, the turns whose last save failed
+        with suppress(StoreError):  # a full or read-only disk must not keep chats from being read
+            self._purge()
+
+    @classmethod
+    def in_memory(cls) -> "ChatStore":
+        return cls(None)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def save(self, chat: ChatRecord, turn: Turn | None = None) -> None:
+        """A stored turn's message, attachments and parent are fixed, and its tokens and rounds only grow."""
+        with self._saving:
+            behind = self._unsaved.get(chat.id, {})
+            unsaved = {turn_id: each for turn_id, each in behind.items() if turn_id in chat.turns}
+            if turn:
+                unsaved[turn.id] = turn
+            self._unsaved[chat.id] = unsaved
+            with self._database.writing() as db:
+                if not _was_purged(db, chat.id):
+                    _write(db, chat, list(unsaved.values()))
+            del self._unsaved[chat.id]
+
+    def add_whole(self, chat: ChatRecord) -> ChatRecord:
+        with self._database.writing() as db:
+            known = db.execute("SELECT 1 FROM chats WHERE id = ?", (chat.id,)).fetchone()
+            if known or _was_purged(db, chat.id) or any(writing.has_turn(db, each) for each in chat.turns):
+                chat = _with_fresh_ids(chat)
+            number = writing.write_chat(db, chat, chat.leaf)
+            for turn in chat.turns.values():
+                writing.write_turn(db, number, turn)
+        return chat
+
+    def open(self, chat_id: str) -> ChatRecord:
+        """Every branch, without traces."""
+        return self._read(chat_id, traced=False)
+
+    def open_whole(self, chat_id: str) -> ChatRecord:
+        return self._read(chat_id, traced=True)
+
+    def outline(self, turn_id: str) -> list[tuple[int, str]]:
+        """Each token's round and rejected draft, or (-1, "") where it has no trace."""
+        with self._database.reading() as db:
+            return reading.read_outline(db, turn_id)
+
+    def trace(self, turn_id: str, index: int) -> Trace | None:
+        with self._database.reading() as db:
+            return reading.read_trace(db, turn_id, index)
+
+    def listing(self, query: str = "", limit: int = 50, offset: int = 0) -> list[ChatSummary]:
+        with self._database.reading() as db:
+            return search.find(db, query, limit, offset)
+
+    def rename(self, chat_id: str, title: str) -> None:
+        with self._database.writing() as db:
+            if found := db.execute("SELECT number FROM chats WHERE id = ?", (chat_id,)).fetchone():
+                db.execute("UPDATE chats SET title = ? WHERE id = ?", (title, chat_id))
+                search.set_title(db, found[0], title)
+
+    def delete(self, chat_id: str) -> None:
+        with self._database.writing() as db:
+            db.execute("UPDATE chats SET deleted = ? WHERE id = ?", (time.time(), chat_id))
+
+    def undelete(self, chat_id: str) -> None:
+        with self._database.writing() as db:
+            if _was_purged(db, chat_id):
+                raise StoreError("That chat was deleted over a day ago, and cannot be brought back.")
+            db.execute("UPDATE chats SET deleted = NULL WHERE id = ?", (chat_id,))
+
+    def settings(self) -> dict[str, Any]:
+        with self._database.reading() as db:
+            return {name: json.loads(value) for name, value in db.execute("SELECT name, value FROM settings")}
+
+    def save_settings(self, values: dict[str, Any]) -> None:
+        rows = [(name, json.dumps(value)) for name, value in values.items()]
+        with self._database.writing() as db:
+            db.executemany("REPLACE INTO settings (name, value) VALUES (?, ?)", rows)
+
+    def _read(self, chat_id: str, traced: bool) -> ChatRecord:
+        with self._database.reading() as db:
+            chat = reading.read_chat(db, chat_id, traced)
+        if chat is None:
+            raise StoreError("That chat was deleted, or was never saved.")
+        return chat
+
+    def _purge(self) -> None:
+        overdue, cutoff = "FROM chats WHERE deleted < ?", (time.time() - UNDO_S,)
+        with self._database.reading() as db:
+            if not db.execute(f"SELECT 1 {overdue}", cutoff).fetchone():
+                return
+        with self._database.writing() as db:
+            search.forget(db, [number for (number,) in db.execute(f"SELECT number {overdue}", cutoff)])
+            # The id stays, or a window that still has the chat open would save it again.
+            db.execute(f"INSERT INTO purged SELECT id {overdue}", cutoff)
+            db.execute(f"DELETE {overdue}", cutoff)
+
+
+def _write(db: Connection, chat: ChatRecord, turns: list[Turn]) -> None:
+    """With whatever else the turns and the leaf hang from, so that the stored tree is always whole."""
+    leaf = chat.leaf
+    number = writing.write_chat(db, chat, leaf)
+    for turn in turns:
+        for each in [*writing.unstored_branch(db, chat, turn.parent), turn]:
+            writing.write_turn(db, number, each)
+    for each in writing.unstored_branch(db, chat, leaf):
+        writing.write_turn(db, number, each)
+
+
+def _was_purged(db: Connection, chat_id: str) -> bool:
+    return db.execute("SELECT 1 FROM purged WHERE id = ?", (chat_id,)).fetchone() is not None
+
+
+def _with_fresh_ids(chat: ChatRecord) -> ChatRecord:
+    fresh = {turn_id: new_id() for turn_id in chat.turns}
+    turns = {
+        fresh[turn.id]: replace(
+            turn,
+            id=fresh[turn.id],
+            parent=turn.parent and fresh[turn.parent],
+            tokens=turn.tokens[:],
+            rounds=turn.rounds[:],
+            notices=turn.notices[:],
+        )
+        for turn in chat.turns.values()
+    }
+    return replace(chat, id=new_id(), leaf=chat.leaf and fresh[chat.leaf], turns=turns)

@@ -1,0 +1,99 @@
+"""Records to rows. What is already stored is read from the database, so a failed write leaves no gap."""
+
+from sqlite3 import Connection
+
+from draftlight_backend.events import Token
+
+from . import packing, search
+from .packing import compact
+from .records import ChatRecord, Turn
+from .stats_format import write_stats
+
+RUN_TOKENS = 32  # the traces that are unpacked to read one
+
+
+def write_chat(db: Connection, chat: ChatRecord, leaf: str | None) -> int:
+    """Stores the chat's own fields, and returns its number."""
+    title = chat.title
+    before = db.execute("SELECT title FROM chats WHERE id = ?", (chat.id,)).fetchone()
+    db.execute(
+        """INSERT INTO chats (id, title, system, leaf, updated) VALUES (?, ?, ?, ?, ?)
+        ON CONFLICT (id) DO UPDATE SET
+        title = excluded.title, system = excluded.system, leaf = excluded.leaf, updated = excluded.updated""",
+        (chat.id, title, chat.system, leaf, chat.updated),
+    )
+    number: int = db.execute("SELECT number FROM chats WHERE id = ?", (chat.id,)).fetchone()[0]
+    if before != (title,):
+        search.set_title(db, number, title)
+    return number
+
+
+def has_turn(db: Connection, turn_id: str) -> bool:
+    return db.execute("SELECT 1 FROM turns WHERE id = ?", (turn_id,)).fetchone() is not None
+
+
+def unstored_branch(db: Connection, chat: ChatRecord, leaf: str | None) -> list[Turn]:
+    """The turns down to this one that the database lacks."""
+    turns = []
+    while leaf is not None and not has_turn(db, leaf):
+        turns.append(chat.turns[leaf])
+        leaf = turns[-1].parent
+    return turns[::-1]
+
+
+def write_turn(db: Connection, chat: int, turn: Turn) -> None:
+    ending = turn.ending  # first, so that a reply is never stored as ended without its last tokens
+    token_count, round_count = len(turn.tokens), len(turn.rounds)
+    number, stored_tokens, stored_rounds, passage = db.execute(
+        """SELECT number, token_count, round_count, last_passage FROM turns JOIN replies ON turn = number
+        WHERE id = ?""",
+        (turn.id,),
+    ).fetchone() or (_add_message(db, chat, turn), 0, 0, None)
+    if token_count < stored_tokens:
+        return  # an old copy of a reply that has gone on elsewhere
+    tokens = turn.tokens[stored_tokens:token_count]
+    for offset in range(0, len(tokens), RUN_TOKENS):
+        _add_tokens(db, number, stored_tokens + offset, tokens[offset : offset + RUN_TOKENS])
+    if rounds := turn.rounds[stored_rounds:round_count]:
+        packed = packing.pack_rounds(rounds)
+        db.execute("INSERT INTO rounds (turn, start, data) VALUES (?, ?, ?)", (number, stored_rounds, packed))
+    if answer := "".join(token.text for token in tokens if not token.reasoning):
+        passage = search.add_text(db, chat, answer, after=passage)
+    reply = {
+        "turn": number,
+        "model": turn.model,
+        "draft_model": turn.draft_model,
+        "settings": compact(turn.settings),
+        "notices": compact(turn.notices[:]),
+        "stats": compact(write_stats(turn.stats)),
+        "prompt_tokens": turn.prompt_tokens,
+        "context": turn.context,
+        "left_out": turn.left_out,
+        "ending": ending,
+        "error": turn.error,
+        "token_count": token_count,
+        "round_count": stored_rounds + len(rounds),
+        "last_passage": passage,
+    }
+    db.execute(f"REPLACE INTO replies ({', '.join(reply)}) VALUES (:{', :'.join(reply)})", reply)
+
+
+def _add_message(db: Connection, chat: int, turn: Turn) -> int:
+    search.add_text(db, chat, "\n".join([turn.message, *(file.name for file in turn.attachments)]))
+    attachments = compact([(file.name, file.text) for file in turn.attachments])
+    number = db.execute(
+        "INSERT INTO turns (id, chat, parent, created, message, attachments) VALUES (?, ?, ?, ?, ?, ?)",
+        (turn.id, chat, turn.parent, turn.created, turn.message, attachments),
+    ).lastrowid
+    assert number is not None
+    return number
+
+
+def _add_tokens(db: Connection, turn: int, start: int, tokens: list[Token]) -> None:
+    db.execute(
+        "INSERT INTO tokens (turn, start, data, outline) VALUES (?, ?, ?, ?)",
+        (turn, start, packing.pack_tokens(tokens), packing.pack_outline(tokens)),
+    )
+    if any(token.trace for token in tokens):
+        packed = packing.pack_traces(tokens)
+        db.execute("INSERT INTO traces (turn, start, data) VALUES (?, ?, ?)", (turn, start, packed))
