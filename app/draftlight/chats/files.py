@@ -1,0 +1,23 @@
+"""A chat as a file to export or import."""
+
+import re
+import unicodedata
+
+from .json_export import to_json
+from .json_import import from_json
+from .markdown_export import to_markdown
+from .records import ChatRecord
+
+__all__ = ["file_name", "from_json", "to_json", "to_markdown"]
+
+MAX_STEM_BYTES = 120
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)", re.IGNORECASE)
+
+
+def file_name(chat: ChatRecord, extension: str) -> str:
+    title = unicodedata.normalize("NFC", chat.title)
+    words = "".join(char if char.isprintable() and char not in '<>:"/\\|?*' else " " for char in title)
+    stem = " ".join(words.split()).encode()[:MAX_STEM_BYTES].decode(errors="ignore").strip(" .-~") or "chat"
+    if _WINDOWS_DEVICE.match(stem):
+        stem = f"chat {stem}"
+    return f"{stem}.{extension.lstrip('.')}"

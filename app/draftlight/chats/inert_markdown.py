@@ -1,0 +1,64 @@
+"""Text as Markdown that brings no HTML or image into a document, and leaves nothing open for what follows."""
+
+import re
+from typing import Any
+
+from markdown_it import MarkdownIt
+
+_BLOCKS = MarkdownIt("commonmark", {"html": False}).disable(["reference", "inline"])
+_VIEWERS = (MarkdownIt("commonmark"), MarkdownIt("commonmark").enable("table"))
+
+# The start of a tag, the start of an image, and a link definition, which would reach into other messages.
+_LIVE = r"(?P<live><(?=[A-Za-z/!?])|(?<=!)\[|(?<=\]):)"
+_ESCAPED_OR_LINK = r"\\.|<https?://[^\s<>`]*>"
+_CODE_SPAN = r"(?P<ticks>`+)(?!`).*?(?<!`)(?P=ticks)(?!`)|`+"
+_IN_PROSE = re.compile(f"{_ESCAPED_OR_LINK}|{_CODE_SPAN}|{_LIVE}", re.DOTALL)
+_ELSEWHERE = re.compile(rf"\\.|{_LIVE}")
+
+
+def literal(text: str) -> str:
+    """One line that shows as it is written."""
+    return re.sub(r"[\\`*_\[\]<>&#~|$]", r"\\\g<0>", " ".join(text.split()))
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return "\n".join([fence, text.removesuffix("\n"), fence])
+
+
+def quoted(text: str) -> str:
+    return "\n".join(f"> {line}" if line else ">" for line in _lines(text))
+
+
+def inert(text: str) -> str:
+    lines = _lines(text)
+    escaped = [_ELSEWHERE.sub(_escape, line) for line in lines]
+    for block in _BLOCKS.parse("\n".join([*lines, "", "what follows"])):
+        start, end = block.map or (0, 0)
+        if start >= len(lines):
+            break
+        if block.type == "inline":
+            escaped[start:end] = _IN_PROSE.sub(_escape, "\n".join(lines[start:end])).split("\n")
+        elif block.type in ("fence", "code_block"):
+            escaped[start:end] = lines[start:end]
+            if end > len(lines) + 1:  # cut off inside its code
+                escaped.append(block.markup)
+    result = "\n".join(escaped)
+    # Tables and links can pair backticks otherwise than the escaping did.
+    return fenced(text) if any(_is_live(viewer, result) for viewer in _VIEWERS) else result
+
+
+def _lines(text: str) -> list[str]:
+    return re.split(r"\r\n?|\n", text.strip("\r\n"))
+
+
+def _escape(match: re.Match[str]) -> str:
+    return "\\" + match[0] if match["live"] else match[0]
+
+
+def _is_live(viewer: MarkdownIt, text: str) -> bool:
+    found: dict[str, Any] = {}
+    blocks = viewer.parse(f"{text}\n\nwhat follows", found)
+    kinds = {token.type for block in blocks for token in (block, *(block.children or ()))}
+    left_open = blocks[-1].type != "paragraph_close"
+    return left_open or bool(found.get("references") or kinds & {"html_block", "html_inline", "image"})

@@ -1,0 +1,42 @@
+"""The branch on show, as a Markdown document."""
+
+from collections.abc import Iterator
+
+from .inert_markdown import fenced, inert, literal, quoted
+from .records import ChatRecord, Turn
+
+_ENDINGS = {
+    "length": "Cut off at the length limit.",
+    "cancelled": "Stopped before its end.",
+    "failed": "Failed.",
+    "interrupted": "Interrupted before its end.",
+}
+
+
+def to_markdown(chat: ChatRecord) -> str:
+    blocks = [f"# {literal(chat.title) or 'Chat'}"]
+    if chat.system:
+        blocks += ["## System prompt", inert(chat.system)]
+    for turn in chat.branch(chat.leaf):
+        blocks += [*_message(turn), *_reply(turn)]
+    return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _message(turn: Turn) -> Iterator[str]:
+    yield "## You"
+    yield inert(turn.message)
+    for file in turn.attachments:
+        yield f"**Attachment:** {literal(file.name)}"
+        yield fenced(file.text)
+
+
+def _reply(turn: Turn) -> Iterator[str]:
+    yield f"## Assistant ({literal(turn.model)})" if turn.model else "## Assistant"
+    if rule := turn.stats.lossy_rule:
+        yield f"**Lossy:** the {literal(rule)} rule can change the distribution of the output."
+    if reasoning := turn.reasoning().strip():
+        yield "**Reasoning**"
+        yield inert(quoted(reasoning))
+    yield inert(turn.answer())
+    if ending := _ENDINGS.get(turn.ending or "interrupted"):
+        yield f"*{ending}* {literal(turn.error)}".rstrip()
