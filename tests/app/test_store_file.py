@@ -103,6 +103,12 @@ def test_a_damaged_trace_is_named_and_its_text_still_opens(path):
         assert store.open("c0").turns["a1"].answer() == " Paris"
 
 
+def test_a_damaged_text_is_named(path):
+    run_sql(path, "UPDATE turns SET message = CAST(x'ff' AS TEXT)")
+    with closing(ChatStore(path)) as store, pytest.raises(StoreError, match="damaged"):
+        store.open("c0")
+
+
 def test_a_folder_that_cannot_be_made_is_named(path):
     with pytest.raises(StoreError, match=r"Cannot open the chats in .*inner"):
         ChatStore(path / "inner")

@@ -81,7 +81,10 @@ class Database:
             yield
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            raise self._error(action, _CAUSES.get(code, str(error).rstrip("."))) from error
+            cause = str(error).rstrip(".")[:80]
+            if isinstance(error, sqlite3.OperationalError) and action != "set up":
+                cause = f"the file seems damaged ({cause})"  # a changed byte in a text or a column's name
+            raise self._error(action, _CAUSES.get(code, cause)) from error
         except OSError as error:
             raise self._error(action, error.strerror or str(error)) from error
         except UnicodeEncodeError as error:
