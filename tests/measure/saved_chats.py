@@ -15,6 +15,7 @@ from draftlight.chats.store import ChatStore
 from draftlight_backend.events import Candidate, Guess, Token, Trace
 
 REPLY_TOKENS = 200
+ORIGINS = ("accepted", "accepted", "accepted", "resampled", "bonus")
 COMMON, RARE = "the", "quokka"  # in every chat, and in one
 
 
@@ -45,7 +46,7 @@ class Writer:
             traces = self.rng.sample(self.traces, REPLY_TOKENS)
             pairs = zip(self.words(REPLY_TOKENS), traces, strict=True)
             turn = Turn("".join(self.words(20)), chat.leaf, ending="stop")
-            turn.tokens = [Token(1000, word, "accepted", trace=trace) for word, trace in pairs]
+            turn.tokens = [Token(1000, word, self.rng.choice(ORIGINS), trace=trace) for word, trace in pairs]
             turn.rounds = [
                 RoundRecord("model", 3, 2, self.rng.random(), self.rng.random()) for _ in range(70)
             ]

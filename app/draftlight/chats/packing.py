@@ -4,7 +4,7 @@ import json
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from itertools import repeat
+from dataclasses import replace
 from typing import Any
 
 from draftlight_backend.events import Candidate, Guess, Token, Trace
@@ -22,12 +22,21 @@ def pack_tokens(tokens: Sequence[Token]) -> str:
     return compact([(token.id, token.text, token.origin, int(token.reasoning)) for token in tokens])
 
 
-def unpack_tokens(data: str, packed_traces: bytes | None) -> list[Token]:
-    traces = repeat(None) if packed_traces is None else unpack_traces(packed_traces)
-    return [
-        Token(id=token_id, text=text, origin=origin, trace=trace, reasoning=bool(reasoning))
-        for (token_id, text, origin, reasoning), trace in zip(json.loads(data), traces, strict=False)
-    ]
+class SharedTokens(dict[tuple[Any, ...], Token]):
+    """A chat repeats most of its tokens, and building them is most of the cost of opening it."""
+
+    def __missing__(self, row: tuple[Any, ...]) -> Token:
+        token_id, text, origin, reasoning = row
+        self[row] = token = Token(id=token_id, text=text, origin=origin, reasoning=bool(reasoning))
+        return token
+
+
+def unpack_tokens(data: str, packed_traces: bytes | None, shared: SharedTokens) -> list[Token]:
+    tokens = [shared[tuple(row)] for row in json.loads(data)]
+    if packed_traces is None:
+        return tokens
+    traces = unpack_traces(packed_traces)
+    return [replace(token, trace=trace) for token, trace in zip(tokens, traces, strict=True)]
 
 
 def pack_outline(tokens: Sequence[Token]) -> str:

@@ -26,7 +26,8 @@ def read_chat(db: Connection, chat_id: str, traced: bool) -> ChatRecord | None:
     rows = db.execute(
         "SELECT * FROM turns JOIN replies ON turn = number WHERE chat = ? ORDER BY number", (number,)
     )
-    turns = [_turn(db, Row(rows, row), traced) for row in rows.fetchall()]
+    shared = packing.SharedTokens()
+    turns = [_turn(db, Row(rows, row), traced, shared) for row in rows.fetchall()]
     by_id = {turn.id: turn for turn in turns}
     return ChatRecord(title=title, system=system, leaf=leaf, turns=by_id, id=chat_id, updated=updated)
 
@@ -50,7 +51,7 @@ def read_trace(db: Connection, turn_id: str, index: int) -> Trace | None:
     return traces[index - start] if index - start < len(traces) else None
 
 
-def _turn(db: Connection, row: Row, traced: bool) -> Turn:
+def _turn(db: Connection, row: Row, traced: bool, shared: packing.SharedTokens) -> Turn:
     token_runs = db.execute(_TRACED_TOKENS if traced else _TOKENS, (row["number"],)).fetchall()
     round_runs = db.execute(
         "SELECT data FROM rounds WHERE turn = ? ORDER BY start", (row["number"],)
@@ -62,7 +63,7 @@ def _turn(db: Connection, row: Row, traced: bool) -> Turn:
         model=row["model"],
         draft_model=row["draft_model"],
         settings=json.loads(row["settings"]),
-        tokens=[token for run, traces in token_runs for token in packing.unpack_tokens(run, traces)],
+        tokens=[token for run, traces in token_runs for token in packing.unpack_tokens(run, traces, shared)],
         rounds=[record for (run,) in round_runs for record in packing.unpack_rounds(run)],
         notices=json.loads(row["notices"]),
         stats=read_stats(Field(json.loads(row["stats"]))),
