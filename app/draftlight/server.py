@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 import uvicorn
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse
 
 from draftlight_assets import FOLDER as ASSETS
 from draftlight_backend.events import EngineInfo, Failed
@@ -17,9 +17,9 @@ from draftlight_models.errors import DraftlightError
 
 from .api.errors import ApiError
 from .api.routes import api_routes
+from .chats.keeper import Keeper
 from .guard import Access, Guard
 from .settings import ReplySettings
-from .chats.keeper import Keeper
 from .ui.chat_routes import chat_routes
 from .ui.controls import Controls
 from .ui.model_routes import model_routes

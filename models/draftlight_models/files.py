@@ -21,7 +21,7 @@ def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
         return {}
     try:
         content = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise DraftlightError(f"{path} is not valid JSON: {error}.") from error
     if not isinstance(content, dict):
         raise DraftlightError(f"{path} should hold a JSON object.")

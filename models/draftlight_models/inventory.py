@@ -102,7 +102,7 @@ def _is_supported(cached: CachedModel) -> bool:
 def _drop_packed_weights() -> None:
     folder = cache_folder() / "weights"
     if any(folder.glob("*.packed")):
-        from .packed_cache import _orphans  # brings torch
+        from .packed_cache import orphans  # brings torch
 
-        for path in list(_orphans(folder)):
+        for path in list(orphans(folder)):
             path.unlink(missing_ok=True)

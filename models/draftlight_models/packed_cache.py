@@ -70,7 +70,7 @@ class PackedCache:
         unfinished = folder / "unfinished"
         with contextlib.suppress(Timeout), FileLock(folder / "lock", timeout=0):
             try:
-                for stale in (self.path, unfinished, *_orphans(folder)):
+                for stale in (self.path, unfinished, *orphans(folder)):
                     stale.unlink(missing_ok=True)
                 if shutil.disk_usage(folder).free < sum(each.nbytes for each in stored) + SPARE_DISK_BYTES:
                     raise OSError(None, "the disk is nearly full")
@@ -136,7 +136,7 @@ def _header(file: BinaryIO) -> dict[str, Any]:
     return header
 
 
-def _orphans(folder: Path) -> Iterator[Path]:
+def orphans(folder: Path) -> Iterator[Path]:
     """Files that are unreadable, or whose model is gone."""
     for path in folder.glob("*.packed"):
         try:

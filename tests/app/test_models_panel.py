@@ -16,7 +16,7 @@ from draftlight_models.catalog import DEFAULT_MODEL
 from draftlight_models.folders import cache_folder
 from draftlight_models.hub import fetch_weights, locate
 from draftlight_models.progress import ignore_progress
-from tests.app.test_page import await_reply, browser, opened, send  # noqa: F401
+from tests.support.browser import await_reply, opened, send
 from tests.support.checkpoints import MEDIUM, SMALL
 from tests.support.library import hub  # noqa: F401
 from tests.support.processes import start, wait_for

@@ -1,16 +1,14 @@
 """The page in Chromium."""
 
-import os
-import shutil
 import threading
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from draftlight_backend.requests import Sampling
 from draftlight_models.progress import Progress
+from tests.support.browser import await_reply, opened, send
 from tests.support.checkpoints import MEDIUM, SMALL
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.processes import wait_for
@@ -18,48 +16,6 @@ from tests.support.replies import Reply, certain, load, says, scripted
 from tests.support.serving import serving
 
 pytestmark = pytest.mark.browser
-expect.set_options(timeout=60_000)
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    if not path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "needs chromium on PATH, or CHROMIUM set to it"
-        )
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
-
-
-@contextmanager
-def opened(browser, app, **options):
-    """Fails if the page logs an error, opens a dialog or asks another origin for anything."""
-    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
-    page, problems = context.new_page(), []
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("pageerror", problems.append)
-    page.on("dialog", problems.append)
-    page.on("request", lambda r: r.url.startswith((app.address, "data:", "blob:")) or problems.append(r.url))
-    try:
-        page.goto(app.address)
-        yield page
-        assert problems == []
-    finally:
-        context.close()
-
-
-def send(page, text):
-    page.locator("#message textarea").fill(text)
-    page.locator("#send").click()
-
-
-def await_reply(page, number):
-    expect(page.locator("article").nth(number - 1).locator(".dl-footer")).not_to_be_empty()
-    expect(page.locator("#send")).to_be_visible()
 
 
 def assert_highlights_equal_trace(page, events):

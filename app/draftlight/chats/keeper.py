@@ -25,11 +25,11 @@ class Keeper:
         self.changes = 0  # counts what may have changed the list of chats
         self._unopened = self._unsaved = ""
         try:
-            self.store = ChatStore(path) if path else ChatStore.in_memory()
+            self.store = ChatStore(path)
         except StoreError as error:
             self.store = ChatStore.in_memory()
             self._unopened = f"{error} New chats last only until the app exits."
-        self._waiting: dict[tuple[ChatRecord, Turn | None], None] = {}  # in order, so that parents come first
+        self._waiting: dict[tuple[ChatRecord, Turn | None], None] = {}
         self._settings: dict[str, Any] = {}
         self._marks: WeakKeyDictionary[Turn, list[Mark]] = WeakKeyDictionary()
         self._saving, self._closed = threading.RLock(), threading.Event()
@@ -59,7 +59,7 @@ class Keeper:
                 try:
                     self._write(*key)
                 except StoreError as error:
-                    self._waiting = {key: None} | self._waiting
+                    self._waiting[key] = None
                     self._unsaved = f"This chat is not being saved. {error} Draftlight keeps trying."
                     return
             try:

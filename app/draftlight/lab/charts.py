@@ -16,7 +16,7 @@ class Level(NamedTuple):
 
 
 def line_chart(points: Mapping[int, float], levels: Sequence[Level], last: int) -> str:
-    highest = max([*points.values(), *(level.value for level in levels)]) * 1.08
+    highest = max([*points.values(), *(level.value for level in levels)]) * 1.12
     size = 10 ** math.floor(math.log10(highest / 4))
     step = next(size * factor for factor in (1, 2, 5, 10) if highest / (size * factor) <= 5)
     ticks = [step * count for count in range(math.ceil(highest / step) + 1)]
@@ -36,9 +36,8 @@ def line_chart(points: Mapping[int, float], levels: Sequence[Level], last: int) 
     parts.append(f'<polyline points="{line}"/>')
     for k, value in points.items():
         x, y = xs[k], _y(value, top)
-        parts.append(
-            f'<g data-k="{k}"><circle cx="{x:.1f}" cy="{y:.1f}" r="3.5"/>{_text(x, y + 16, f"{value:.1f}")}</g>'
-        )
+        dot = f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3.5"/>'
+        parts.append(f'<g data-k="{k}">{dot}{_text(x, y - 8, f"{value:.1f}")}</g>')
     return _svg(parts)
 
 
@@ -60,7 +59,7 @@ def bar_chart(
         )
         parts.append(
             f'<g data-bar>{note}<rect x="{x - pitch * 0.32:.1f}" y="{y:.1f}" width="{pitch * 0.64:.1f}" '
-            f'height="{BOTTOM - y:.1f}" rx="2"/>{goal}{_text(x, min(y, goal_y) - 4, f"{share:.0%}")}</g>'
+            f'height="{BOTTOM - y:.1f}" rx="2"/>{goal}{_text(x, y - 5, f"{share:.0%}")}</g>'
         )
         parts.append(_text(x, HEIGHT - 8, label))
     return _svg(parts)

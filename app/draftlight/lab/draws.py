@@ -37,6 +37,7 @@ class Draws(Experiment):
         shares = [count / max(sum(counts), 1) for count in counts]
         label = ' <span class="dl-lossy">lossy</span>' * (rule in LOSSY_RULES)
         return (
-            f'<figure data-rule="{rule}"><figcaption>{rule}{label} <small>{sum(counts):,} draws; the line is q'
-            f"</small></figcaption>{bar_chart(WORDS, shares, goals=Q, top=0.75)}</figure>"
+            f'<figure data-rule="{rule}"><figcaption>{rule}{label} '
+            f"<small>{sum(counts):,} draws; the lines are q</small></figcaption>"
+            f"{bar_chart(WORDS, shares, goals=Q, top=0.75)}</figure>"
         )

@@ -43,7 +43,8 @@ class Experiment:
             )
         else:
             state = f'<p class="dl-note">{escape(self._ended_by)}</p>' if self._ended_by else ""
-        return f'<div data-state="{"running" if progress else "over"}">{state}</div>{self._results(not progress)}'
+        name = "running" if progress else "over"
+        return f'<div data-state="{name}">{state}</div>{self._results(not progress)}'
 
     def _run(self) -> None:
         raise NotImplementedError

@@ -58,7 +58,7 @@ class Race(Experiment):
         split = next((index for index, (a, b) in enumerate(pairs) if a != b), None)
         text = "Both lanes wrote the same text."
         if split is not None:
-            text = f"The lanes part at token {split + 1}, marked below: rounding on this device broke a near tie."
+            text = f"The lanes part at token {split + 1}, marked below: rounding broke a near tie."
         verdict = "The reply is too short to time."
         if plain.stats.decode_tok_s and fast.stats.decode_tok_s:
             speedup = fast.stats.decode_tok_s / plain.stats.decode_tok_s
@@ -73,12 +73,14 @@ class Race(Experiment):
 
 def _lane(lane: Lane, name: str, split: int | None) -> str:
     spans = "".join(
-        f'<span data-mark="{token.origin}" data-at="{at:.3f}"{" data-split" * (index == split)}>{escape(token.text)}</span>'
+        f'<span data-mark="{token.origin}" data-at="{at:.3f}"{" data-split" * (index == split)}>'
+        f"{escape(token.text)}</span>"
         for index, (token, at) in enumerate(zip(lane.tokens, lane.times, strict=True))
     )
     stats = lane.stats
     return (
-        f'<section class="dl-lane"><h3>{name}<output>0.0 s</output></h3><div class="dl-lane-text">{spans}</div>'
+        f'<section class="dl-lane"><h3>{name}<output>0.0 s</output></h3>'
+        f'<div class="dl-lane-text">{spans}</div>'
         f'<p class="dl-figures"><span><b data-speed>{stats.decode_tok_s or 0:.1f}</b> tok/s</span>'
         f"<span><b>{stats.rounds}</b> passes</span>"
         f"<span><b>{stats.first_token_s or 0:.2f} s</b> to first token</span></p></section>"

@@ -40,13 +40,14 @@ class Sweep(Experiment):
         levels = [Level(setting_name(k), speeds[k]) for k in (0, AUTO) if k in speeds]
         longest = max(self.lanes, key=_reach)
         shares = [kept / tried for kept, tried in longest.acceptance_by_position()]
+        places = [str(place + 1) for place in range(len(shares))]
         notes = [f"{kept} of {tried} kept" for kept, tried in longest.acceptance_by_position()]
         return (
             f'<div class="dl-charts"><figure id="speed-chart"><figcaption>Tokens a second, by k</figcaption>'
             f"{line_chart(fixed, levels, max(SWEPT_LENGTHS))}</figure>"
             '<figure id="position-chart"><figcaption>Guesses kept, by place in the draft '
-            "<small>of those that the verifier got to</small></figcaption>"
-            f"{bar_chart([str(place + 1) for place in range(len(shares))], shares, notes=notes)}</figure></div>"
+            "<small>of those reached</small></figcaption>"
+            f"{bar_chart(places, shares, notes=notes)}</figure></div>"
         )
 
     def _results(self, is_over: bool) -> str:

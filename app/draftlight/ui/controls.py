@@ -30,7 +30,7 @@ SLIDERS = {
     "min_p": ("Min-p", None, 0, 1, 0.01),
     "repetition_penalty": ("Repetition penalty", "1 is off.", 1, 2, 0.01),
 }
-DRAFTERS = [("Auto", "auto"), ("Draft model", "model"), ("Lookup", "lookup")]
+DRAFTERS = [("Auto", "auto"), ("Model", "model"), ("Lookup", "lookup")]
 RULES = [
     ("Exact", "default"),
     ("Coupled", "coupled"),
@@ -114,7 +114,7 @@ class Controls:
             else None
         )
         threshold = values["threshold"] if values["rule"] == "threshold" else DEFAULT_THRESHOLD
-        length = 0 if not values["speculation"] else AUTO if values["auto_k"] else k
+        length: Any = 0 if not values["speculation"] else AUTO if values["auto_k"] else k
         return Speculation(length, values["drafter"], rule, threshold)
 
     def reply_settings(self, values: Values, info: object) -> ReplySettings:

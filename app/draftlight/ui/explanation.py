@@ -22,21 +22,21 @@ def explain(origin: Origin, trace: Trace) -> str:
     if guess is None:
         chose = "took its likeliest token" if trace.greedy else f"drew this one, which had {percent(trace.q)}"
         if origin == "bonus":
-            return f"Every guess of the round was kept, so the same pass gave one more token. The target {chose}."
+            return f"Every guess was kept, so the same pass gave one more token. The target {chose}."
         return f"Nothing was drafted in this round. The target {chose}."
 
     guesser = "Lookup copied" if trace.drafter == "lookup" else "The draft model guessed"
     guessed, kept = f"{guesser} “{visible(guess.text)}”", origin == "accepted"
     if trace.greedy:
         if kept:
-            return f"{guessed}, which is the target's likeliest token too. At temperature 0 that is all it takes."
+            return f"{guessed}, the target's likeliest token too. At temperature 0 that is all it takes."
         return (
             f"{guessed}, but the target's likeliest token is {token}. At temperature 0 only that one is kept."
         )
     if trace.rule == "coupled":
         if kept:
-            return f"{guessed}. The target, drawing with this position's shared noise, drew the same, so it was kept."
-        return f"{guessed}, but the target, drawing with this position's shared noise, drew {token}."
+            return f"{guessed}. The target drew with the same noise and got it too, so it was kept."
+        return f"{guessed}, but the target drew with the same noise and got {token}."
     if trace.rule == "exact":
         return f"{guessed}. {_exact(guess, trace, kept, token)}"
     bar = (

@@ -13,11 +13,13 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 def to_html(chat: ChatRecord) -> str:
     styles = "".join(map(read, ("colours.css", "reply.css", "markup.css", "export.css")))
     system = f'<p class="dl-system">System prompt: {escape(chat.system)}</p>' if chat.system else ""
+    title, articles = escape(chat.title), "".join(map(_article, chat.branch(chat.leaf)))
     return (
-        f'<!doctype html><html><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+        '<!doctype html><html><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(chat.title)}</title><style>{styles}</style><body><h1>{escape(chat.title)}</h1>{system}"
-        f'<main class="dl-turns">{"".join(map(_article, chat.branch(chat.leaf)))}</main>{read("legend.html")}</body></html>'
+        f"<title>{title}</title><style>{styles}</style><body><h1>{title}</h1>{system}"
+        f'<main class="dl-turns">{articles}</main>{read("legend.html")}</body></html>'
     )
 
 
@@ -28,8 +30,12 @@ def _article(turn: Turn) -> str:
         f"<details><summary>{escape(name)}</summary><pre>{escape(text)}</pre></details>"
         for name, text in turn.attachments
     )
-    thought = f'<details class="dl-thinking"><summary>Reasoning</summary><div class="dl-reply">{html["thought"]}</div></details>'
+    thought = html["thought"] and (
+        '<details class="dl-thinking"><summary>Reasoning</summary>'
+        f'<div class="dl-reply">{html["thought"]}</div></details>'
+    )
     return (
-        f'<article>{files}<div class="dl-message">{html["message"]}</div>{thought * bool(html["thought"])}'
-        f'<div class="dl-reply">{html["reply"]}</div>{html["footer"]}<small>{escape(turn.model)}</small></article>'
+        f'<article>{files}<div class="dl-message">{html["message"]}</div>{thought}'
+        f'<div class="dl-reply">{html["reply"]}</div>{html["footer"]}'
+        f"<small>{escape(turn.model)}</small></article>"
     )

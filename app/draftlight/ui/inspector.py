@@ -25,7 +25,7 @@ def inspect(token: Token, trace: Trace | None) -> str:
     bars = [
         _bars("draft", "Draft, p", trace.draft_top, guessed),
         _bars("target", "Target, q", trace.target_top, spelling),
-        _bars("leftover", "Leftover, max(q − p, 0)", trace.leftover_top, spelling),
+        _bars("leftover", "Leftover, q − p", trace.leftover_top, spelling),
     ]
     return (
         f'<header>{heading}{lossy}<small data-field="source">{source}</small></header>'

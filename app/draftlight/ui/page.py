@@ -74,7 +74,8 @@ class Page:
     def _lay_out_composer(self) -> None:
         with gr.Column(elem_id="dock"):
             _fixed_html(
-                '<p id="problem" class="dl-note dl-error" role="alert" hidden></p><div id="attachments"></div>',
+                '<p id="problem" class="dl-note dl-error" role="alert" hidden></p>'
+                '<div id="attachments"></div>',
                 elem_id="alerts",
             )
             with gr.Column(elem_id="composer"):
@@ -114,7 +115,7 @@ class Page:
         self._on([self._stop.click], lambda tab, values: tab.conversation.stop())
         self._on([self._new_chat.click], lambda tab, values: tab.show(self._tabs.new_chat()))
         self._on([self.blocks.load], self._restore, outputs=list(controls.values()))
-        # The transcript's scripts send `submit` for an action, `clear` for Skip, and `select` for a new model.
+        # Our scripts send `submit` for an action, `clear` for Skip, and `select` for a new model.
         self._on([transcript.submit], self._act, everything, mode="multiple")
         self._on([transcript.clear], lambda tab, values: setattr(self._tabs.worker, "skip_compiling", True))
         self._on(
@@ -129,7 +130,7 @@ class Page:
         outputs: Sequence[Any] = (),
         mode: Any = "once",
     ) -> None:
-        """Handlers return at once, so they skip Gradio's queue. The browser fills in the tab and its action."""
+        """Handlers return at once, so they skip Gradio's queue. The browser fills in tab and action."""
         named = dict(inputs or {})
 
         def handle(tab: str, action: str, *values: Any) -> Any:

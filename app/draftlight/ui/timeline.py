@@ -29,9 +29,9 @@ class Timeline:
             unit = max(rounds[0].verify_s, 1e-6)
             if number % BARS_IN_A_PIECE == 0:
                 self._pieces.append("")
-            self._pieces[-1] += (
-                f'<i data-round="{number}" title="{describe_round(number, played)}" style="--kept:{played.accepted};'
-                f'--drafted:{played.drafted};--draft:{played.draft_s / unit:.2f};--verify:{played.verify_s / unit:.2f}"></i>'
-            )
+            counts = f"--kept:{played.accepted};--drafted:{played.drafted}"
+            times = f"--draft:{played.draft_s / unit:.2f};--verify:{played.verify_s / unit:.2f}"
+            title = describe_round(number, played)
+            self._pieces[-1] += f'<i data-round="{number}" title="{title}" style="{counts};{times}"></i>'
             self._drawn += 1
         return list(self._pieces)

@@ -1,0 +1,52 @@
+"""Driving the page in Chromium."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+expect.set_options(timeout=60_000)
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+
+@contextmanager
+def chromium():
+    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None)
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "needs chromium on PATH, or CHROMIUM set to it"
+        )
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@contextmanager
+def opened(browser, app, **options):
+    """Fails if the page logs an error, opens a dialog or asks another origin for anything."""
+    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
+    page, problems = context.new_page(), []
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("pageerror", problems.append)
+    page.on("dialog", problems.append)
+    page.on("request", lambda r: r.url.startswith((app.address, "data:", "blob:")) or problems.append(r.url))
+    try:
+        page.goto(app.address)
+        expect(page.locator("#model")).not_to_have_text("Connecting…")
+        yield page
+        assert problems == []
+    finally:
+        context.close()
+
+
+def send(page, text):
+    page.locator("#message textarea").fill(text)
+    page.locator("#send").click()
+
+
+def await_reply(page, number):
+    expect(page.locator("article").nth(number - 1).locator("[data-action=regenerate]")).to_be_attached()
+    expect(page.locator("#send")).to_be_visible()
