@@ -9,6 +9,8 @@ import json
 import shutil
 import struct
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -32,6 +34,8 @@ FORMAT_SOURCES = (
 )
 SPARE_DISK_BYTES = 2 << 30
 LONGEST_HEADER = 1 << 20
+CHECKSUM_BYTES = 8
+READERS = 4
 
 
 class PackedCache:
@@ -55,7 +59,7 @@ class PackedCache:
         with contextlib.suppress(OSError, ValueError), self.path.open("rb") as file:
             header = _header(file)
             if header.get("key") == self._key:
-                return self._read_network(file, header["layout"], on_layer)
+                return self._read_network(file.tell(), header["layout"], on_layer)
         return None
 
     def write(self, network: Transformer) -> None:
@@ -84,29 +88,41 @@ class PackedCache:
                 unfinished.unlink(missing_ok=True)
 
     def _read_network(
-        self, file: BinaryIO, layout: list[list[int] | None], on_layer: Callable[[int], None]
+        self, offset: int, layout: list[list[int] | None], on_layer: Callable[[int], None]
     ) -> Transformer:
-        entries = iter(layout)
-
-        def tensor() -> Any:
-            if (entry := next(entries)) is None:
-                return None
-            itemsize, *shape = entry
-            data = self._kernels.arena.take(itemsize * torch.Size(shape).numel())
-            file.readinto(data.numpy().data)  # type: ignore[attr-defined]
-            if file.read(8) != _checksum(data):
-                raise ValueError("damaged or cut short")
-            return data.view(torch.uint8 if itemsize == 1 else torch.float32).view(shape)
-
-        spec, embedding, layers = self._kernels.spec, tensor(), []
-        for index in range(spec.layers):
-            on_layer(index)
-            layers.append(Layer(*(tensor() for _ in Layer._fields)))
-        final_norm, head = tensor(), tensor()
+        """On several threads, since most of the time goes on the first touch of fresh memory."""
+        spec, fields = self._kernels.spec, len(Layer._fields)
+        with ThreadPoolExecutor(READERS) as readers:
+            reads: list[Future[Tensor] | None] = []
+            for entry in layout:
+                if entry is None:
+                    reads.append(None)
+                    continue
+                itemsize, *shape = entry
+                data = self._kernels.arena.take(itemsize * torch.Size(shape).numel())
+                tensor = data.view(torch.uint8 if itemsize == 1 else torch.float32).view(shape)
+                reads.append(readers.submit(self._fill, tensor, offset))
+                offset += tensor.nbytes + CHECKSUM_BYTES
+            tensors: Iterator[Any] = (read and read.result() for read in reads)
+            embedding, layers = next(tensors), []
+            for index in range(spec.layers):
+                on_layer(index)
+                layers.append(Layer(*islice(tensors, fields)))
+            final_norm, head = tensors
         on_layer(spec.layers)
         return Transformer(
             spec, self._kernels, embedding, layers, final_norm, embedding if head is None else head
         )
+
+    def _fill(self, tensor: Tensor, offset: int) -> Tensor:
+        with self.path.open("rb") as file:
+            # Another launch may have replaced the file since its header was read.
+            is_ours = _header(file).get("key") == self._key
+            file.seek(offset)
+            file.readinto(tensor.numpy().data)
+            if not is_ours or file.read(CHECKSUM_BYTES) != _checksum(tensor):
+                raise ValueError("damaged or cut short")
+        return tensor
 
 
 def _tensors_of(network: Transformer) -> list[Tensor | None]:
@@ -121,7 +137,7 @@ def _tensors_of(network: Transformer) -> list[Tensor | None]:
 
 def _checksum(tensor: Tensor) -> bytes:
     """A plain sum runs at the speed of memory, and finds the holes that a power cut leaves."""
-    return struct.pack("q", int(tensor.flatten().view(torch.int64).sum()) ^ tensor.nbytes)
+    return struct.pack("q", int(tensor.numpy().reshape(-1).view("int64").sum()) ^ tensor.nbytes)
 
 
 def _digest(header: object) -> str:

@@ -1,10 +1,13 @@
 """Running the command line as a user would."""
 
 import os
+import re
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 ROOT = Path(__file__).parents[2]
 LAYERS = ("app", "backend", "models", "assets")
@@ -28,6 +31,18 @@ def run(*arguments, **environment):
     finally:
         process.kill()
     return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
+
+
+@contextmanager
+def running_app(*arguments, **environment):
+    """`draftlight serve` on a free port, once its model is ready. Killed at the end."""
+    process = start("--no-browser", "--port", 0, *arguments, **environment)
+    try:
+        ready = next(line for line in process.stderr if line.startswith("Ready at"))
+        yield SimpleNamespace(process=process, address=re.search(r"http://\S+", ready)[0])
+    finally:
+        process.kill()
+        process.communicate()
 
 
 def wait_for(condition, seconds=120):
