@@ -1,5 +1,6 @@
 """The API's rules, on scripted models."""
 
+import json
 import threading
 from contextlib import ExitStack, contextmanager
 
@@ -167,3 +168,38 @@ def test_another_address_needs_a_key_and_still_checks_the_host():
     hosts = ["localhost:1", "[::1]:1", "192.0.2.7:1", "rebound.test", "127.0.0.1.rebound.test", ""]
     assert [Access().knows(host) for host in hosts] == [True, True, False, False, False, False]
     assert [Access("0.0.0.0", "key").knows(host) for host in hosts] == [True, True, True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("fields", "opening"),
+    [
+        ({}, "<think>\n"),
+        ({"reasoning_effort": "low"}, "<think>"),
+        ({"chat_template_kwargs": {"enable_thinking": True}}, "<think>"),
+    ],
+)
+def test_reasoning_comes_apart_from_the_answer(fields, opening):
+    model = says(opening, "hm, é</think>\n\nYes")
+    with api(lambda report: scripted(model, model)) as app:
+        app.worker.wait_until_loaded()
+        message = app.http.post(CHAT, json=ASK | fields).json()["choices"][0]["message"]
+        assert (message["reasoning_content"], message["content"]) == ("hm, é", "Yes")
+        lines = app.http.post(CHAT, json=ASK | fields | {"stream": True}).text.split("\n\n")[:-2]
+        deltas = [json.loads(line[6:])["choices"][0]["delta"] for line in lines]
+        assert ["".join(d.get(name, "") for d in deltas) for name in ("reasoning_content", "content")] == [
+            "hm, é",
+            "Yes",
+        ]
+        app.http.post(CHAT, json=ASK | {"reasoning_effort": "none"})
+        assert app.tap.requests[-1].thinking is False
+        app.tap.engine.template.can_switch_thinking = False
+        app.http.post(CHAT, json=ASK)  # after which the worker's status is fresh
+        refused = app.http.post(CHAT, json=ASK | {"reasoning_effort": "high"})
+        assert refused.status_code == 400 and "no thinking switch" in refused.text
+
+
+def test_auto_and_the_rules_by_name(app):
+    auto = app.http.post(CHAT, json=ASK | {"speculation": {"k": "auto"}}).json()
+    assert (auto["choices"][0]["message"]["content"], auto["speculation"]["lossy_rule"]) == ("abcdefgh", None)
+    lossy = app.http.post(CHAT, json=ASK | {"speculation": {"rule": "threshold", "threshold": 0.5}}).json()
+    assert lossy["speculation"]["lossy_rule"] == "threshold" and "lossy" in lossy["speculation"]["notices"][0]

@@ -7,14 +7,15 @@ import pytest
 
 from draftlight.cli import main
 from draftlight.inputs import read_tasks
-from draftlight.terminal import TokenPrinter
+from draftlight.terminal import StatusPrinter, TokenPrinter, show_reply
 from draftlight_backend.bench import Lane, Run
 from draftlight_backend.events import Round, Stats, Token
+from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.shape_bench import round_cost
 from draftlight_models.errors import DraftlightError
 from draftlight_models.transformer import run_layer
 from tests.support.pretend_gpu import pretend_gpu
-from tests.support.replies import load, reply
+from tests.support.replies import load, reply, request, says, scripted
 
 
 @pytest.fixture
@@ -197,3 +198,11 @@ def test_doctor_needs_no_download_and_still_reports_when_loading_fails(capsys, m
     assert re.search(r"random weights.*CPU kernels +passed", capsys.readouterr().out, re.DOTALL)
     assert main(["doctor", "--device=cuda:63"]) == 1
     assert re.search(r"torch +2\..*error +There is no device cuda:63", capsys.readouterr().out, re.DOTALL)
+
+
+def test_reasoning_goes_to_standard_error_in_a_terminal():
+    engine, answer, status = scripted(says("<think>hm</think>Yes")), io.StringIO(), io.StringIO()
+    shown = show_reply(
+        engine.reply(request(), Steering(Speculation(0))), StatusPrinter(status), TokenPrinter(answer)
+    )
+    assert (answer.getvalue(), shown.text()) == ("Yes\n", "Yes") and status.getvalue().startswith("hm\n")

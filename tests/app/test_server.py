@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.support.hub import mock_hub
-from tests.support.processes import run, start, wait_for
+from tests.support.processes import run, running_app, start, wait_for
 from tests.support.replies import says, scripted
 from tests.support.serving import serving
 
@@ -80,3 +80,17 @@ def test_a_busy_port_and_a_bad_model_end_with_a_message(tmp_path):
     broken = run("serve", "--port", 0, "--no-browser", "--model", tmp_path)
     for result, cause in ((busy, "Cannot listen on port"), (broken, "config.json")):
         assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_second_launch_opens_the_first_unless_it_names_another_port(pair, tmp_path):
+    opener = tmp_path / "opener"
+    opener.write_text(f'#!/bin/sh\necho "$1" > {tmp_path / "opened"}\n')
+    opener.chmod(0o755)
+    home = {"DRAFTLIGHT_HOME": str(tmp_path), "BROWSER": str(opener), "DISPLAY": "", "WAYLAND_DISPLAY": ""}
+    with running_app("--model", pair[0], **home) as first:
+        second = run("--window", **home)
+        assert second.returncode == 0 and f"running already, at {first.address}" in second.stderr
+        assert "Using the browser instead" in second.stderr
+        assert (tmp_path / "opened").read_text().strip() == first.address
+        with running_app("--model", pair[0], **home) as other:
+            assert other.address != first.address

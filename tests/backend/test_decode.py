@@ -1,5 +1,7 @@
 """The loop, on scripted models."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -177,3 +179,13 @@ def test_lookup_copies_from_the_longest_match():
 
     result = reply(scripted(quoting), "one two three; no two five; one two", k=5, drafter="lookup", limit=7)
     assert (result.text, result.origins) == (" three.", ["plain", *["accepted"] * 5, "bonus"])
+
+
+@pytest.mark.parametrize("cut", [*range(1, 6), *range(13, 22)])  # anywhere but inside a tag
+def test_a_reply_continued_at_any_token_is_the_whole_reply(cut):
+    engine = scripted(model := says("<think>", "ü hm", "</think>", "é😀 ok"), model)
+    first = reply(engine, k=3, limit=cut + 7)
+    resumed = replace(request(), continues=tuple(first.ids))
+    tokens = first.tokens + Reply(list(engine.reply(resumed, Steering(Speculation(3))))).tokens
+    texts = ["".join(token.text for token in tokens if token.reasoning == side) for side in (True, False)]
+    assert texts == ["ü hm", "é😀 ok"]

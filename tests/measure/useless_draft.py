@@ -15,7 +15,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder, source = parser.parse_args().folder, locate(SMALL, ignore_progress)
-    fetch_weights(source, ignore_progress)
+    fetch_weights([source], ignore_progress)
     shutil.copytree(source.folder, folder, ignore=shutil.ignore_patterns("*.safetensors"))
     torch.manual_seed(0)
     real = load_file(source.folder / "model.safetensors")

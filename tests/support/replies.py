@@ -77,7 +77,7 @@ class Bytes:
     reasons = can_switch_thinking = True
 
     def token_bytes(self, token):
-        return bytes([token])
+        return b"" if token == END else bytes([token])
 
     def raw_ids(self, text):
         return list(text.encode())

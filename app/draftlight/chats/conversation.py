@@ -107,6 +107,17 @@ class Conversation:
         self.record.leaf = turn.id
         self._keeper.save(self.record)
 
+    def rename(self, title: str) -> None:
+        if not (title := " ".join(title.split())):
+            raise DraftlightError("A chat's name cannot be empty.")
+        self.record.title = _storable(title)
+        self._keeper.save(self.record)
+
+    def set_system(self, text: str) -> None:
+        if (system := _storable(text) or None) != self.record.system:
+            self.record.system = system
+            self._keeper.save_soon(self.record)
+
     def steer(self, speculation: Speculation) -> None:
         if running := self.running:
             running.steering.speculation = speculation
@@ -194,6 +205,11 @@ def _turns_holding(history: Sequence[Turn], messages: int) -> int:
         messages -= len(messages_of(history[turns]))
         turns += 1
     return turns
+
+
+def _storable(text: str) -> str:
+    """A browser can send half of a surrogate pair."""
+    return text.encode(errors="replace").decode()
 
 
 def _title(turn: Turn) -> str:

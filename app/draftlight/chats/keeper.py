@@ -54,20 +54,23 @@ class Keeper:
 
     def flush(self) -> None:
         with self._saving:
+            problem = ""
+            try:
+                if self._settings:
+                    self.store.save_settings(self._settings)
+                self._settings = {}
+            except StoreError as error:
+                problem = f"Your settings are not being saved. {error} Draftlight keeps trying."
             for key in list(self._waiting):
                 del self._waiting[key]  # first, so that what arrives meanwhile waits for the next time
                 try:
                     self._write(*key)
                 except StoreError as error:
                     self._waiting[key] = None
-                    self._unsaved = f"This chat is not being saved. {error} Draftlight keeps trying."
-                    return
-            try:
-                if self._settings:
-                    self.store.save_settings(self._settings)
-                self._settings, self._unsaved = {}, ""
-            except StoreError as error:
-                self._unsaved = f"Your settings are not being saved. {error} Draftlight keeps trying."
+                    problem = (
+                        f"A chat is not being saved. {error} Draftlight keeps trying; an export still works."
+                    )
+            self._unsaved = problem
 
     def unsaved(self, chat_id: str) -> ChatRecord | None:
         return next((record for record, _ in list(self._waiting) if record.id == chat_id), None)
@@ -91,7 +94,9 @@ class Keeper:
         """For each of the turn's tokens so far."""
         marks = list(self._marks.get(turn, []))
         if traces := [token.trace for token in turn.tokens[len(marks) :]]:
-            stored = [] if all(traces) else self.store.outline(turn.id)[len(marks) :]
+            stored = []
+            with contextlib.suppress(StoreError):  # the text is worth showing without them
+                stored = [] if all(traces) else self.store.outline(turn.id)[len(marks) :]
             for trace, mark in zip(traces, chain(stored, repeat((-1, ""))), strict=False):
                 marks.append((trace.round, trace.rejected) if trace else mark)
             self._marks[turn] = marks

@@ -58,7 +58,7 @@ def chat_routes(tabs: Tabs, closing: Callable[[], bool]) -> APIRouter:
 
     @router.post("/chats/rename")
     def rename(chat: Text, title: Text) -> None:
-        tabs.rename(chat, title)
+        tabs.open(chat).rename(title)
 
     @router.post("/chats/delete")
     def delete(chat: Text) -> None:

@@ -173,11 +173,10 @@ class Page:
             tab.problem = str(error)
 
     def _remember(self, name: str, tab: Tab, values: Values) -> None:
-        if name != "system":
+        if name == "system":
+            tab.conversation.set_system(values[name])
+        else:
             self._controls.remember(name, values[name])
-        elif (record := tab.conversation.record).system != (values[name] or None):
-            record.system = values[name] or None
-            self._tabs.keeper.save_soon(record)
 
     def _restore(self, tab: Tab, values: Values) -> Any:
         return self._controls.remembered() or gr.skip()

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from draftlight_backend.worker import Worker
-from draftlight_models.errors import DraftlightError
 
 from ..chats.conversation import Conversation
 from ..chats.keeper import Keeper
@@ -63,13 +62,6 @@ class Tabs:
             if conversation := self._open.get(chat_id):
                 return conversation
             return self._register(self.keeper.unsaved(chat_id) or self.keeper.store.open(chat_id))
-
-    def rename(self, chat_id: str, title: str) -> None:
-        if not (title := " ".join(title.split())):
-            raise DraftlightError("A chat's name cannot be empty.")
-        record = self.open(chat_id).record
-        record.title = title
-        self.keeper.save(record)
 
     def delete(self, chat_id: str) -> None:
         with self._lock:

@@ -24,7 +24,7 @@ def untouched_zeros(size: int, *, huge_pages: bool = False) -> Tensor:
 
 
 class WeightArena:
-    """Lays matrices end to end in huge pages, so that a pass reads one long stream with few TLB misses."""
+    """Lays matrices end to end in huge pages, so that a pass reads long streams with few TLB misses."""
 
     def __init__(self) -> None:
         self._free = torch.empty(0, dtype=torch.uint8)

@@ -12,7 +12,7 @@ from .memory import WeightArena, untouched_zeros
 from .pool import Pool, Program
 
 # These mirror csrc/.
-MAX_ROWS = 64
+MAX_ROWS, MAX_STREAMS = 64, 4
 PANEL, GROUP = 16, 32
 GROUP_BYTES = {8: 544, 4: 288}  # by bits
 BLOCK, BLOCK_BYTES = 16, 24
@@ -140,9 +140,12 @@ class NativeKernels:
     def _matmul(self, out: Tensor, x: Tensor, gain: Tensor | None, matrix: Tensor, finish: int) -> Tensor:
         inputs, bits = x.shape[1], _bits_of(matrix)
         quantised = self._buffer("quantised", MAX_ROWS, inputs // BLOCK * BLOCK_BYTES // 4)
+        streams = min(
+            max(len(matrix) // (4 * self._pool.threads), 1), MAX_STREAMS
+        )  # each thread gets 4 units
         units = self._buffer("units", MAX_ROWS)
         self._program.add("quantise", quantised, units, x, gain, inputs, bits, float(self.spec.norm_epsilon))
-        self._program.add("matmul", out, quantised, units, matrix, inputs, len(matrix), bits, finish)
+        self._program.add("matmul", out, quantised, units, matrix, inputs, len(matrix), streams, bits, finish)
         return out
 
     def _buffer(self, name: str, *shape: int) -> Tensor:

@@ -4,7 +4,7 @@
 
 enum { PANEL = 16, GROUP = 32, BLOCK = 16 };
 
-/* 32 inputs of 16 output channels. A matrix is [panel][group], so that a thread reads one sequential stream.
+/* 32 inputs of 16 output channels. A matrix is [panel][group], so that neighbouring panels are one sequential stream.
    A vector holds 4 inputs for each of 8 channels, so that no sum ever crosses lanes.
 
    int8 levels are [input / 4][channel / 8][channel % 8][input % 4], plus 128.

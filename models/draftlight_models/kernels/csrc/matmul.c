@@ -2,7 +2,7 @@
 #include "dot.h"
 #include "kernel.h"
 
-enum { MAX_ROWS = 64, PREFETCH_BYTES = 2048 };
+enum { MAX_ROWS = 64, MAX_STREAMS = 4, PREFETCH_BYTES = 544 };
 enum { STORE, ADD, GATE };
 
 typedef struct {
@@ -10,45 +10,26 @@ typedef struct {
     const ActivationBlock *in;
     const float *units; /* [row] */
     const void *matrix;
-    int64_t inputs, panels, bits, finish;
+    int64_t inputs, panels, streams, bits, finish;
 } Matmul;
 
-INLINE void sum_panel(Line *sums, const Matmul *op, int64_t panel, int64_t rows, int bits) {
-    int64_t groups = op->inputs / GROUP;
-    const ActivationBlock *in = op->in;
-    for (int64_t row = 0; row < rows; row++) sums[row] = (Line){0};
-    for (int64_t g = 0; g < groups; g++) {
-        const WeightGroup *group = group_at(op->matrix, panel * groups + g, bits);
-        Line scales = line_from_half(group->scales);
-        UNROLLED for (int b = 0; b < GROUP / BLOCK; b++, in += rows) {
-            const uint8_t *levels = group->levels + b * block_bytes(bits);
-            UNROLLED for (int at = 0; at < block_bytes(bits) + 64 * b; at += 64) __builtin_prefetch(levels + PREFETCH_BYTES + at);
-            Block block = load_block(levels, bits);
-            for (int64_t row = 0; row < rows; row++) {
-                Line whole = dot(&block, in + row);
-                UNROLLED for (int i = 0; i < PARTS; i++)
-                    sums[row].parts[i] = part_multiply_add(whole.parts[i], scales.parts[i], sums[row].parts[i]);
-            }
+INLINE void add_group(Line *sums, const WeightGroup *group, const ActivationBlock *in, int64_t rows, int bits) {
+    Line scales = line_from_half(group->scales);
+    UNROLLED for (int at = 0; at < group_bytes(bits); at += 64) __builtin_prefetch((const char *)group + PREFETCH_BYTES + at);
+    UNROLLED for (int b = 0; b < GROUP / BLOCK; b++, in += rows) {
+        Block block = load_block(group->levels + b * block_bytes(bits), bits);
+        for (int64_t row = 0; row < rows; row++) {
+            Line whole = dot(&block, in + row);
+            UNROLLED for (int i = 0; i < PARTS; i++)
+                sums[row].parts[i] = part_multiply_add(whole.parts[i], scales.parts[i], sums[row].parts[i]);
         }
     }
 }
 
-/* A constant number of rows keeps their sums in registers. The order of each sum is the same either way. */
-INLINE void sum_rows(Line *sums, const Matmul *op, int64_t panel, int64_t rows, int bits) {
-    Line only;
-    if (rows > 1) return sum_panel(sums, op, panel, rows, bits);
-    sum_panel(&only, op, panel, 1, bits);
-    sums[0] = only;
-}
-
-static void run_matmul(const void *arguments, Pass pass, int64_t panel, int thread) {
-    const Matmul *op = arguments;
-    Line sums[MAX_ROWS] __attribute__((aligned(64)));
-    if (op->bits == 8) sum_rows(sums, op, panel, pass.rows, 8);
-    else sum_rows(sums, op, panel, pass.rows, 4);
-
-    for (int64_t row = 0; row < pass.rows; row++) {
-        f32x8 low = load((float *)&sums[row]) * op->units[row], high = load((float *)&sums[row] + 8) * op->units[row];
+INLINE void finish_panel(const Matmul *op, const Line *sums, int64_t panel, int64_t rows) {
+    for (int64_t row = 0; row < rows; row++) {
+        const float *line = (const float *)&sums[row];
+        f32x8 low = load(line) * op->units[row], high = load(line + 8) * op->units[row];
         if (op->finish == GATE) { /* the panel holds 8 gate channels and their 8 up channels */
             store(op->out + (row * op->panels + panel) * 8, low / (1.0f + exponential(-low)) * high);
             continue;
@@ -59,10 +40,32 @@ static void run_matmul(const void *arguments, Pass pass, int64_t panel, int thre
     }
 }
 
+/* One unit is a few panels that lie far apart, read in step: a core gets a quarter more out of memory from four
+   streams than from one. The next unit carries each stream on. */
+INLINE void run_panels(const Matmul *op, int64_t first, int64_t rows, int bits) {
+    int64_t groups = op->inputs / GROUP, apart = ceil_div(op->panels, op->streams);
+    int64_t count = ceil_div(op->panels - first, apart);
+    Line sums[MAX_STREAMS * MAX_ROWS] __attribute__((aligned(64)));
+    for (int64_t i = 0; i < count * rows; i++) sums[i] = (Line){0};
+    for (int64_t g = 0; g < groups; g++)
+        for (int64_t s = 0; s < count; s++) {
+            const WeightGroup *group = group_at(op->matrix, (first + s * apart) * groups + g, bits);
+            add_group(sums + s * rows, group, op->in + g * (GROUP / BLOCK) * rows, rows, bits);
+        }
+    for (int64_t s = 0; s < count; s++) finish_panel(op, sums + s * rows, first + s * apart, rows);
+}
+
+static void run_matmul(const void *arguments, Pass pass, int64_t unit, int thread) {
+    const Matmul *op = arguments;
+    if (op->bits == 8) run_panels(op, unit, pass.rows, 8);
+    else run_panels(op, unit, pass.rows, 4);
+}
+
 static Split split_matmul(const void *arguments, Pass pass) {
     const Matmul *op = arguments;
-    int64_t bytes = op->inputs / GROUP * group_bytes(op->bits);
-    return (Split){op->panels, ceil_div(24 << 10, bytes), ceil_div(1 << 20, bytes * ceil_div(pass.rows, 8))};
+    int64_t bytes = op->streams * (op->inputs / GROUP) * group_bytes(op->bits);
+    int64_t most = ceil_div(4 << 20, bytes * ceil_div(pass.rows, 4));
+    return (Split){ceil_div(op->panels, op->streams), ceil_div(24 << 10, bytes), most};
 }
 
 EXPORT const Kernel matmul = {split_matmul, run_matmul};

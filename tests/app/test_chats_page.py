@@ -1,0 +1,234 @@
+"""Saved chats, versions, files and keys, in Chromium."""
+
+import codecs
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import await_reply, opened, send
+from tests.support.processes import wait_for
+from tests.support.replies import END, certain, says, scripted
+from tests.support.serving import serving
+
+pytestmark = pytest.mark.browser
+
+HOSTILE = "<img src=x onerror=alert(1)> ${6*7} {{x}}"
+
+
+def echo(tokens):
+    """Answers "…name?" with "NAME.", reading only what it needs."""
+    asked, _, written = bytes(tokens).decode(errors="replace").rpartition("?")
+    answer = asked.rpartition(" ")[2].upper().encode() + b"."
+    return certain(answer[len(written.encode())] if len(written.encode()) < len(answer) else END)
+
+
+def echoing(report):
+    return scripted(echo, lambda tokens: certain(65) if len(tokens) % 4 == 0 else echo(tokens), context=400)
+
+
+def ask(page, text, number):
+    send(page, text)
+    await_reply(page, number)
+
+
+def choose(page, row, item):
+    page.locator("#chat-list li").nth(row).locator("summary").click()
+    page.locator("#chat-list details[open]").get_by_text(item).click()
+
+
+def test_chats_settings_and_traces_outlive_the_app(browser, tmp_path):
+    database = tmp_path / "chats.sqlite"
+    with serving(echoing, database=database) as app, opened(browser, app) as page:
+        page.locator("#open-settings").click()
+        page.locator("#system textarea").fill("Be loud")
+        page.locator("#top_p input[type=range]").fill("0.5")
+        page.locator("#highlights input").uncheck()
+        page.get_by_label("Strict (lossy)").check()
+        ask(page, f"{HOSTILE} walrus?", 1)
+        origins = page.locator("[data-origin]").evaluate_all("spans => spans.map(s => s.dataset.origin)")
+        rounds = page.locator("[data-round]").count()
+        page.locator("#new-chat").click()
+        expect(page.locator("#system textarea")).to_have_value("")
+        ask(page, "an otter?", 1)
+        assert [message.content for message in app.tap.requests[-1].messages] == ["an otter?"]
+        page.reload()
+        expect(page.locator("#top_p input[type=number]")).to_have_value("0.5")
+        expect(page.locator("[data-origin]").first).to_have_css("text-decoration-line", "none")
+
+    with serving(echoing, database=database, speculation={}) as app, opened(browser, app) as page:
+        titles = page.locator("#chat-list b")
+        expect(titles).to_have_text(["an otter?", f"{HOSTILE} walrus?"])
+        page.locator("#chat-search").fill("WALR")
+        expect(titles).to_have_count(1)
+        titles.click()
+        expect(page.locator(".dl-reply")).to_have_text("WALRUS.")
+        assert page.locator("[data-origin]").evaluate_all("all => all.map(s => s.dataset.origin)") == origins
+        assert page.locator("[data-round]").count() == rounds and page.locator("[data-rejected]").count()
+        expect(page.locator("[data-figure=lossy]")).to_be_visible()
+        page.locator("#highlights input").check()
+        page.locator("[data-origin=resampled]").first.click()
+        expect(page.locator("#inspector")).to_contain_text("The draft model guessed “A”")
+        ask(page, "and seal?", 2)
+        sent = app.tap.requests[-1]
+        assert (sent.messages[0].content, sent.sampling.top_p, app.tap.steering.speculation.rule) == (
+            "Be loud",
+            0.5,
+            None,
+        )
+
+        page.locator("#chat-search").fill("")
+        expect(titles).to_have_count(2)
+        choose(page, 0, "Rename")
+        page.locator("#chat-list input").fill("Sea <b>life")
+        page.keyboard.press("Enter")
+        expect(page).to_have_title("Sea <b>life · Draftlight")
+        choose(page, 0, "Delete")
+        expect(titles).to_have_text(["an otter?"])
+        expect(page.locator(".dl-welcome")).to_be_visible()
+        page.locator("#undo-delete").click()
+        expect(titles).to_have_text(["Sea <b>life", "an otter?"])
+
+
+def test_edit_regenerate_continue_copy_and_the_context_meter(browser):
+    with serving(echoing, max_tokens=4) as app, opened(browser, app) as page:
+        replies = page.locator(".dl-reply")
+        ask(page, "a penguin?", 1)
+        page.locator("[data-action=continue]").click()
+        expect(replies).to_have_text("PENGUIN.")
+        expect(page.locator("#context")).to_have_text("382 of 400 tokens left")
+        expect(page.locator("[data-figure=accepted] b")).to_contain_text(
+            f"{page.locator('[data-origin=accepted]').count()} of"
+        )
+        page.locator("[data-action=copy]").click()
+        wait_for(lambda: page.evaluate("navigator.clipboard.readText()") == "PENGUIN.")
+        ask(page, "an ox?", 2)
+
+        page.locator("[data-action=edit]").first.click()
+        page.locator(".dl-editor textarea").fill("a cat?")
+        page.keyboard.press("Enter")
+        expect(replies).to_have_text(["CAT."])
+        page.locator("[data-action=regenerate]").click()
+        expect(page.locator(".dl-version")).to_have_text("3 / 3")
+        assert [message.content for message in app.tap.requests[-1].messages] == ["a cat?"]
+        for version in ("2 / 3", "1 / 3"):
+            page.get_by_label("Previous version").click()
+            expect(page.locator(".dl-version")).to_have_text(version)
+        expect(replies).to_have_text(["PENGUIN.", "OX."])
+
+        ask(page, "x" * 380 + " a?", 3)
+        expect(page.locator("#context")).to_contain_text("1 oldest turn left out")
+        assert [article.locator(".dl-left-out").count() for article in page.locator("article").all()] == [
+            1,
+            0,
+            0,
+        ]
+
+
+def test_attachments_exports_and_imports(browser, tmp_path):
+    with serving(echoing) as app, opened(browser, app) as page:
+
+        def bring(selector, name, data):
+            page.locator(selector).set_input_files({"name": name, "mimeType": "text/plain", "buffer": data})
+
+        bring("#attach-files", "a.png", b"\x89PNG\r\n\x1a\n\0\0")
+        expect(page.locator("#problem")).to_contain_text("a.png")
+        for name in ("wrong.txt", "<b>é.csv"):
+            bring("#attach-files", name, codecs.BOM_UTF16_LE + "één,<i>\r\n".encode("utf-16-le"))
+            expect(page.locator("#attachments")).to_contain_text(name)
+        page.locator("[data-detach]").first.click()
+        expect(page.locator("[data-detach]")).to_have_count(1)
+        ask(page, f"{HOSTILE} <script>alert(2)</script>?", 1)
+        prompt = app.tap.requests[-1].messages[0].content
+        assert "<b>é.csv" in prompt and "één,<i>\n" in prompt and "wrong" not in prompt
+        expect(page.locator("#attachments")).to_be_empty()
+
+        for kind in ("Markdown", "HTML", "JSON"):
+            with page.expect_download() as download:
+                choose(page, 0, f"Export as {kind}")
+            download.value.save_as(tmp_path / f"chat.{kind.lower()}")
+        assert "één" in (tmp_path / "chat.markdown").read_text(encoding="utf-8")
+        answer, marks = (
+            page.locator(".dl-reply").text_content(),
+            page.locator("[data-origin=accepted]").count(),
+        )
+
+        bring("#import-file", "bad.json", b'{"format": 1')
+        expect(page.locator("#problem")).to_contain_text("bad.json")
+        original = page.url
+        page.locator("#import-file").set_input_files(tmp_path / "chat.json")
+        expect(page.locator("#chat-list li")).to_have_count(2)
+        expect(page).not_to_have_url(original)
+        page.locator("[data-origin=accepted]").first.click()
+        expect(page.locator("#inspector [data-bars=target]")).to_be_visible()
+
+        page.set_content((tmp_path / "chat.html").read_text(encoding="utf-8"))
+        assert page.locator(".dl-reply").text_content() == answer and page.locator("script, img").count() == 0
+        assert page.locator("[data-origin=accepted]").count() == marks > 0
+        expect(page.locator("[data-origin=accepted]").first).to_have_css("text-decoration-line", "underline")
+
+
+def test_keys_scrolling_a_reload_and_a_second_tab_in_mid_reply(browser):
+    lines = lambda tokens: certain(10 if len(tokens) % 2 else 120)  # noqa: E731
+    with serving(lambda report: scripted(lines, lines, context=2000)) as app, opened(browser, app) as page:
+        app.worker.wait_until_loaded()
+        app.tap.hold_at, box = 40, page.locator("#message textarea")
+        box.press_sequentially("a")
+        box.press("Shift+Enter")
+        keyboard = page.context.new_cdp_session(page)
+        keyboard.send("Input.imeSetComposition", {"text": "にほ", "selectionStart": 2, "selectionEnd": 2})
+        keyboard.send(
+            "Input.dispatchKeyEvent", {"type": "rawKeyDown", "key": "Enter", "windowsVirtualKeyCode": 229}
+        )
+        keyboard.send("Input.insertText", {"text": "日本"})
+        expect(box).to_have_value("a\n日本")
+        box.press("Enter")
+        expect(page.locator("[data-round]")).to_have_count(40)
+        assert [request.messages[0].content for request in app.tap.requests] == ["a\n日本"]
+
+        scroller, room = page.locator(".dl-scroll"), "e => e.scrollHeight - e.clientHeight - e.scrollTop"
+        wait_for(lambda: scroller.evaluate(room) < 8)
+        scroller.hover()
+        page.mouse.wheel(0, -300)
+        wait_for(lambda: scroller.evaluate(room) >= 299)
+        top, app.tap.hold_at = scroller.evaluate("e => e.scrollTop"), 80
+        expect(page.locator("[data-round]")).to_have_count(80)
+        assert scroller.evaluate("e => e.scrollTop") == top
+
+        box.fill("not sent yet")
+        page.reload()
+        expect(page.locator("[data-round]")).to_have_count(80)
+        expect(box).to_have_value("not sent yet")
+        with page.context.expect_page() as popup:  # it inherits the first tab's storage, as a duplicate does
+            page.evaluate("void open('/')")
+        expect(popup.value.locator("#chat-list li")).to_have_count(1)
+        popup.value.locator("#new-chat").click()
+        assert popup.value.locator("article").count() == 0
+        popup.value.close()
+        page.keyboard.press("Escape")
+        expect(page.locator(".dl-ending")).to_have_text("Stopped")
+
+
+def test_reasoning_folds_is_highlighted_and_stays_out_of_the_next_prompt(browser):
+    model = says("<think>", "hmm</think>\nYes")
+    with serving(lambda report: scripted(model, model)) as app, opened(browser, app) as page:
+        page.locator("#open-settings").click()
+        expect(page.locator("#thinking")).to_be_visible()
+        ask(page, "?", 1)
+        thought = page.locator(".dl-thinking .dl-reply")
+        expect(page.locator("[data-part=reply]")).to_have_text("Yes")
+        expect(thought).to_be_hidden()
+        page.locator(".dl-thinking summary").click()
+        expect(thought).to_have_text("hmm")
+        expect(thought.locator("[data-origin=accepted]").first).to_be_visible()
+        page.locator("#thinking input").uncheck()
+        ask(page, "so", 2)
+        assert [request.thinking for request in app.tap.requests] == [True, False]
+        assert app.tap.requests[1].messages[1].content == "Yes"
+
+
+def test_a_damaged_database_is_reported_and_left_alone(browser, tmp_path):
+    (database := tmp_path / "chats.sqlite").write_bytes(b"not a database" * 99)
+    with serving(echoing, database=database) as app, opened(browser, app) as page:
+        expect(page.locator(".dl-banner .dl-error")).to_contain_text("damaged")
+        ask(page, "still here?", 1)
+    assert database.read_bytes() == b"not a database" * 99
