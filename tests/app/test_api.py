@@ -12,7 +12,7 @@ from draftlight.guard import MAX_BODY_BYTES, Access
 from draftlight_backend import worker
 from draftlight_models.errors import DraftlightError
 from tests.support.processes import wait_for
-from tests.support.replies import VOCABULARY, says, scripted
+from tests.support.replies import VOCABULARY, says, scripted, thinker
 from tests.support.serving import serving
 
 CHAT = "/v1/chat/completions"
@@ -180,7 +180,7 @@ def test_another_address_needs_a_key_and_still_checks_the_host():
 )
 def test_reasoning_comes_apart_from_the_answer(fields, opening):
     model = says(opening, "hm, é</think>\n\nYes")
-    with api(lambda report: scripted(model, model)) as app:
+    with api(lambda report: thinker(model)) as app:
         app.worker.wait_until_loaded()
         message = app.http.post(CHAT, json=ASK | fields).json()["choices"][0]["message"]
         assert (message["reasoning_content"], message["content"]) == ("hm, é", "Yes")

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import await_reply, opened, send
 from tests.support.processes import wait_for
-from tests.support.replies import END, certain, says, scripted
+from tests.support.replies import END, certain, says, scripted, thinker
 from tests.support.serving import serving
 
 pytestmark = pytest.mark.browser
@@ -17,7 +17,7 @@ HOSTILE = "<img src=x onerror=alert(1)> ${6*7} {{x}}"
 
 def echo(tokens):
     """Answers "…name?" with "NAME.", reading only what it needs."""
-    asked, _, written = bytes(tokens).decode(errors="replace").rpartition("?")
+    asked, _, written = bytes(token % END for token in tokens).decode(errors="replace").rpartition("?")
     answer = asked.rpartition(" ")[2].upper().encode() + b"."
     return certain(answer[len(written.encode())] if len(written.encode()) < len(answer) else END)
 
@@ -29,6 +29,7 @@ def echoing(report):
 def ask(page, text, number):
     send(page, text)
     await_reply(page, number)
+    assert page.locator("article .dl-error").count() == 0
 
 
 def choose(page, row, item):
@@ -210,7 +211,7 @@ def test_keys_scrolling_a_reload_and_a_second_tab_in_mid_reply(browser):
 
 def test_reasoning_folds_is_highlighted_and_stays_out_of_the_next_prompt(browser):
     model = says("<think>", "hmm</think>\nYes")
-    with serving(lambda report: scripted(model, model)) as app, opened(browser, app) as page:
+    with serving(lambda report: thinker(model)) as app, opened(browser, app) as page:
         page.locator("#open-settings").click()
         expect(page.locator("#thinking")).to_be_visible()
         ask(page, "?", 1)

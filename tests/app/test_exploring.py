@@ -1,4 +1,4 @@
-"""The inspector, the timeline, the race, the sweep and the draws, in Chromium, against the decoder's events."""
+"""The inspector, the timeline and the experiments in Chromium, against the decoder's events."""
 
 import re
 

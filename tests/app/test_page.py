@@ -50,7 +50,7 @@ def test_a_real_chat_with_the_toggle_the_slider_and_stop(browser):
     ):
         expect(page.locator("#model")).to_contain_text("SmolLM2-360M")
         tap = app.tap
-        page.get_by_role("button", name="Write a Python function").click()
+        page.locator(".dl-example").first.click()
         await_reply(page, 1)
         first = assert_highlights_equal_trace(page, tap.replies[0])
         assert set(first.origins) == {"accepted", "resampled", "bonus", "plain"}
@@ -81,7 +81,7 @@ def test_a_real_chat_with_the_toggle_the_slider_and_stop(browser):
         expect(page.locator(".dl-welcome")).to_be_visible()
         tap.hold_at = None
         page.locator("#speculation input").uncheck()
-        page.get_by_role("button", name="Write a Python function").click()
+        page.locator(".dl-example").first.click()
         await_reply(page, 1)
         plain = assert_highlights_equal_trace(page, tap.replies[2])
         assert (plain.text, set(plain.origins)) == (first.text, {"plain"})

@@ -1,4 +1,4 @@
-"""Kills the real app 20 times in the middle of a reply, and compares the database with what the page showed."""
+"""Kills the real app 20 times in mid-reply, and compares the database with what the page showed."""
 
 import json
 import random

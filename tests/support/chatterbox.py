@@ -1,4 +1,4 @@
-"""A chat on a stand-in for the engine, with no torch and no page. As a program, it chats until it is killed."""
+"""A chat on a stand-in engine, with no torch and no page. As a program, it chats until it is killed."""
 
 import itertools
 import sys

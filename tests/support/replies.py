@@ -74,7 +74,7 @@ class Bytes:
     """A tokenizer and template in which a token is a byte."""
 
     strips_leading_space = False
-    reasons = can_switch_thinking = True
+    reasons, can_switch_thinking = True, False
 
     def token_bytes(self, token):
         return b"" if token == END else bytes([token])
@@ -104,3 +104,10 @@ def scripted(target, draft=None, context=256, draft_context=None, vocabulary=VOC
     plan = Plan(CPU, torch.float32, Setting("none", context), 1, None, "never", "Try less.")
     names = ["scripted", "scripted draft"][: len(runners)]
     return Engine(names, pair_of(runners, plan, Findings()), Bytes(), Bytes(), frozenset([END]), Sampling())
+
+
+def thinker(model):
+    """An engine whose template has a thinking switch."""
+    engine = scripted(model, model)
+    engine.template.can_switch_thinking = True
+    return engine

@@ -94,7 +94,10 @@ class Conversation:
             raise DraftlightError("Only a last reply that was cut off can be continued.")
         if turn.tokens and not (isinstance(status, EngineInfo) and status.model == turn.model):
             raise DraftlightError(f"This reply can be continued only while {turn.model} is loaded.")
-        self._start(turn, settings, speculation)
+        thinking = turn.settings.get("thinking")  # the switch is part of the prompt that the reply began from
+        self._start(
+            turn, replace(settings, thinking=thinking if isinstance(thinking, bool) else None), speculation
+        )
 
     def show_version(self, turn: Turn) -> None:
         """With the latest of the turns that followed it."""
