@@ -81,10 +81,7 @@ def decode(
                 yield Prefill(cached, len(tokens))
                 if steering.cancelled:
                     return
-            expected = (
-                is_first and limit > 2 and not (speculation.k == AUTO and pair.policy().avoids_the_model())
-            )
-            if model and (expected or (choice.k and choice.drafter == "model")):
+            if model and _needs_model(pair, speculation, choice, is_first and limit > 2):
                 # Within a reply, a CPU takes the few tokens that it has missed along in its first step.
                 few = MAX_K + 1 if pair.sampler.may_read and not is_first else READ_WITH_FIRST_STEP
                 if any(steering.cancelled for _ in model.runner.prefill(tokens, unless_within=few)):
@@ -114,6 +111,13 @@ def _choose(pair: Pair, speculation: Speculation, tokens: list[int], room: int, 
     if has_model and match < BETTER_THAN_MODEL:
         return Choice("model", k)
     return Choice("lookup", k if match >= LEAST_MATCH else 0)
+
+
+def _needs_model(pair: Pair, speculation: Speculation, choice: Choice, reads_prompt: bool) -> bool:
+    """A draft that is likely to be used reads the prompt before the first token, so that no round stalls."""
+    if reads_prompt:
+        return speculation.k != AUTO or not pair.policy().avoids_the_model()
+    return choice.k > 0 and choice.drafter == "model"
 
 
 def _play_round(

@@ -56,6 +56,7 @@ class Engine:
             checks=tuple(paths.findings.checks.values()),
             compiling=paths.compiling,
             can_switch_thinking=self.template.can_switch_thinking,
+            on_cpu=not paths.plan.device.is_gpu,
         )
 
     @torch.inference_mode()

@@ -35,6 +35,7 @@ class EngineInfo:
     checks: tuple[Check, ...] = ()
     compiling: Progress | None = None  # set while replies run uncompiled for the time being
     can_switch_thinking: bool = False
+    on_cpu: bool = False
 
 
 @dataclass(frozen=True)

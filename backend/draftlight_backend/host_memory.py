@@ -1,6 +1,5 @@
 """How much main memory there is, and what a pair needs of it on the CPU."""
 
-import contextlib
 import ctypes
 import os
 import re
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from draftlight_models.config import ModelSpec
 from draftlight_models.errors import DraftlightError
 
+from .linux_files import control_groups, read_or_empty
 from .memory import SHORT_CONTEXTS, Setting, bits_for, cache_bytes, weight_bytes
 
 NATIVE_CACHE_BYTES = 2
@@ -41,25 +41,18 @@ def linux_memory(root: Path) -> HostMemory:
     sizes = _figures(root / "proc/meminfo")
     total = sizes.get("MemTotal", sys.maxsize >> 10) << 10
     free = (sizes.get("MemAvailable", total >> 10) + sizes.get("SwapFree", 0)) << 10
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents)):
-            limit = _read(folder / ("memory.limit_in_bytes" if controllers else "memory.max"))
-            if limit.isdecimal():
-                used = _figures(folder / "memory.stat").get("total_rss" if controllers else "anon", 0)
-                total, free = min(total, int(limit)), min(free, max(int(limit) - used, 0))
+    for folder, is_old in control_groups(root):
+        limit = read_or_empty(folder / ("memory.limit_in_bytes" if is_old else "memory.max"))
+        if limit.isdecimal():
+            used = _figures(folder / "memory.stat").get("total_rss" if is_old else "anon", 0)
+            total, free = min(total, int(limit)), min(free, max(int(limit) - used, 0))
     return HostMemory(total, free)
 
 
 def _figures(path: Path) -> dict[str, int]:
-    return {name: int(value) for name, value in re.findall(r"^(\w+):? +(\d+)", _read(path), re.MULTILINE)}
-
-
-def _read(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        return path.read_text(encoding="utf-8", errors="replace").strip()
-    return ""
+    return {
+        name: int(value) for name, value in re.findall(r"^(\w+):? +(\d+)", read_or_empty(path), re.MULTILINE)
+    }
 
 
 @dataclass(frozen=True)

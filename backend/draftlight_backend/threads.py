@@ -8,9 +8,12 @@ import contextlib
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+
+from .linux_files import control_groups, read_or_empty
 
 MOST_THREADS = 16  # decoding is bound by memory, which fewer cores than this saturate
 ENOUGH_FAST_CORES = 4  # with fewer, the slow cores add more than they hold up
@@ -26,14 +29,14 @@ def automatic_threads() -> int:
 
 def linux_threads(root: Path, allowed: set[int]) -> int:
     def about(cpu: int, name: str) -> str:
-        return _read(root / f"sys/devices/system/cpu/cpu{cpu}" / name)
+        return read_or_empty(root / f"sys/devices/system/cpu/cpu{cpu}" / name)
 
     def cores(cpus: set[int]) -> int:
         return len({about(cpu, "topology/thread_siblings_list") or cpu for cpu in cpus})
 
     capacity = {cpu: int(about(cpu, "cpu_capacity") or 1) for cpu in allowed}
     fast = {cpu for cpu in allowed if capacity[cpu] >= FAST_SHARE * max(capacity.values())}
-    fast -= _cpu_set(_read(root / "sys/devices/cpu_atom/cpus"))  # Intel's efficiency cores
+    fast -= _cpu_set(read_or_empty(root / "sys/devices/cpu_atom/cpus"))  # Intel's efficiency cores
     return min([_choose(cores(allowed), cores(fast)), *(max(int(quota), 1) for quota in _quotas(root))])
 
 
@@ -41,29 +44,18 @@ def _choose(cores: int, fast_cores: int) -> int:
     return min(fast_cores if fast_cores >= ENOUGH_FAST_CORES else cores, MOST_THREADS)
 
 
-def _quotas(root: Path) -> list[float]:
-    """In CPUs, for this process's control group and each one above it, in either version of cgroups."""
-    quotas = []
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents)):
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            match " ".join(_read(folder / file) for file in files).split():
-                case [quota, period] if quota.isdecimal():
-                    quotas.append(int(quota) / int(period))
-    return quotas
+def _quotas(root: Path) -> Iterator[float]:
+    """In CPUs."""
+    for folder, is_old in control_groups(root):
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_old else ("cpu.max",)
+        match " ".join(read_or_empty(folder / file) for file in files).split():
+            case [quota, period] if quota.isdecimal():
+                yield int(quota) / int(period)
 
 
 def _cpu_set(listing: str) -> set[int]:
     spans = [part.split("-") for part in listing.split(",") if part]
     return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
-
-
-def _read(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        return path.read_text(encoding="utf-8", errors="replace").strip()
-    return ""
 
 
 def _apple_fast_cores() -> int:

@@ -23,7 +23,7 @@ def echo(tokens):
 
 
 def echoing(report):
-    return scripted(echo, lambda tokens: certain(65) if len(tokens) % 4 == 0 else echo(tokens), context=400)
+    return scripted(echo, lambda tokens: certain(65) if len(tokens) % 3 == 0 else echo(tokens), context=400)
 
 
 def ask(page, text, number):

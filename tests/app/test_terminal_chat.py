@@ -24,7 +24,7 @@ def chat(monkeypatch, capsys):
 
 def test_a_piped_chat_keeps_its_history_and_obeys_commands(chat):
     typed = "one\n/spec off\ntwo\\\nlines\n/k 5\n/spec\n/spec\n/new\n//three\n/k 99\n/what\n/quit\nunread\n"
-    tap, status, output, errors = chat(typed, "--max-tokens=8")
+    tap, status, output, errors = chat(typed, "--max-tokens=8", "-k3")
     assert output == "xxxxxxxx\n" * 3
     assert [[m.content for m in r.messages] for r in tap.requests] == [
         ["one"],

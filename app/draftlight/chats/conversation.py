@@ -113,8 +113,9 @@ class Conversation:
     def rename(self, title: str) -> None:
         if not (title := " ".join(title.split())):
             raise DraftlightError("A chat's name cannot be empty.")
+        self._keeper.store.rename(self.record.id, _storable(title))
         self.record.title = _storable(title)
-        self._keeper.save(self.record)
+        self._keeper.changes += 1
 
     def set_system(self, text: str) -> None:
         if (system := _storable(text) or None) != self.record.system:

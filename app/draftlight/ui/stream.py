@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from draftlight_backend.events import EngineInfo
+from draftlight_backend.worker import Status
 
 from ..chats.keeper import Keeper
 from ..chats.records import Turn
@@ -15,6 +16,8 @@ from .turn_view import Pieces, Place, TurnView
 from .view import attachment_chips, chosen_k, context_meter, model_label, note, status_banner, waiting_for
 
 FRAME_S = 0.05
+# On a CPU, each frame that the browser draws is taken from the model. So a frame waits for a few tokens.
+CPU_FRAME_TOKENS, LONGEST_FRAME_S = 6, 0.2
 
 Patch = dict[str, object]
 
@@ -93,9 +96,21 @@ def _change(drawn: Drawn, turn: Turn, place: Place, keeper: Keeper) -> Patch:
     return change
 
 
+def _frame_s(tab: Tab, status: Status) -> float:
+    running = tab.conversation.running
+    if (
+        running
+        and (speed := running.turn.stats.decode_tok_s)
+        and isinstance(status, EngineInfo)
+        and status.on_cpu
+    ):
+        return min(max(CPU_FRAME_TOKENS / speed, FRAME_S), LONGEST_FRAME_S)
+    return FRAME_S
+
+
 async def patches(tabs: Tabs, tab_id: str, closing: Callable[[], bool]) -> AsyncIterator[str]:
     screen = Screen(tabs)
     while not closing():
-        if patch := screen.patch(tabs.of(tab_id)):
+        if patch := screen.patch(tab := tabs.of(tab_id)):
             yield f"data: {json.dumps(patch)}\n\n"
-        await asyncio.sleep(FRAME_S)
+        await asyncio.sleep(_frame_s(tab, tabs.worker.status))
