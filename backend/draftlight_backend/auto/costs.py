@@ -45,8 +45,9 @@ class Estimate:
 
     def prices(self) -> Prices:
         plain, *drafted = (self._terms @ self._weights).tolist()
-        # Fewer rows cannot cost more. A price that a stall has raised would never be tried again.
-        drafted = [max(seconds, plain / 2) for seconds in accumulate(reversed(drafted), min)][::-1]
+        # Fewer rows cannot cost more. Or a price that a stall has raised would never be tried again, and
+        # noise would make even a useless draft seem to pay.
+        drafted = [max(seconds, plain) for seconds in accumulate(reversed(drafted), min)][::-1]
         step, catch_up = self._measured.draft_step, self._measured.draft_catch_up
         return Prices([plain, *drafted], self._draft_pace * step, self._draft_pace * catch_up)
 
