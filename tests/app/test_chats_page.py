@@ -23,7 +23,7 @@ def echo(tokens):
 
 
 def echoing(report):
-    return scripted(echo, lambda tokens: certain(65) if len(tokens) % 3 == 0 else echo(tokens), context=400)
+    return scripted(echo, lambda tokens: certain(90) if len(tokens) % 3 == 0 else echo(tokens), context=400)
 
 
 def ask(page, text, number):
@@ -68,7 +68,7 @@ def test_chats_settings_and_traces_outlive_the_app(browser, tmp_path):
         expect(page.locator("[data-figure=lossy]")).to_be_visible()
         page.locator("#highlights input").check()
         page.locator("[data-origin=resampled]").first.click()
-        expect(page.locator("#inspector")).to_contain_text("The draft model guessed “A”")
+        expect(page.locator("#inspector")).to_contain_text("The draft model guessed “Z”")
         ask(page, "and seal?", 2)
         sent = app.tap.requests[-1]
         assert (sent.messages[0].content, sent.sampling.top_p, app.tap.steering.speculation.rule) == (

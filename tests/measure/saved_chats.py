@@ -9,10 +9,15 @@ import time
 from contextlib import closing
 from itertools import accumulate
 from pathlib import Path
+from types import SimpleNamespace
 
+from draftlight.chats.keeper import Keeper
 from draftlight.chats.records import ChatRecord, RoundRecord, Turn
 from draftlight.chats.store import ChatStore
+from draftlight.ui.stream import Screen
+from draftlight.ui.tabs import Tab, Tabs
 from draftlight_backend.events import Candidate, Guess, Token, Trace
+from draftlight_models.progress import Progress
 
 REPLY_TOKENS = 200
 ORIGINS = ("accepted", "accepted", "accepted", "resampled", "bonus")
@@ -63,11 +68,17 @@ def median_ms(work, repeats):
     return round(1000 * statistics.median(times), 3)
 
 
+def opened_on_page(keeper, chat_id):
+    """All that the server does for a click in the sidebar: it reads the chat and draws its latest turns."""
+    tabs = Tabs(SimpleNamespace(status=Progress("Loading")), keeper, None)
+    assert Screen(tabs).patch(Tab(tabs.open(chat_id)))["turns"]
+
+
 def measure(chats, turns, repeats):
     writer = Writer()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "chats.sqlite"
-        with closing(ChatStore(path)) as store:
+        with closing(Keeper(path)) as keeper, closing(keeper.store) as store:
             long = store.add_whole(writer.chat(turns))
             store.rename(long.id, RARE)
             for _ in range(chats - 1):
@@ -79,7 +90,8 @@ def measure(chats, turns, repeats):
                 "list": store.listing,
                 "search_common": lambda: store.listing(COMMON),
                 "search_rare": lambda: store.listing(RARE),
-                "open": lambda: store.open(long_id),
+                "read": lambda: store.open(long_id),
+                "open": lambda: opened_on_page(keeper, long_id),
                 "start": lambda: ChatStore(path).close(),
             }
             times = {name: median_ms(each, repeats) for name, each in work.items()}
