@@ -54,7 +54,7 @@ def test_set_up_happens_once_and_again_when_the_versions_change(machine):
     assert machine.installed("gradio")
 
 
-@pytest.mark.parametrize("during", ["jinja2", "transformers"])
+@pytest.mark.parametrize("during", ["numpy", "transformers"])
 def test_an_interrupted_install_starts_clean(machine, during):
     machine.interrupt_at = during
     assert launch.main(["test"]) == 130

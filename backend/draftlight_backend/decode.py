@@ -81,7 +81,7 @@ def decode(
                 yield Prefill(cached, len(tokens))
                 if steering.cancelled:
                     return
-            if model and _needs_model(pair, speculation, choice, is_first and limit > 2):
+            if model and _needs_model(pair, speculation, choice, is_first and limit > 1):
                 # Within a reply, a CPU takes the few tokens that it has missed along in its first step.
                 few = MAX_K + 1 if pair.sampler.may_read and not is_first else READ_WITH_FIRST_STEP
                 if any(steering.cancelled for _ in model.runner.prefill(tokens, unless_within=few)):

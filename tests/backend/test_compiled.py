@@ -40,7 +40,7 @@ def test_every_decode_pass_is_compiled(compiled, monkeypatch):
     monkeypatch.setattr(
         type(compiled.pair.target.step.eager), "__call__", lambda *_: pytest.fail("an eager pass")
     )
-    assert "bonus" in reply(compiled, "again", k=2, limit=40).origins
+    assert "bonus" in reply(compiled, "again", k=2, drafter="model", limit=40).origins
 
 
 def test_without_a_compiler_it_falls_back_and_says_so(pair, tmp_path):
