@@ -12,7 +12,8 @@ from fastapi.responses import JSONResponse
 from draftlight_assets import FOLDER as ASSETS
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.requests import Speculation, check_number
-from draftlight_backend.worker import Status, Worker
+from draftlight_backend.slot import Status
+from draftlight_backend.worker import Worker
 from draftlight_models.errors import DraftlightError
 
 from .api.errors import ApiError
@@ -57,7 +58,7 @@ def create_server(
     """`speculation` holds those fields of a Speculation that flags have set."""
     app, tabs = FastAPI(openapi_url=None), Tabs(worker, keeper, flags.system)
     app.include_router(api_routes(worker, flags, Speculation(**speculation)))
-    app.include_router(model_routes(worker))
+    app.include_router(model_routes(worker.slot))
     app.include_router(chat_routes(tabs, closing=lambda: server.should_exit))
 
     @app.exception_handler(DraftlightError)

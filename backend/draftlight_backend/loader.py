@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from draftlight_models.hub import ModelSource
 
     from .machine import Fit, Machine
-    from .worker import Replier
+    from .slot import Replier
 
 OTHER_DRAFT = "Choose another draft, or draft by context lookup."
 

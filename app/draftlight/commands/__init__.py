@@ -4,7 +4,8 @@ import os
 import sys
 
 from draftlight_backend.requests import LoadOptions
-from draftlight_backend.worker import Replier, Worker
+from draftlight_backend.slot import Replier
+from draftlight_backend.worker import Worker
 from draftlight_models.progress import Progress, Report
 
 from ..terminal import StatusPrinter

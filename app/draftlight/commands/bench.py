@@ -11,7 +11,7 @@ from typing import cast
 from draftlight_assets import FOLDER as ASSETS
 from draftlight_backend.bench import SWEPT_LENGTHS, lanes_for, schedule
 from draftlight_backend.requests import AUTO, MAX_K, Steering, check_number
-from draftlight_backend.worker import IDLE_S
+from draftlight_backend.slot import POLL_S
 from draftlight_models.errors import DraftlightError
 from draftlight_models.message import Message
 from draftlight_models.progress import Progress
@@ -54,7 +54,7 @@ def run(flags: argparse.Namespace) -> None:
     engine = cast(Engine, loaded)
     while compiling := engine.info.compiling:  # time what the app settles on
         status.progress(compiling)
-        time.sleep(IDLE_S)
+        time.sleep(POLL_S)
         engine.advance_compiling()
 
     requests = [settings.request([Message("user", task.prompt)], engine.info.sampling) for task in tasks]

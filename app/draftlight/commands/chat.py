@@ -9,7 +9,8 @@ from dataclasses import replace
 from functools import partial
 
 from draftlight_backend.requests import AUTO, Speculation, Steering
-from draftlight_backend.worker import Status, Worker
+from draftlight_backend.slot import Status
+from draftlight_backend.worker import Worker
 from draftlight_models.errors import DraftlightError
 from draftlight_models.message import Message
 from draftlight_models.progress import Progress

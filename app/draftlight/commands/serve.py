@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.loader import Loader
-from draftlight_backend.worker import Replier, Status, Worker
+from draftlight_backend.slot import Replier, Status
+from draftlight_backend.worker import Worker
 from draftlight_models.errors import Cancelled, DraftlightError, NoSuchDevice
 from draftlight_models.folders import data_folder
 from draftlight_models.progress import Report

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from draftlight_backend.worker import Worker
+from draftlight_backend.slot import Slot
 from draftlight_models import inventory
 from draftlight_models.choice import Choice
 from draftlight_models.errors import DraftlightError, UnsuitableDraft
@@ -20,39 +20,39 @@ from .model_view import Json
 LONGEST_NAME = 4096
 
 
-def model_routes(worker: Worker) -> APIRouter:
+def model_routes(slot: Slot) -> APIRouter:
     router = APIRouter(prefix="/ui/models")
 
     @router.get("")
     async def library() -> Response:
-        return await _answer(lambda: view.library(worker))
+        return await _answer(lambda: view.library(slot))
 
     @router.get("/activity")
     async def activity() -> Response:
-        return await _answer(lambda: view.activity(worker))
+        return await _answer(lambda: view.activity(slot))
 
     @router.post("/check")
     async def check(http: Request) -> Response:
         body = await _names_in(http)
-        return await _answer(lambda: view.verdict(worker.loader.check(_choice(body), ignore_progress)))
+        return await _answer(lambda: view.verdict(slot.loader.check(_choice(body), ignore_progress)))
 
     @router.post("/switch")
     async def switch(http: Request) -> Response:
         body = await _names_in(http)
-        return await _answer(lambda: worker.switch(_choice(body)))
+        return await _answer(lambda: slot.switch(_choice(body)))
 
     @router.post("/cancel")
     async def cancel() -> Response:
-        return await _answer(worker.cancel_loading)
+        return await _answer(slot.cancel_loading)
 
     @router.post("/dismiss")
     async def dismiss() -> Response:
-        return await _answer(lambda: setattr(worker, "switch_problem", ""))
+        return await _answer(lambda: setattr(slot, "switch_problem", ""))
 
     @router.post("/remove")
     async def remove(http: Request) -> Response:
         body = await _names_in(http)
-        return await _answer(lambda: _remove(worker, _choice(body).model))
+        return await _answer(lambda: _remove(slot, _choice(body).model))
 
     @router.post("/folders")
     async def folders(http: Request) -> Response:
@@ -80,9 +80,9 @@ def _choice(body: dict[str, str]) -> Choice:
     return Choice(body["model"], body.get("draft") or None)
 
 
-def _remove(worker: Worker, name: str) -> None:
-    name, current = inventory.stored(name).name, view.in_use(worker)
-    if worker.attempt or isinstance(worker.status, Progress):
+def _remove(slot: Slot, name: str) -> None:
+    name, current = inventory.stored(name).name, view.in_use(slot)
+    if slot.attempt or isinstance(slot.status, Progress):
         raise DraftlightError("A model is on its way. Wait for it, or cancel it, before removing one.")
     if current and name in current.names():
         raise DraftlightError(f"{name} is in use. Switch to another model first.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.loader import Checked
-from draftlight_backend.worker import Worker
+from draftlight_backend.slot import Slot
 from draftlight_models import inventory
 from draftlight_models.catalog import DRAFT_FOR, PAIRS, QUICK_START, KnownPair
 from draftlight_models.choice import Choice
@@ -21,14 +21,14 @@ Json = dict[str, Any]
 MOST_FOLDERS = 500
 
 
-def in_use(worker: Worker) -> Choice | None:
-    status = worker.status
+def in_use(slot: Slot) -> Choice | None:
+    status = slot.status
     return Choice(status.model, status.draft_model) if isinstance(status, EngineInfo) else None
 
 
-def activity(worker: Worker) -> Json:
+def activity(slot: Slot) -> Json:
     """The part that changes from moment to moment."""
-    status, attempt, current = worker.status, worker.attempt, in_use(worker)
+    status, attempt, current = slot.status, slot.attempt, in_use(slot)
     # With no model loaded, the status is the progress. It goes on after a cancel, to load the old pair.
     progress = (attempt and attempt.progress) if isinstance(status, EngineInfo | Failed) else status
     offer = None
@@ -47,15 +47,15 @@ def activity(worker: Worker) -> Json:
             "downloading": progress.in_bytes,
         },
         "cancellable": attempt is not None,
-        "problem": worker.switch_problem if current else "",
+        "problem": slot.switch_problem if current else "",
         "failure": status.message if isinstance(status, Failed) and not attempt else "",
         "quick_start": offer,
-        "measured": worker.loader.machine is not None,
+        "measured": slot.loader.machine is not None,
     }
 
 
-def library(worker: Worker) -> Json:
-    machine, current = worker.loader.machine, in_use(worker)
+def library(slot: Slot) -> Json:
+    machine, current = slot.loader.machine, in_use(slot)
     best = machine and machine.best_pair()
     on_gpu = bool(machine and machine.device.is_gpu)
     facts = [f"{size_in_words(free_disk_bytes())} free on disk"]
@@ -68,7 +68,7 @@ def library(worker: Worker) -> Json:
         "cache": str(cache_root()),
         "shared": inventory.SHARED,
         "pairs": [
-            _pair(worker, pair) | {"recommended": pair == best}
+            _pair(slot, pair) | {"recommended": pair == best}
             for pair in sorted(PAIRS, key=lambda each: _place(each, on_gpu))
         ],
         "stored": [
@@ -88,9 +88,9 @@ def _place(pair: KnownPair, on_gpu: bool) -> tuple[bool, int]:
     return pair.target.for_gpu != on_gpu, pair.target.download_bytes
 
 
-def _pair(worker: Worker, pair: KnownPair) -> Json:
+def _pair(slot: Slot, pair: KnownPair) -> Json:
     fits, memory = True, ""
-    if machine := worker.loader.machine:
+    if machine := slot.loader.machine:
         try:
             setting, needed = machine.fit([model.spec for model in pair])
             memory = _memory(needed, setting.quant)

@@ -117,7 +117,7 @@ class Page:
         self._on([self.blocks.load], self._restore, outputs=list(controls.values()))
         # Our scripts send `submit` for an action, `clear` for Skip, and `select` for a new model.
         self._on([transcript.submit], self._act, everything, mode="multiple")
-        self._on([transcript.clear], lambda tab, values: setattr(self._tabs.worker, "skip_compiling", True))
+        self._on([transcript.clear], self._skip_compiling)
         self._on(
             [transcript.select], self._adapt_settings, outputs=list(controls.values()), mode="always_last"
         )
@@ -177,6 +177,9 @@ class Page:
             tab.conversation.set_system(values[name])
         else:
             self._controls.remember(name, values[name])
+
+    def _skip_compiling(self, tab: Tab, values: Values) -> None:
+        self._tabs.worker.slot.skip_compiling = True
 
     def _restore(self, tab: Tab, values: Values) -> Any:
         return self._controls.remembered() or gr.skip()
