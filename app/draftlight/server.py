@@ -63,9 +63,8 @@ def create_server(
 
     @app.exception_handler(DraftlightError)
     async def tell_the_page(request: Request, error: DraftlightError) -> JSONResponse:
-        return JSONResponse(
-            {"problem": str(error)}
-        )  # with an error status, a browser would log it as a fault
+        """With an error status, a browser would log it as a fault."""
+        return JSONResponse({"problem": str(error)})
 
     @app.exception_handler(ApiError)
     async def refuse(request: Request, error: ApiError) -> JSONResponse:

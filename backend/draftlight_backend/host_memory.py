@@ -13,7 +13,7 @@ from draftlight_models.config import ModelSpec
 from draftlight_models.errors import DraftlightError
 
 from .linux_files import control_groups, read_or_empty
-from .memory import SHORT_CONTEXTS, Setting, bits_for, cache_bytes, weight_bytes
+from .memory import SHORT_CONTEXTS, Setting, held_bytes
 
 NATIVE_CACHE_BYTES = 2
 OVERHEAD_BYTES = 300 << 20  # an allowance for buffers, and for the tensor being read
@@ -65,11 +65,7 @@ class HostBudget:
 
     def needed(self, setting: Setting) -> int:
         cache_float = self.float_bytes if setting.quant == "none" else NATIVE_CACHE_BYTES
-        return OVERHEAD_BYTES + sum(
-            weight_bytes(spec, bits_for(setting.quant, index > 0), self.float_bytes)
-            + cache_bytes(spec, setting.context, cache_float)
-            for index, spec in enumerate(self.specs)
-        )
+        return OVERHEAD_BYTES + held_bytes(self.specs, setting, self.float_bytes, cache_float)
 
     def check(self, setting: Setting) -> None:
         if (needed := self.needed(setting)) > self.free_bytes:

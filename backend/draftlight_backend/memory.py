@@ -52,6 +52,15 @@ def cache_bytes(spec: ModelSpec, context: int, float_bytes: int) -> int:
     return 2 * spec.layers * spec.kv_heads * spec.head_dim * slots * float_bytes
 
 
+def held_bytes(specs: Sequence[ModelSpec], setting: Setting, float_bytes: int, cache_float_bytes: int) -> int:
+    """The weights and caches of a target, and of its draft if there is one."""
+    return sum(
+        weight_bytes(spec, bits_for(setting.quant, is_draft=index > 0), float_bytes)
+        + cache_bytes(spec, setting.context, cache_float_bytes)
+        for index, spec in enumerate(specs)
+    )
+
+
 @dataclass(frozen=True)
 class Budget:
     specs: Sequence[ModelSpec]  # the target, then the draft if there is one
@@ -60,11 +69,7 @@ class Budget:
 
     def needed(self, setting: Setting) -> int:
         target = self.specs[0]
-        held = sum(
-            weight_bytes(spec, bits_for(setting.quant, index > 0), self.float_bytes)
-            + cache_bytes(spec, setting.context, self.float_bytes)
-            for index, spec in enumerate(self.specs)
-        )
+        held = held_bytes(self.specs, setting, self.float_bytes, self.float_bytes)
         mask_columns = setting.context * target.heads // target.kv_heads
         prefill = GPU_PREFILL_ROWS * (4 * target.intermediate + 8 * target.hidden + mask_columns) * 4
         graphs = (MAX_K + 1) * target.vocab_rows * 4 * VOCABULARY_SIZED_BUFFERS

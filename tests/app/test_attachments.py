@@ -111,7 +111,7 @@ REFUSED = [
     ("russian.txt", "Привет, мир".encode("cp1251"), "Save it as UTF-8"),
     ("cut.txt", "één café é".encode()[:-1], "damaged"),
     ("big.txt", b"x" * (attachments.MAX_TEXT_BYTES + 1), "3 MiB"),
-    ("big.pdf", b"%PDF-" + bytes(attachments.MAX_FILE_BYTES), "20 MiB"),
+    ("big.pdf", b"%PDF-" + bytes(attachments.MAX_PDF_BYTES), "20 MiB"),
     ("scan.pdf", pdf(PICTURE + words(b"Scanned by a phone")), "scanned.*any page"),
     ("partly.pdf", pdf(words(b"one"), PICTURE, words(b"three")), r"scanned.*page 2\."),
     ("locked.pdf", encrypted("password"), "is encrypted"),

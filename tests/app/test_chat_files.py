@@ -116,7 +116,7 @@ def test_no_place_takes_a_value_of_another_type():
 
 
 def test_a_mutated_file_is_refused_or_can_be_stored_and_exported():
-    rng, store, accepted = random.Random(0), ChatStore.in_memory(), 0
+    rng, store, accepted = random.Random(0), ChatStore(None), 0
     text = to_json(fixture_chat())
     everywhere = [place for place, _ in places(json.loads(text))]
     for _ in range(600):

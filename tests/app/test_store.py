@@ -16,7 +16,7 @@ from tests.support.chats import add_turn, contents, fixture_chat, random_chat, r
 
 @pytest.fixture
 def store():
-    with closing(ChatStore.in_memory()) as store:
+    with closing(ChatStore(None)) as store:
         yield store
 
 

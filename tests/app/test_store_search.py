@@ -14,7 +14,7 @@ from tests.support.chats import add_turn
 
 @pytest.fixture
 def store():
-    with closing(ChatStore.in_memory()) as store:
+    with closing(ChatStore(None)) as store:
         chat = ChatRecord("Holiday in ZÜRICH", id="aa", updated=1.0)
         files = (Attachment("budget_2024.csv", "unlisted"),)
         add_turn(chat, 'Is "C++" 100% safe, NEAR(x)?', "我喜欢东京的猫 🦊", attachments=files)

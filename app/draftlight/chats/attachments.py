@@ -14,7 +14,6 @@ from .records import Attachment
 
 MAX_TEXT_BYTES = 3 << 20
 MAX_PDF_BYTES = 20 << 20
-MAX_FILE_BYTES = max(MAX_TEXT_BYTES, MAX_PDF_BYTES)
 PDF_TIMEOUT_S = 30.0
 
 OTHER_FORMATS = {

@@ -111,10 +111,10 @@ class Conversation:
         self._keeper.save(self.record)
 
     def rename(self, title: str) -> None:
-        if not (title := " ".join(title.split())):
+        if not (title := _storable(" ".join(title.split()))):
             raise DraftlightError("A chat's name cannot be empty.")
-        self._keeper.store.rename(self.record.id, _storable(title))
-        self.record.title = _storable(title)
+        self._keeper.store.rename(self.record.id, title)
+        self.record.title = title
         self._keeper.changes += 1
 
     def set_system(self, text: str) -> None:

@@ -27,7 +27,7 @@ class Keeper:
         try:
             self.store = ChatStore(path)
         except StoreError as error:
-            self.store = ChatStore.in_memory()
+            self.store = ChatStore(None)
             self._unopened = f"{error} New chats last only until the app exits."
         self._waiting: dict[tuple[ChatRecord, Turn | None], None] = {}
         self._settings: dict[str, Any] = {}

@@ -23,15 +23,12 @@ UNDO_S = 24 * 60 * 60
 
 class ChatStore:
     def __init__(self, path: Path | None) -> None:
+        """With no path, in memory."""
         self._database = Database(path)
         self._saving = threading.Lock()
         self._unsaved: dict[str, dict[str, Turn]] = {}  # by chat, the turns whose last save failed
         with suppress(StoreError):  # a full or read-only disk must not keep chats from being read
             self._purge()
-
-    @classmethod
-    def in_memory(cls) -> "ChatStore":
-        return cls(None)
 
     def close(self) -> None:
         self._database.close()

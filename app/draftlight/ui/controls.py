@@ -51,7 +51,8 @@ class Controls:
 
     def __init__(self, keeper: Keeper, flags: ReplySettings, speculation: Mapping[str, Any]) -> None:
         self.components: dict[str, Any] = {}
-        self._keeper, self._flags, self._named_rule = keeper, flags, speculation.get("rule")
+        self._keeper, self._flags = keeper, flags
+        self._default_rule = "exact" if speculation.get("rule") == "exact" else None
         self._from_flags = _as_values(flags, speculation)
         self._chosen = _usable(keeper.store.settings()) | self._from_flags
 
@@ -106,13 +107,7 @@ class Controls:
     def speculation(self, values: Values) -> Speculation:
         typed = values["k"]  # a slider's number box can be empty or out of range while it is edited
         k = min(max(round(typed), 1), MAX_K) if isinstance(typed, int | float) else USUAL_K
-        rule = (
-            values["rule"]
-            if values["rule"] != "default"
-            else "exact"
-            if self._named_rule == "exact"
-            else None
-        )
+        rule = self._default_rule if values["rule"] == "default" else values["rule"]
         threshold = values["threshold"] if values["rule"] == "threshold" else DEFAULT_THRESHOLD
         length: Any = 0 if not values["speculation"] else AUTO if values["auto_k"] else k
         return Speculation(length, values["drafter"], rule, threshold)
