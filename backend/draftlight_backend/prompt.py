@@ -17,6 +17,7 @@ class PromptTooLong(DraftlightError):
             f"The prompt has {size}, which leaves no room to reply in a context of {context}. "
             "Shorten it, or raise --context."
         )
+        self.size, self.context = size, context
 
 
 class Prompt(NamedTuple):
@@ -30,21 +31,30 @@ def fit_prompt(
     context: int,
     limit: int | None,
 ) -> Prompt:
-    """Leaves out the oldest turns until there is room to reply. The system prompt and last turn stay."""
-    wanted_room = min(limit or REPLY_ROOM, REPLY_ROOM, max(context // 4, 1))
+    """Leaves out the oldest turns until there is room to reply. The system prompt and last turn stay.
+
+    A prompt that starts anew must be read anew, which takes a CPU most of a minute. So the cut is made at the
+    roundest turn that keeps at least half of what would fit. That turn stays the same as the chat grows,
+    and it follows from the messages alone, so a seed still repeats its reply.
+    """
+    room = context - min(limit or REPLY_ROOM, REPLY_ROOM, max(context // 4, 1))
     system = [message for message in messages[:1] if message.role == "system"]
     turns = messages[len(system) :]
     starts = [0, *(index for index, message in enumerate(turns) if index and message.role == "user")]
 
     @cache
-    def ids_from(start: int) -> list[int]:
-        return encode([*system, *turns[start:]])
+    def ids_from(turn: int) -> list[int]:
+        return encode([*system, *turns[starts[turn] :]])
 
-    def fits(start: int) -> bool:
-        return len(ids_from(start)) + wanted_room <= context
+    def first_within(length: int) -> int:
+        return bisect_left(range(len(starts) - 1), True, key=lambda turn: len(ids_from(turn)) <= length)
 
-    start = 0 if fits(0) else starts[bisect_left(starts, True, hi=len(starts) - 1, key=fits)]
-    return Prompt(with_room_to_reply(ids_from(start), context), start)
+    cut = 0
+    if len(ids_from(0)) > room:
+        earliest, needed = first_within(room), len(ids_from(len(starts) - 1))
+        cuts = range(earliest, first_within((needed + room) // 2))
+        cut = max(cuts, key=lambda turn: turn & -turn, default=earliest)  # its largest power of two
+    return Prompt(with_room_to_reply(ids_from(cut), context), starts[cut])
 
 
 def with_room_to_reply(ids: list[int], context: int) -> list[int]:
