@@ -21,10 +21,11 @@ class PlainSpeed:
         self._seconds[context // self.BAND_TOKENS].append(seconds)
 
     def round_seconds(self, context: int) -> float | None:
-        """Falls back on shorter contexts only. They are quicker, so the speedup errs low."""
+        """Errs short, so that the speedup errs low: it falls back on shorter contexts only, and the latest
+        round overrules slower ones from a busy spell, such as a first start."""
         for band in range(context // self.BAND_TOKENS, -1, -1):
-            if len(self._seconds[band]) >= self.TRUSTED:
-                return statistics.median(self._seconds[band])
+            if len(seconds := self._seconds[band]) >= self.TRUSTED:
+                return min(statistics.median(seconds), seconds[-1])
         return None
 
 

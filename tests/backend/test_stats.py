@@ -22,3 +22,10 @@ def test_the_baseline_ignores_a_stall_and_never_borrows_from_a_longer_context():
     for seconds in (0.2, 0.2, 9.0):
         speed.record(1000, seconds)
     assert (speed.round_seconds(10), speed.round_seconds(1000), speed.round_seconds(3000)) == (None, 0.2, 0.2)
+
+
+def test_a_busy_spell_at_load_does_not_flatter_the_replies_after_it():
+    speed = PlainSpeed()
+    for seconds in (0.1, 0.1, 0.1, 0.1, 0.1, 0.05):
+        speed.record(10, seconds)
+    assert speed.round_seconds(10) == 0.05
