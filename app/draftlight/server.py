@@ -1,6 +1,5 @@
 """One port for the page, the API and /health."""
 
-import socket
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from fastapi.responses import JSONResponse
 
 from draftlight_assets import FOLDER as ASSETS
 from draftlight_backend.events import EngineInfo, Failed
-from draftlight_backend.requests import Speculation, check_number
+from draftlight_backend.requests import Speculation
 from draftlight_backend.slot import Status
 from draftlight_backend.worker import Worker
 from draftlight_models.errors import DraftlightError
@@ -26,30 +25,6 @@ from .ui.controls import Controls
 from .ui.model_routes import model_routes
 from .ui.page import Page, appearance
 from .ui.tabs import Tabs
-
-USUAL_PORT = 7860
-
-
-def listen(port: int | None, host: str = Access.host) -> socket.socket:
-    """Bound before anything else starts, so that a busy port costs no download and a browser can connect."""
-    if port is not None:
-        check_number("port", port, 0, 65535, whole=True)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, USUAL_PORT if port is None else port), family=family)
-    except OSError as error:
-        if port is None:
-            return listen(0, host)
-        reason = (error.strerror or str(error)).partition(" (while")[0]
-        raise DraftlightError(
-            f"Cannot listen on port {port} of {host}: {reason}. See --port and --host."
-        ) from error
-
-
-def address_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def create_server(

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 from draftlight.chats.keeper import Keeper
 from draftlight.guard import Access
-from draftlight.server import create_server, listen
+from draftlight.listening import listen
+from draftlight.server import create_server
 from draftlight.settings import ReplySettings
 from draftlight_backend.events import Round
 from draftlight_backend.loader import Loader
@@ -45,7 +46,7 @@ class Tap:
 
 
 @contextmanager
-def serving(load, api_key=None, speculation=FIXED_K, database=None, **settings):
+def serving(load, api_key=None, speculation=FIXED_K, database=None, port=0, **settings):
     """`load` is a function, or the LoadOptions of a command line. `app.tap` is on the latest engine."""
     app = SimpleNamespace(tap=None)
 
@@ -57,7 +58,7 @@ def serving(load, api_key=None, speculation=FIXED_K, database=None, **settings):
 
     has_options = isinstance(load, LoadOptions)
     loader = TappedLoader(load if has_options else LoadOptions(device="cpu"))
-    worker, listener = Worker(partial(loader.load, None), lambda status: None, loader), listen(0)
+    worker, listener = Worker(partial(loader.load, None), lambda status: None, loader), listen(port)
     app.keeper = Keeper(database)
     server = create_server(
         worker, ReplySettings(**settings), speculation, Access(api_key=api_key), app.keeper

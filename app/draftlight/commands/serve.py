@@ -21,7 +21,7 @@ from draftlight_models.progress import Report
 from ..chats.keeper import Keeper
 from ..guard import Access
 from ..instance import Claim, claim
-from ..server import address_of, create_server, listen
+from ..listening import address_of, listen
 from ..settings import load_options, named_speculation, reply_settings, speculation
 from ..terminal import StatusPrinter
 from ..window import close_window, open_window
@@ -47,6 +47,8 @@ def run(flags: argparse.Namespace) -> None:
     if isinstance(held, Claim):
         with contextlib.suppress(DraftlightError):  # a full disk, which the keeper reports
             held.announce(address)
+    from ..server import create_server  # only now, since Gradio takes seconds to import
+
     loader, cannot_start = Loader(options), threading.Event()
 
     def load_first(report: Report) -> Replier:
