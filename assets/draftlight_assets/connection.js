@@ -61,21 +61,29 @@ const onPatch = (name, handler) => patchHandlers.push([name, handler]);
 
 // A hidden tab lets go: browsers allow six connections to a host, and drawing takes CPU from the model.
 let source;
+let launch;
 function connect() {
   source?.close();
   if (document.hidden) return;
   source = new EventSource(address("events", { chat: location.hash.slice(1) }));
   source.onmessage = (event) => {
     const patch = JSON.parse(event.data);
+    // The app has been started again, perhaps as another version or with other flags.
+    if (patch.launch && patch.launch !== (launch ??= patch.launch)) return reload();
     for (const [name, handler] of patchHandlers) if (name in patch) handler(patch[name]);
   };
   source.onerror = () => {
     source.close(); // its own retry would ask for the chat that was open when it began
     setTimeout(connect, 2000);
+    document.body.classList.remove("dl-busy");
     const banner = element.querySelector(".dl-banner");
     if (banner.querySelector(".dl-error")) return;
     banner.innerHTML = '<p class="dl-note dl-error">Draftlight is not running. Start it again to go on.</p>';
   };
+}
+function reload() {
+  source.close();
+  location.reload();
 }
 document.addEventListener("visibilitychange", connect);
 addEventListener("hashchange", connect);

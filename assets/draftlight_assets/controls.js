@@ -38,7 +38,11 @@ for (const type of ["keydown", "keypress"]) {
 // On the window, so that whatever Esc can close has had its turn.
 addEventListener("keydown", (event) => {
   if (event.key !== "Escape" || event.defaultPrevented || document.querySelector("dialog[open]")) return;
-  if (document.body.classList.contains("dl-busy")) byId("stop").click();
+  const menu = document.querySelector("#chat-list details[open]");
+  if (menu) menu.open = false;
+  else if (document.body.classList.contains("dl-busy")) byId("stop").click();
+  else if (narrow.matches && document.body.matches(".dl-listing")) showSidebar(false);
+  else document.querySelector("#settings.open .toggle-button")?.click();
 });
 
 async function attach(files) {
@@ -53,4 +57,10 @@ on("drop", "body", (_, event) => {
   if (!carriesFiles(event)) return;
   event.preventDefault();
   attach([...event.dataTransfer.files]);
+});
+on("paste", "#message", (_, event) => {
+  // Office programs put a picture of the copied text beside it.
+  if (!event.clipboardData.files.length || event.clipboardData.types.includes("text/html")) return;
+  event.preventDefault();
+  attach([...event.clipboardData.files]);
 });

@@ -24,7 +24,7 @@ on("click", "[data-lab-cancel]", () => post("lab/cancel"));
 on("click", "#close-lab", () => byId("lab").close());
 on("click", "#replay", play);
 mounted.then(() => byId("lab").addEventListener("close", () => post("lab/cancel")));
-onPatch("problem", (problem) => problem && byId("lab").close()); // it shows behind the dialog
+onPatch("problem", ([problem]) => problem && byId("lab").close()); // it shows behind the dialog
 
 let shownKind = null;
 onPatch("lab", (lab) => {

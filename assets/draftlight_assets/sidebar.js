@@ -36,25 +36,39 @@ function markOpenChat() {
 }
 
 let latestListing = 0;
-async function list(offset = 0) {
+const LISTED_AT_A_TIME = 50;
+let listLength = LISTED_AT_A_TIME;
+async function list(length = listLength) {
   const [number, query] = [++latestListing, byId("chat-search").value];
-  const answer = await ask("chats", { query, offset });
+  const answer = await ask("chats", { query, limit: (listLength = length) });
   if (!answer || number !== latestListing) return;
   const before = JSON.stringify(listed);
-  listed = [...listed.slice(0, offset), ...answer.chats];
+  listed = answer.chats;
   if (JSON.stringify(listed) !== before) byId("chat-list").replaceChildren(...listed.map(chatRow));
   byId("more-chats").hidden = !answer.more;
   byId("no-chats").textContent = listed.length ? "" : query.trim() ? "No chat matches." : "Your chats will be listed here.";
   markOpenChat();
 }
 onPatch("listed", () => byId("chat-list").querySelector("input") || list());
-on("input", "#chat-search", () => list());
-on("click", "#more-chats", () => list(listed.length));
+on("input", "#chat-search", () => list(LISTED_AT_A_TIME));
+on("click", "#more-chats", () => list(listLength + LISTED_AT_A_TIME));
+
+// Each request names its chat, which the tab may have left by then, and waits for the one before.
+const ECHO_MS = 1000;
+let systemSaved = Promise.resolve();
+let systemTypedAt = -Infinity;
+on("input", "#system textarea", ({ value: text }, event) => {
+  if (!event.isTrusted) return;
+  const chat = openChat;
+  systemTypedAt = performance.now();
+  systemSaved = systemSaved.then(() => post("chats/system", { chat, text }));
+});
 
 onPatch("chat", ({ id, saved, title, system }) => {
   history.replaceState(null, "", location.pathname + location.search + (saved ? "#" + id : ""));
   document.title = title ? `${title} · Draftlight` : "Draftlight";
-  if (id !== openChat) setField(document.querySelector("#system textarea"), system);
+  const isEcho = id === openChat && performance.now() - systemTypedAt < ECHO_MS;
+  if (!isEcho) setField(document.querySelector("#system textarea"), system);
   openChat = id;
   markOpenChat();
 });
@@ -94,11 +108,15 @@ function offerUndo() {
 }
 on("click", "#chat-list .dl-delete", async (button) => {
   const chat = listed.find(({ id }) => id === chatOf(button));
-  if (await post("chats/delete", { chat: chat.id })) deleted.push(chat);
+  const wasOpen = chat.id === openChat;
+  if (await post("chats/delete", { chat: chat.id })) deleted.push({ ...chat, wasOpen });
   offerUndo();
 });
 on("click", "#undo-delete", async () => {
-  if (await post("chats/undelete", { chat: deleted.at(-1).id })) deleted.pop();
+  const { id: chat, wasOpen } = deleted.at(-1);
+  if (!(await post("chats/undelete", { chat }))) return;
+  deleted.pop();
+  if (wasOpen && !turns.children.length) post("chats/open", { chat });
   offerUndo();
 });
 

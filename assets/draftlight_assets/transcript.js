@@ -88,5 +88,5 @@ onPatch("earlier", (count) => {
 onPatch("banner", (html) => show(element.querySelector(".dl-banner"), html));
 for (const id of ["model", "chosen-k", "context", "attachments"]) onPatch(id, (html) => show(byId(id), html));
 onPatch("busy", (busy) => document.body.classList.toggle("dl-busy", busy));
-onPatch("problem", showProblem);
+onPatch("problem", ([problem]) => showProblem(problem));
 onPatch("ready", (model) => model && trigger("select"));

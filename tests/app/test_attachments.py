@@ -66,7 +66,7 @@ def test_however_a_file_was_saved_the_prompt_is_the_same(mark, encoding, line_en
     for last in ("", "\n"):
         data = mark + f"  café,“größe”\n\n5 €{last}".replace("\n", line_end).encode(encoding)
         prompt = with_attachments("Sum it.", [read_attachment("a.csv", data)])
-        assert prompt == "File: a.csv\n```\n  café,“größe”\n\n5 €\n```\n\nSum it."
+        assert prompt == "Here is the text of a.csv:\n```\n  café,“größe”\n\n5 €\n```\n\nSum it."
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])

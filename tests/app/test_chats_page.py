@@ -1,10 +1,13 @@
 """Saved chats, versions, files and keys, in Chromium."""
 
 import codecs
+from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+from draftlight.chats.records import ChatRecord, Turn
 from tests.support.browser import await_reply, opened, send
 from tests.support.processes import wait_for
 from tests.support.replies import END, certain, says, scripted, thinker
@@ -233,3 +236,87 @@ def test_a_damaged_database_is_reported_and_left_alone(browser, tmp_path):
         expect(page.locator(".dl-banner .dl-error")).to_contain_text("damaged")
         ask(page, "still here?", 1)
     assert database.read_bytes() == b"not a database" * 99
+
+
+def test_what_cannot_fit_is_refused_while_the_user_still_has_it(browser):
+    endless = lambda report: scripted(lambda tokens: certain(120), context=64)  # noqa: E731
+    with serving(endless) as app, opened(browser, app) as page:
+        app.worker.wait_until_loaded()
+        for name, size in {"big.txt": 99, "small.txt": 9}.items():
+            file = {"name": name, "mimeType": "text/plain", "buffer": b"<" * size}
+            page.locator("#attach-files").set_input_files(file)
+            expect(page.locator("#alerts")).to_contain_text(name)
+        expect(page.locator("[data-detach]")).to_have_count(1)
+        send(page, "y" * 40)
+        expect(page.locator("#problem")).to_contain_text("With small.txt, the prompt has 90 tokens")
+        expect(page.locator("#message textarea")).to_have_value("y" * 40)
+        page.locator("#attach-files").set_input_files(file | {"buffer": b"\0"})
+        expect(page.locator("#problem")).to_contain_text("binary")
+        page.locator("#send").click()
+        expect(page.locator("#problem")).to_contain_text("90 tokens")
+        ask(page, "y", 1)
+        expect(page.locator("#problem")).to_be_hidden()
+        page.locator(".dl-files summary").click()
+        expect(page.locator(".dl-files pre")).to_have_text("<" * 9, use_inner_text=True)
+
+        page.locator("[data-action=continue]").click()
+        expect(page.locator("#problem")).to_contain_text("This reply fills the context of 64 tokens")
+        expect(page.locator(".dl-ending")).to_have_text("Reached the length limit")
+
+
+def test_a_system_prompt_stays_with_its_chat_and_shows_in_every_tab(browser):
+    with serving(echoing) as app, opened(browser, app) as page, opened(browser, app) as other:
+        box, others_box = page.locator("#system textarea"), other.locator("#system textarea")
+        page.locator("#open-settings").click()
+        ask(page, "the first?", 1)
+        other.locator("#chat-list .dl-open").click()
+        expect(other.locator("article")).to_have_count(1)
+
+        held = []
+        page.route("**/ui/chats/system*", lambda route: held.append(route), times=1)
+        box.press_sequentially("Be loud")
+        page.locator("#new-chat").click()
+        expect(box).to_have_value("")
+        held[0].continue_()
+        expect(others_box).to_have_value("Be loud")
+        ask(page, "a second?", 1)
+        assert [message.content for message in app.tap.requests[-1].messages] == ["a second?"]
+        page.keyboard.press("Escape")
+        expect(box).to_be_hidden()
+
+
+def test_a_long_list_keeps_its_length_through_a_delete_and_an_undo(browser):
+    with serving(echoing) as app:
+        for number in range(60):
+            turn = Turn("hello", ending="stop")
+            app.keeper.store.add_whole(ChatRecord(f"Chat {number}", None, turn.id, {turn.id: turn}))
+        with opened(browser, app) as page:
+            rows = page.locator("#chat-list li")
+            expect(rows).to_have_count(50)
+            page.locator("#more-chats").click()
+            page.get_by_text("Chat 3", exact=True).click()
+            expect(page).to_have_title("Chat 3 · Draftlight")
+            choose(page, 56, "Delete")
+            expect(rows).to_have_count(59)
+            expect(page).to_have_title("Draftlight")
+            page.locator("#undo-delete").click()
+            expect(rows).to_have_count(60)
+            expect(page).to_have_title("Chat 3 · Draftlight")
+
+
+def test_an_open_page_goes_on_once_the_app_is_started_again(browser, tmp_path):
+    database = tmp_path / "chats.sqlite"
+    with closing(browser.new_page()) as page:
+        with serving(echoing, database=database) as app:
+            page.goto(app.address)
+            expect(page.locator("#model")).to_contain_text("scripted")
+            ask(page, "a before?", 1)
+        expect(page.locator(".dl-banner")).to_contain_text("not running")
+        with page.expect_event("requestfailed", lambda request: "predict" in request.url):
+            send(page, "an after?")
+        with serving(echoing, database=database, port=urlsplit(app.address).port):
+            page.wait_for_event("load")
+            expect(page.locator("#message textarea")).to_have_value("an after?")
+            expect(page.locator(".dl-reply")).to_have_text(["BEFORE."])
+            page.locator("#send").click()
+            expect(page.locator(".dl-reply")).to_have_text(["BEFORE.", "AFTER."])

@@ -156,6 +156,7 @@ def test_settings_reach_the_decoder_and_mistakes_lose_nothing(browser):
         serving(lambda report: scripted(lambda tokens: certain(120), context=64)) as app,
         opened(browser, app) as page,
     ):
+        app.worker.wait_until_loaded()
         page.locator("#open-settings").click()
         page.locator("#temperature input[type=range]").fill("0.25")
         page.locator("#max_tokens :is(input, textarea)").fill("5")
@@ -168,8 +169,9 @@ def test_settings_reach_the_decoder_and_mistakes_lose_nothing(browser):
 
         page.locator("#seed :is(input, textarea)").fill("42")
         page.locator("#message textarea").press("Enter")
-        expect(page.locator("article .dl-error")).to_contain_text("100 tokens")
-        expect(page.locator("#message textarea")).to_have_value("")
+        expect(page.locator("#problem")).to_contain_text("100 tokens")
+        expect(page.locator("#message textarea")).to_have_value("y" * 99)
+        assert page.locator("article").count() == 0
         send(page, "short")
         expect(page.locator(".dl-reply").last).to_have_text("xxxxx")
         sent = app.tap.requests[-1]

@@ -20,6 +20,9 @@ class Counter:
 
     info = EngineInfo("counter", None, "nowhere", False, 4096, Sampling(), ())
 
+    def whole_prompt(self, request):
+        return ()
+
     def reply(self, request, steering):
         yield Started(())
         for number in range(int(request.messages[-1].content)):

@@ -53,7 +53,8 @@ def with_attachments(message: str, attachments: Sequence[Attachment]) -> str:
 def _fenced(attachment: Attachment) -> str:
     longest = max(map(len, re.findall("`{3,}", attachment.text)), default=2)
     fence = "`" * (longest + 1)
-    return f"File: {attachment.name}\n{fence}\n{attachment.text}\n{fence}"
+    # Under a bare "File:", a small model often answers that it cannot open files.
+    return f"Here is the text of {attachment.name}:\n{fence}\n{attachment.text}\n{fence}"
 
 
 def _check_size(subject: str, size: int, limit: int, kind: str) -> None:

@@ -17,18 +17,16 @@ from draftlight_backend.events import (
     Started,
     Stats,
 )
-from draftlight_backend.requests import Request, Sampling, Speculation, Steering
+from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.worker import Job, Worker
 from draftlight_models.errors import DraftlightError
-from draftlight_models.message import Message
 
 from ..settings import ReplySettings
-from .attachments import with_attachments
 from .keeper import Keeper
+from .prompting import check_room, reply_request, turns_holding
 from .records import Attachment, ChatRecord, RoundRecord, Turn
 
 TITLE_LENGTH = 60
-CUT_OFF = ("length", "cancelled", "interrupted")
 
 
 @dataclass
@@ -39,20 +37,6 @@ class Running:
     stats_before: Stats  # of the part that it continues
     rounds_before: int
     prefill: Prefill | None = None
-
-
-def messages_of(turn: Turn) -> list[Message]:
-    """A model sees no old reasoning. A message that was refused must not spoil the next one."""
-    asked = Message("user", with_attachments(turn.message, turn.attachments))
-    if answer := turn.answer():
-        return [asked, Message("assistant", answer)]
-    return [] if turn.ending == "failed" else [asked]
-
-
-def request_for(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
-    earlier = [message for each in history for message in messages_of(each)]
-    asked = Message("user", with_attachments(turn.message, turn.attachments))
-    return settings.request([*earlier, asked], Sampling())
 
 
 class Conversation:
@@ -90,7 +74,7 @@ class Conversation:
 
     def resume(self, turn: Turn, settings: ReplySettings, speculation: Speculation) -> None:
         status = self._worker.status
-        if turn.id != self.record.leaf or turn.ending not in CUT_OFF:
+        if turn.id != self.record.leaf or not turn.was_cut_off():
             raise DraftlightError("Only a last reply that was cut off can be continued.")
         if turn.tokens and not (isinstance(status, EngineInfo) and status.model == turn.model):
             raise DraftlightError(f"This reply can be continued only while {turn.model} is loaded.")
@@ -137,14 +121,15 @@ class Conversation:
     def _start(self, turn: Turn, settings: ReplySettings, speculation: Speculation) -> None:
         with self._lock:
             self._check_idle()
+            check_room(self._worker, turn, settings)
             record, history = self.record, self.record.branch(turn.parent)
-            continues = tuple(token.id for token in turn.tokens)
-            request = replace(request_for(history, turn, settings), trace=True, continues=continues)
+            request = reply_request(history, turn, settings)
             turn.settings = asdict(settings) | {
                 "stop": list(settings.stop),
                 "speculation": asdict(speculation),
             }
-            turn.ending, record.system, record.updated = None, settings.system, time.time()
+            turn.ending, turn.error = None, ""
+            record.system, record.updated = settings.system, time.time()
             record.title = record.title or _title(turn)
             record.turns[turn.id] = turn
             record.leaf = turn.id
@@ -163,7 +148,7 @@ class Conversation:
             if isinstance(info := self._worker.status, EngineInfo):
                 turn.model, turn.draft_model, turn.context = info.model, info.draft_model, info.context
             turn.prompt_tokens = len(event.prompt_token_ids) - len(turn.tokens)
-            turn.left_out = _turns_holding(running.history, event.left_out)
+            turn.left_out = turns_holding(running.history, event.left_out)
         elif isinstance(event, Prefill):
             running.prefill = event
         elif isinstance(event, Notice) and event.text not in turn.notices:
@@ -201,14 +186,6 @@ def _extend(running: Running, event: Round | Finished) -> None:
     turn.stats = replace(
         now if now.tokens else before, **counts, lossy_rule=now.lossy_rule or before.lossy_rule
     )
-
-
-def _turns_holding(history: Sequence[Turn], messages: int) -> int:
-    turns = 0
-    while messages > 0:
-        messages -= len(messages_of(history[turns]))
-        turns += 1
-    return turns
 
 
 def _storable(text: str) -> str:

@@ -57,6 +57,9 @@ class Turn:
     def reasoning(self) -> str:
         return text_of(self.tokens, reasoning=True)
 
+    def was_cut_off(self) -> bool:
+        return self.ending not in (None, "stop") and (self.ending != "failed" or bool(self.tokens))
+
 
 @dataclass(eq=False)
 class ChatRecord:

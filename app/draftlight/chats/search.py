@@ -53,14 +53,14 @@ def forget(db: Connection, chats: list[int]) -> None:
     db.execute("INSERT INTO search (search) VALUES ('optimize')")  # until then the index keeps the words
 
 
-def find(db: Connection, query: str, limit: int, offset: int) -> list[ChatSummary]:
+def find(db: Connection, query: str, limit: int) -> list[ChatSummary]:
     """The chats in which every word of the query starts a word, newest first."""
     words = [word for word in dict.fromkeys(query.split()) if _terms(word)][:MAX_QUERY_WORDS]
     if not words:
         newest = db.execute(
             """SELECT id, title, updated, '' FROM chats WHERE deleted IS NULL
-            ORDER BY updated DESC, number DESC LIMIT ? OFFSET ?""",
-            (limit, offset),
+            ORDER BY updated DESC, number DESC LIMIT ?""",
+            (limit,),
         )
         return [ChatSummary(*row) for row in newest]
     also = f" AND +number IN (SELECT rowid >> {CHAT_BITS} FROM search WHERE search MATCH ?)"
@@ -70,8 +70,8 @@ def find(db: Connection, query: str, limit: int, offset: int) -> list[ChatSummar
             SELECT rowid >> {CHAT_BITS} AS chat, max(rowid) AS passage FROM search WHERE search MATCH ?
             GROUP BY chat
         ) CROSS JOIN chats ON number = chat WHERE deleted IS NULL {also * (len(words) - 1)}
-        ORDER BY updated DESC, number DESC LIMIT ? OFFSET ?""",
-        (*(f'"{_terms(word)}"*' for word in words), limit, offset),
+        ORDER BY updated DESC, number DESC LIMIT ?""",
+        (*(f'"{_terms(word)}"*' for word in words), limit),
     ).fetchall()
     return [
         ChatSummary(chat_id, title, updated, _snippet(db, passage, words[0]))

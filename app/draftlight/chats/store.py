@@ -72,9 +72,9 @@ class ChatStore:
         with self._database.reading() as db:
             return reading.read_trace(db, turn_id, index)
 
-    def listing(self, query: str = "", limit: int = 50, offset: int = 0) -> list[ChatSummary]:
+    def listing(self, query: str = "", limit: int = 50) -> list[ChatSummary]:
         with self._database.reading() as db:
-            return search.find(db, query, limit, offset)
+            return search.find(db, query, limit)
 
     def rename(self, chat_id: str, title: str) -> None:
         with self._database.writing() as db:

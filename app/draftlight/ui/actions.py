@@ -7,7 +7,7 @@ from draftlight_backend.requests import Request, Speculation
 from draftlight_backend.worker import Worker
 from draftlight_models.errors import DraftlightError
 
-from ..chats.conversation import request_for
+from ..chats.prompting import request_for
 from ..chats.records import Turn
 from ..lab.race import Race
 from ..lab.sweep import Sweep

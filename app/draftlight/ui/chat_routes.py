@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
-from fastapi import APIRouter, Body, Depends, Request
+from fastapi import APIRouter, Body, Depends, Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
@@ -13,7 +13,10 @@ from draftlight_models.errors import DraftlightError
 
 from ..chats.attachments import read_attachment
 from ..chats.files import file_name, from_json, to_json, to_markdown
+from ..chats.prompting import check_room
+from ..chats.records import Turn
 from ..lab.draws import Draws
+from ..settings import ReplySettings
 from .export_html import to_html
 from .inspector import inspect
 from .stream import patches
@@ -21,7 +24,6 @@ from .tabs import TURNS_AT_A_TIME, Tab, Tabs
 
 Json = dict[str, Any]
 Text = Annotated[str, Body(embed=True)]
-LISTED_AT_A_TIME = 50
 EXPORTS = {"md": to_markdown, "json": to_json, "html": to_html}
 
 
@@ -45,12 +47,9 @@ def chat_routes(tabs: Tabs, closing: Callable[[], bool]) -> APIRouter:
         )
 
     @router.get("/chats")
-    def listing(query: str = "", offset: int = 0) -> Json:
-        found = keeper.store.listing(query, LISTED_AT_A_TIME + 1, max(offset, 0))
-        return {
-            "chats": [each._asdict() for each in found[:LISTED_AT_A_TIME]],
-            "more": len(found) > LISTED_AT_A_TIME,
-        }
+    def listing(limit: Annotated[int, Query(ge=1, le=10**9)], query: str = "") -> Json:
+        found = keeper.store.listing(query, limit + 1)
+        return {"chats": [each._asdict() for each in found[:limit]], "more": len(found) > limit}
 
     @router.post("/chats/open")
     def open_chat(tab: Asking, chat: Text) -> None:
@@ -59,6 +58,10 @@ def chat_routes(tabs: Tabs, closing: Callable[[], bool]) -> APIRouter:
     @router.post("/chats/rename")
     def rename(chat: Text, title: Text) -> None:
         tabs.open(chat).rename(title)
+
+    @router.post("/chats/system")
+    def set_system(chat: Text, text: Text) -> None:
+        tabs.open(chat).set_system(text)
 
     @router.post("/chats/delete")
     def delete(chat: Text) -> None:
@@ -107,7 +110,10 @@ def chat_routes(tabs: Tabs, closing: Callable[[], bool]) -> APIRouter:
 
     @router.post("/files/attach")
     async def attach(tab: Asking, name: str, http: Request) -> None:
-        tab.attachments.append(await run_in_threadpool(read_attachment, name, await http.body()))
+        attachment = await run_in_threadpool(read_attachment, name, await http.body())
+        alone = Turn("", attachments=(*tab.attachments, attachment))
+        await run_in_threadpool(check_room, tabs.worker, alone, ReplySettings())
+        tab.attachments.append(attachment)
 
     @router.post("/detach")
     def detach(tab: Asking, index: Annotated[int, Body(embed=True)]) -> None:

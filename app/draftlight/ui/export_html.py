@@ -26,16 +26,13 @@ def to_html(chat: ChatRecord) -> str:
 def _article(turn: Turn) -> str:
     pieces = TurnView(turn).pieces([(0, "")] * len(turn.tokens), Place())
     html = {name: "".join(parts) for name, parts in pieces.items()}
-    files = "".join(
-        f"<details><summary>{escape(name)}</summary><pre>{escape(text)}</pre></details>"
-        for name, text in turn.attachments
-    )
     thought = html["thought"] and (
         '<details class="dl-thinking"><summary>Reasoning</summary>'
         f'<div class="dl-reply">{html["thought"]}</div></details>'
     )
     return (
-        f'<article>{files}<div class="dl-message">{html["message"]}</div>{thought}'
+        f'<article><div class="dl-files">{html["files"]}</div>'
+        f'<div class="dl-message">{html["message"]}</div>{thought}'
         f'<div class="dl-reply">{html["reply"]}</div>{html["footer"]}'
         f"<small>{escape(turn.model)}</small></article>"
     )

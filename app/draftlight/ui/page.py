@@ -106,7 +106,8 @@ class Page:
         self._on([self._send.click, self._message.submit], self._send_message, everything, [self._message])
         self._on([control.change for control in steering.values()], self._steer, steering, mode="always_last")
         for name, control in controls.items():
-            self._on([control.input], partial(self._remember, name), {name: control}, mode="always_last")
+            if name != "system":  # it belongs to a chat: see sidebar.js
+                self._on([control.input], partial(self._remember, name), {name: control}, mode="always_last")
         gr.on(
             [controls["highlights"].change, controls["rejected"].change],
             None,
@@ -156,9 +157,9 @@ class Page:
         try:
             settings = controls.reply_settings(values, worker.status)
             act(tab, worker, values["action"], values["message"], settings, controls.speculation(values))
-            tab.problem = ""
+            tab.report("")
         except DraftlightError as error:
-            tab.problem = str(error)
+            tab.report(str(error))
 
     def _send_message(self, tab: Tab, values: Values) -> Any:
         if not values["message"].strip() and not tab.attachments:
@@ -170,13 +171,10 @@ class Page:
         try:
             tab.conversation.steer(self._controls.speculation(values))
         except DraftlightError as error:
-            tab.problem = str(error)
+            tab.report(str(error))
 
     def _remember(self, name: str, tab: Tab, values: Values) -> None:
-        if name == "system":
-            tab.conversation.set_system(values[name])
-        else:
-            self._controls.remember(name, values[name])
+        self._controls.remember(name, values[name])
 
     def _skip_compiling(self, tab: Tab, values: Values) -> None:
         self._tabs.worker.slot.skip_compiling = True

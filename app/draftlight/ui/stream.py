@@ -50,6 +50,7 @@ class Screen:
         turns, experiment = self._branch[-tab.turns_shown :], tab.experiment
         earlier = len(self._branch) - len(turns)
         state = {
+            "launch": self._tabs.launch,
             "chat": {
                 "id": record.id,
                 "saved": bool(turns),
@@ -59,7 +60,7 @@ class Screen:
             "order": [turn.id for turn in turns],
             "earlier": earlier,
             "busy": running is not None,
-            "problem": tab.problem,
+            "problem": [tab.problem, tab.reports],
             "banner": status_banner(status) + (note(keeper.problem, "dl-error") if keeper.problem else ""),
             "model": model_label(status),
             "ready": status.model if isinstance(status, EngineInfo) else None,

@@ -9,7 +9,7 @@ from draftlight_backend.worker import Worker
 
 from ..chats.conversation import Conversation
 from ..chats.keeper import Keeper
-from ..chats.records import Attachment, ChatRecord
+from ..chats.records import Attachment, ChatRecord, new_id
 from ..lab.experiment import Experiment
 
 REMEMBERED_TABS = 100
@@ -21,11 +21,17 @@ class Tab:
     conversation: Conversation
     turns_shown: int = TURNS_AT_A_TIME
     problem: str = ""  # why the last action was refused
+    reports: int = 0  # so that the page is told again when the same thing is refused, or goes well, twice
     attachments: list[Attachment] = field(default_factory=list)  # for the next message
     experiment: Experiment | None = None
 
     def show(self, conversation: Conversation) -> None:
-        self.conversation, self.turns_shown, self.problem = conversation, TURNS_AT_A_TIME, ""
+        self.conversation, self.turns_shown = conversation, TURNS_AT_A_TIME
+        self.report("")
+
+    def report(self, problem: str) -> None:
+        self.problem = problem
+        self.reports += 1
 
     def begin(self, experiment: Experiment | None) -> None:
         """Ends the one before."""
@@ -40,6 +46,7 @@ class Tabs:
     def __init__(self, worker: Worker, keeper: Keeper, system: str | None) -> None:
         """`system` is the system prompt that a new chat starts with."""
         self.worker, self.keeper, self._system = worker, keeper, system
+        self.launch = new_id()
         self._by_id: OrderedDict[str, Tab] = OrderedDict()
         # A running reply's job holds on to its conversation, so a chat goes on with no tab on it.
         self._open: WeakValueDictionary[str, Conversation] = WeakValueDictionary()

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from draftlight_backend.events import Token
 
-from ..chats.conversation import CUT_OFF
 from ..chats.keeper import Mark
 from ..chats.records import Turn
 from ..figures import reply_figures
@@ -68,6 +67,10 @@ class TurnView:
         self._thought, self._timeline = MarkedText(0), Timeline()
         self._answer: MarkedText | None = None
         self._answer_start = 0
+        self._files = [
+            f'<details class="dl-file"><summary>{escape(name)}</summary><pre>\n{escape(text)}</pre></details>'
+            for name, text in turn.attachments
+        ]
 
     def pieces(self, marks: Sequence[Mark], place: Place) -> Pieces:
         turn, tokens = self._turn, self._turn.tokens[: len(marks)]
@@ -76,9 +79,8 @@ class TurnView:
                 self._answer_start += 1
             else:
                 self._answer = MarkedText(self._answer_start)
-        files = "".join(f'<span class="dl-file">{escape(each.name)}</span>' for each in turn.attachments)
         return {
-            "files": [files] if files else [],
+            "files": self._files,
             "message": [escape(turn.message)] if turn.message else [],
             "asked": [_message_actions(turn, place)],
             "thought": self._thought.blocks(tokens[: self._answer_start], marks),
@@ -118,7 +120,7 @@ def _message_actions(turn: Turn, place: Place) -> str:
 
 def _reply_actions(turn: Turn, place: Place) -> str:
     actions = [_button("copy", "Copy"), _button("regenerate", "Regenerate")]
-    if place.is_last and turn.ending in CUT_OFF:
+    if place.is_last and turn.was_cut_off():
         actions.append(_button("continue", "Continue"))
     if len(ids := place.versions) > 1:
         at = ids.index(turn.id)

@@ -1,0 +1,68 @@
+"""What the model is given for a turn, and whether it has room to reply."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from draftlight_backend.events import EngineInfo
+from draftlight_backend.prompt import PromptTooLong
+from draftlight_backend.requests import Request, Sampling
+from draftlight_backend.worker import Worker
+from draftlight_models.errors import DraftlightError
+from draftlight_models.message import Message
+
+from ..settings import ReplySettings
+from .attachments import with_attachments
+from .records import Turn
+
+
+def request_for(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
+    earlier = [message for each in history for message in _messages_of(each)]
+    return settings.request([*earlier, _asked(turn)], Sampling())
+
+
+def reply_request(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
+    """With its trace, and going on from whatever the turn's reply already holds."""
+    continues = tuple(token.id for token in turn.tokens)
+    return replace(request_for(history, turn, settings), trace=True, continues=continues)
+
+
+def turns_holding(history: Sequence[Turn], messages: int) -> int:
+    """How many of the first turns make up that many messages."""
+    turns = 0
+    while messages > 0:
+        messages -= len(_messages_of(history[turns]))
+        turns += 1
+    return turns
+
+
+def check_room(worker: Worker, turn: Turn, settings: ReplySettings) -> None:
+    """Refuses a turn that would not fit even alone, while the user still has its text and files."""
+    if not isinstance(worker.status, EngineInfo):
+        return  # the engine will tell, once it has loaded
+    try:
+        worker.whole_prompt(reply_request([], turn, settings))
+    except PromptTooLong as error:
+        raise DraftlightError(_no_room(turn, error)) from error
+
+
+def _no_room(turn: Turn, error: PromptTooLong) -> str:
+    context = f"the context of {error.context} tokens"
+    if turn.tokens:
+        return f"This reply fills {context}. Start Draftlight with a larger --context to continue it."
+    names = ", ".join(each.name for each in turn.attachments)
+    subject, advice = (f"With {names}, the", "Attach less") if names else ("The", "Shorten it")
+    return (
+        f"{subject} prompt has {error.size}, which leaves no room to reply in {context}. "
+        f"{advice}, or start Draftlight with a larger --context."
+    )
+
+
+def _asked(turn: Turn) -> Message:
+    return Message("user", with_attachments(turn.message, turn.attachments))
+
+
+def _messages_of(turn: Turn) -> list[Message]:
+    """A model sees no old reasoning. A message that was refused must not spoil the next one."""
+    if answer := turn.answer():
+        return [_asked(turn), Message("assistant", answer)]
+    return [] if turn.ending == "failed" else [_asked(turn)]
