@@ -20,6 +20,7 @@ from .api.routes import api_routes
 from .chats.keeper import Keeper
 from .guard import Access, Guard
 from .settings import ReplySettings
+from .ui import link_routes
 from .ui.chat_routes import chat_routes
 from .ui.controls import Controls
 from .ui.model_routes import model_routes
@@ -34,6 +35,7 @@ def create_server(
     app, tabs = FastAPI(openapi_url=None), Tabs(worker, keeper, flags.system)
     app.include_router(api_routes(worker, flags, Speculation(**speculation)))
     app.include_router(model_routes(worker.slot))
+    app.include_router(link_routes.router)
     app.include_router(chat_routes(tabs, closing=lambda: server.should_exit))
 
     @app.exception_handler(DraftlightError)

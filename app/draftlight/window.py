@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from draftlight_models.folders import cache_folder
 
@@ -30,6 +31,8 @@ FLAGS = (
     "--class=Draftlight",
     "--no-first-run",
     "--no-default-browser-check",
+    # The other flags leave some calls to the browser's maker. Nothing can listen on this proxy's port.
+    "--proxy-server=127.0.0.1:0",
     "--no-pings",
     "--disable-background-networking",
     "--disable-background-mode",
@@ -39,7 +42,8 @@ FLAGS = (
     "--disable-domain-reliability",
     "--disable-extensions",
     "--disable-sync",
-    "--disable-features=Translate,MediaRouter,OptimizationHints,AutofillServerCommunication",
+    "--disable-features=Translate,MediaRouter,OptimizationHints,AutofillServerCommunication,"
+    "DnsOverHttpsUpgrade,NetworkTimeServiceQuerying",
     "--hide-crash-restore-bubble",
 )
 
@@ -54,11 +58,13 @@ def open_window(address: str, on_closed: Callable[[], None]) -> str | None:
     if program is None:
         return "A window needs Chrome, Chromium, Edge or Brave, and none was found."
     name, profile = Path(program).name, cache_folder() / "window"
+    # `?window` makes the page hand its links to the user's own browser.
+    page = [f"--app={address}?window", f"--proxy-bypass-list={urlsplit(address).netloc}"]
     try:
         profile.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile() as log:
             browser = subprocess.Popen(
-                [program, f"--app={address}", f"--user-data-dir={profile}", *FLAGS],
+                [program, *page, f"--user-data-dir={profile}", *FLAGS],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -13,6 +13,15 @@ async function copy(button, text) {
 }
 on("click", ".dl-copy", (button) => copy(button, button.closest(".dl-code").querySelector("code").textContent));
 
+// The app's own window reaches nothing but the app (window.py).
+for (const type of new URLSearchParams(location.search).has("window") ? ["click", "auxclick"] : []) {
+  on(type, ".dl-reply a", (link, event) => {
+    if (event.button > 1) return;
+    event.preventDefault();
+    post("open-link", { url: link.href });
+  });
+}
+
 // The editor goes when its turn does, so a text that is refused stays in it.
 const EDITOR = `<textarea aria-label="Edit the message" rows="3"></textarea>
 <button type="button" data-action="cancel-edit">Cancel</button><button class="dl-primary">Send</button>`;

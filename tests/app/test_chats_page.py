@@ -1,6 +1,7 @@
 """Saved chats, versions, files and keys, in Chromium."""
 
 import codecs
+import webbrowser
 from contextlib import closing
 from urllib.parse import urlsplit
 
@@ -320,3 +321,17 @@ def test_an_open_page_goes_on_once_the_app_is_started_again(browser, tmp_path):
             expect(page.locator(".dl-reply")).to_have_text(["BEFORE."])
             page.locator("#send").click()
             expect(page.locator(".dl-reply")).to_have_text(["BEFORE.", "AFTER."])
+
+
+def test_the_apps_window_hands_links_to_the_users_browser(browser, monkeypatch):
+    links, model = [], says("[this](http://127.0.0.1:1/a)")
+    monkeypatch.setattr(webbrowser, "open", lambda url: links.append(url) or True)
+    with serving(lambda report: scripted(model)) as app, opened(browser, app) as page:
+        page.goto(f"{app.address}?window")
+        expect(page.locator("#model")).to_contain_text("scripted")
+        ask(page, "?", 1)
+        page.locator(".dl-reply a").click()
+        assert wait_for(lambda: links) == ["http://127.0.0.1:1/a"] and len(page.context.pages) == 1
+        for url in ("file:///etc/passwd", "--flag", "http://a/ --flag"):
+            refusal = page.request.post(f"{app.address}/ui/open-link", data={"url": url}).json()
+            assert "Only http" in refusal["problem"] and len(links) == 1

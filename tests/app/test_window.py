@@ -36,7 +36,8 @@ def test_closing_the_window_is_reported(install, tmp_path):
     (tmp_path / "close").touch()
     assert closed.wait(10)
     flags = (tmp_path / "flags").read_text().split()
-    assert flags[:2] == [f"--app={ADDRESS}", f"--user-data-dir={tmp_path}/cache/window"]
+    assert {f"--app={ADDRESS}?window", f"--user-data-dir={tmp_path}/cache/window"} <= set(flags)
+    assert {"--proxy-server=127.0.0.1:0", "--proxy-bypass-list=127.0.0.1:7860"} <= set(flags)
     assert "--no-sandbox" not in flags
 
 
