@@ -7,8 +7,10 @@ import sys
 import time
 from contextlib import closing
 
+import pytest
+
 from draftlight.chats.keeper import Keeper
-from draftlight.chats.store import ChatStore
+from draftlight.chats.store import ChatStore, StoreError
 from tests.support.chatterbox import counted, new_chat, say
 from tests.support.processes import LAYERS, ROOT, wait_for
 
@@ -62,9 +64,19 @@ def test_a_full_disk_gives_a_message_harms_nothing_and_is_caught_up_on(tmp_path)
     assert stored(database, chat.record.id)[0].answer() == counted(5)
     exported = keeper.with_traces(chat.record)
     assert exported.branch(exported.leaf)[1].answer() == counted(1500)
+    say(never_saved := new_chat(keeper), 1400)
+    wait_for(lambda: not never_saved.running)
+    assert {(each.title, each.snippet) for each in keeper.listing("", 9)} == {
+        ("5", "Not saved"),
+        ("1400", "Not saved"),
+    }
+    assert "“1400”" in keeper.losses() and keeper.unsaved(never_saved.record.id) is never_saved.record
+    with pytest.raises(StoreError, match="can be deleted once"):
+        keeper.delete(never_saved.record.id)
 
     limit_pages(10**6)
     wait_for(lambda: not keeper.problem)
+    assert [each.snippet for each in keeper.listing("", 9)] == ["", ""] and not keeper.losses()
     keeper.close()
     assert [(turn.answer(), turn.ending) for turn in stored(database, chat.record.id)] == [
         (counted(5), "stop"),

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from draftlight_backend.events import Trace
 
 from .records import ChatRecord, Turn
-from .store import ChatStore, StoreError
+from .store import ChatStore, ChatSummary, StoreError
 
 SAVE_EVERY_S = 0.5
 
@@ -70,10 +70,32 @@ class Keeper:
                     problem = (
                         f"A chat is not being saved. {error} Draftlight keeps trying; an export still works."
                     )
+            self.changes += problem != self._unsaved
             self._unsaved = problem
 
+    def losses(self) -> str:
+        """What quitting now would lose, in words."""
+        titles = ", ".join(f"“{record.title}”" for record in self._behind().values())
+        return f"The disk did not take the latest changes to {titles}." if self._unsaved and titles else ""
+
     def unsaved(self, chat_id: str) -> ChatRecord | None:
-        return next((record for record, _ in list(self._waiting) if record.id == chat_id), None)
+        return self._behind().get(chat_id)
+
+    def listing(self, query: str, limit: int) -> list[ChatSummary]:
+        """Chats that the disk refuses come first, so that they can be opened and exported."""
+        refused = {
+            record.id: ChatSummary(record.id, record.title, record.updated, "Not saved")
+            for record in (self._behind().values() if self._unsaved else ())
+            if query.strip().casefold() in record.title.casefold()
+        }
+        stored = [chat for chat in self.store.listing(query, limit) if chat.id not in refused]
+        return [*refused.values(), *stored][:limit]
+
+    def delete(self, chat_id: str) -> None:
+        if self._unsaved and self.unsaved(chat_id):  # the next try would bring it back
+            raise StoreError("This chat can be deleted once the disk takes changes again.")
+        self.store.delete(chat_id)
+        self.changes += 1
 
     def trace(self, turn: Turn, index: int) -> Trace | None:
         return turn.tokens[index].trace or self.store.trace(turn.id, index)
@@ -105,6 +127,10 @@ class Keeper:
     def close(self) -> None:
         self._closed.set()
         self.flush()
+
+    def _behind(self) -> dict[str, ChatRecord]:
+        with self._saving:  # or one that is being tried would be missed
+            return {record.id: record for record, _ in list(self._waiting)}
 
     def _write(self, record: ChatRecord, turn: Turn | None) -> None:
         whole = len(turn.tokens) if turn and turn.ending else 0

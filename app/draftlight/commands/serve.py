@@ -91,6 +91,8 @@ def run(flags: argparse.Namespace) -> None:
     with contextlib.suppress(KeyboardInterrupt):
         server.run([listener])
     keeper.flush()  # now too, in case the engine cannot be stopped
+    if losses := keeper.losses():
+        printer.line(losses)
     close_window()
     close_or_exit(worker, exit_status=0)
     keeper.close()
@@ -113,6 +115,6 @@ def _show_page(
     if flags.window:
         if (reason := open_window(address, on_closed)) is None:
             return
-        printer.line(f"{reason} Using the browser instead.")
+        printer.line(reason if flags.no_browser else f"{reason} Using the browser instead.")
     if not flags.no_browser:
         webbrowser.open(address)

@@ -48,7 +48,7 @@ def chat_routes(tabs: Tabs, closing: Callable[[], bool]) -> APIRouter:
 
     @router.get("/chats")
     def listing(limit: Annotated[int, Query(ge=1, le=10**9)], query: str = "") -> Json:
-        found = keeper.store.listing(query, limit + 1)
+        found = keeper.listing(query, limit + 1)
         return {"chats": [each._asdict() for each in found[:limit]], "more": len(found) > limit}
 
     @router.post("/chats/open")

@@ -72,13 +72,12 @@ class Tabs:
 
     def delete(self, chat_id: str) -> None:
         with self._lock:
-            self.keeper.store.delete(chat_id)
+            self.keeper.delete(chat_id)
             if conversation := self._open.pop(chat_id, None):
                 conversation.stop()
             for tab in self._by_id.values():
                 if tab.conversation is conversation:
                     tab.show(self.new_chat())
-            self.keeper.changes += 1
 
     def _register(self, record: ChatRecord) -> Conversation:
         self._open[record.id] = conversation = Conversation(record, self.worker, self.keeper)
