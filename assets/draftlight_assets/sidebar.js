@@ -82,6 +82,10 @@ on("click", "body", (_, { target }) => {
   for (const menu of byId("chat-list").querySelectorAll("details[open]")) menu.open = menu.firstElementChild.contains(target);
 });
 
+on("click", "#chat-list summary", (summary) =>
+  requestAnimationFrame(() => summary.nextElementSibling.scrollIntoView({ block: "nearest" })),
+);
+
 on("click", "#chat-list .dl-rename", (button) => {
   const [chat, opener] = [chatOf(button), button.closest("li").querySelector(".dl-open")];
   const box = Object.assign(document.createElement("input"), { value: opener.title, ariaLabel: "The chat's name" });

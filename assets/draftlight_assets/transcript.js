@@ -46,8 +46,16 @@ const follower = new ResizeObserver(() => {
 follower.observe(turns);
 follower.observe(scroller);
 
+// Browsers keep the view in place as text is added above it, but not at the very top.
+function holdInPlace(article) {
+  const before = article.getBoundingClientRect().top;
+  requestAnimationFrame(() => (scroller.scrollTop += article.getBoundingClientRect().top - before));
+}
+
 onPatch("order", (ids) => {
-  following ||= ids.at(-1) !== turns.lastElementChild?.dataset.turn;
+  const endsAnew = ids.at(-1) !== turns.lastElementChild?.dataset.turn;
+  following ||= endsAnew;
+  if (!endsAnew && ids.length > turns.children.length) holdInPlace(turns.firstElementChild);
   for (const article of [...turns.children]) if (!ids.includes(article.dataset.turn)) article.remove();
   ids.forEach((id, index) => {
     if (turns.children[index]?.dataset.turn === id) return;

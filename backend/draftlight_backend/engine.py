@@ -16,7 +16,7 @@ from draftlight_models.tokenizer import Tokenizer
 from .decode import Outcome, decode
 from .events import EngineInfo, Event, Finished, FinishReason, Notice, Round, Started
 from .pair import Pair
-from .prompt import PromptTooLong, fit_prompt, with_room_to_reply
+from .prompt import LEFT_OUT_NOTICE, PromptTooLong, fit_prompt, with_room_to_reply
 from .reply_text import ReplyText
 from .requests import LOSSY_RULES, Request, Sampling, Speculation, Steering
 from .stats import PlainSpeed, Tally
@@ -101,7 +101,7 @@ class Engine:
             prompt, left_out = list(self.whole_prompt(request)), 0
         yield Started(tuple(prompt), left_out)
         if left_out:
-            yield Notice(f"The chat outgrew the context, so its first {left_out} messages were left out.")
+            yield Notice(LEFT_OUT_NOTICE.format(left_out))
         if steering.speculation.k and steering.speculation.drafter == "model" and not self.info.draft_model:
             yield Notice("No draft model is loaded, so drafts come from context lookup.")
 

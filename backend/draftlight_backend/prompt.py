@@ -9,6 +9,7 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.message import Message
 
 REPLY_ROOM = 512
+LEFT_OUT_NOTICE = "The chat outgrew the context, so its first {} messages were left out."
 
 
 class PromptTooLong(DraftlightError):

@@ -122,11 +122,12 @@ def test_edit_regenerate_continue_copy_and_the_context_meter(browser):
 
         ask(page, "x" * 380 + " a?", 3)
         expect(page.locator("#context")).to_contain_text("1 oldest turn left out")
-        assert [article.locator(".dl-left-out").count() for article in page.locator("article").all()] == [
-            1,
-            0,
-            0,
-        ]
+        marks = [article.locator(".dl-left-out").count() for article in page.locator("article").all()]
+        assert marks == [1, 0, 0]
+        for number in (4, 5):
+            ask(page, " ?", number)
+            expect(page.locator("#context")).to_contain_text("2 oldest turns left out")
+            expect(page.get_by_text("outgrew the context")).to_have_count(2)
 
 
 def test_attachments_exports_and_imports(browser, tmp_path):
@@ -335,3 +336,19 @@ def test_the_apps_window_hands_links_to_the_users_browser(browser, monkeypatch):
         for url in ("file:///etc/passwd", "--flag", "http://a/ --flag"):
             refusal = page.request.post(f"{app.address}/ui/open-link", data={"url": url}).json()
             assert "Only http" in refusal["problem"] and len(links) == 1
+
+
+def test_earlier_messages_appear_above_without_moving_the_view(browser):
+    chat = ChatRecord("Long")
+    for number in range(30):
+        turn = Turn(f"Message {number}", chat.leaf, ending="stop")
+        chat.turns[turn.id], chat.leaf = turn, turn.id
+    with serving(echoing) as app:
+        app.keeper.store.add_whole(chat)
+        with opened(browser, app) as page:
+            page.locator("#chat-list .dl-open").click()
+            expect(page.locator("article")).to_have_count(25)
+            page.locator("#earlier").click()
+            expect(page.locator("article")).to_have_count(30)
+            expect(page.get_by_text("Message 5")).to_be_in_viewport()
+            expect(page.get_by_text("Message 0")).not_to_be_in_viewport()

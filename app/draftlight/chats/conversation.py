@@ -17,6 +17,7 @@ from draftlight_backend.events import (
     Started,
     Stats,
 )
+from draftlight_backend.prompt import LEFT_OUT_NOTICE
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.worker import Job, Worker
 from draftlight_models.errors import DraftlightError
@@ -37,6 +38,7 @@ class Running:
     stats_before: Stats  # of the part that it continues
     rounds_before: int
     prefill: Prefill | None = None
+    old_news: str = ""  # a notice that the turn before has given
 
 
 class Conversation:
@@ -149,9 +151,11 @@ class Conversation:
                 turn.model, turn.draft_model, turn.context = info.model, info.draft_model, info.context
             turn.prompt_tokens = len(event.prompt_token_ids) - len(turn.tokens)
             turn.left_out = turns_holding(running.history, event.left_out)
+            if running.history and running.history[-1].left_out == turn.left_out:
+                running.old_news = LEFT_OUT_NOTICE.format(event.left_out)
         elif isinstance(event, Prefill):
             running.prefill = event
-        elif isinstance(event, Notice) and event.text not in turn.notices:
+        elif isinstance(event, Notice) and event.text not in (*turn.notices, running.old_news):
             turn.notices.append(event.text)
         elif isinstance(event, Round | Finished):
             _extend(running, event)
