@@ -50,3 +50,14 @@ def send(page, text):
 def await_reply(page, number):
     expect(page.locator("article").nth(number - 1).locator("[data-action=regenerate]")).to_be_attached()
     expect(page.locator("#send")).to_be_visible()
+
+
+def ask(page, text, number):
+    send(page, text)
+    await_reply(page, number)
+    assert page.locator("article .dl-error").count() == 0
+
+
+def choose(page, row, item):
+    page.locator("#chat-list li").nth(row).locator("summary").click()
+    page.locator("#chat-list details[open]").get_by_text(item).click()

@@ -111,3 +111,14 @@ def thinker(model):
     engine = scripted(model, model)
     engine.template.can_switch_thinking = True
     return engine
+
+
+def echo(tokens):
+    """Answers "…name?" with "NAME.", reading only what it needs."""
+    asked, _, written = bytes(token % END for token in tokens).decode(errors="replace").rpartition("?")
+    answer = asked.rpartition(" ")[2].upper().encode() + b"."
+    return certain(answer[len(written.encode())] if len(written.encode()) < len(answer) else END)
+
+
+def echoing(report):
+    return scripted(echo, lambda tokens: certain(90) if len(tokens) % 3 == 0 else echo(tokens), context=400)
