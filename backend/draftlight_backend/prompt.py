@@ -34,8 +34,8 @@ def fit_prompt(
 ) -> Prompt:
     """Leaves out the oldest turns until there is room to reply. The system prompt and last turn stay.
 
-    A prompt that starts anew must be read anew, which takes a CPU most of a minute. So the cut is made at the
-    roundest turn that keeps at least half of what would fit. That turn stays the same as the chat grows,
+    A prompt that starts anew must be read anew, which takes a CPU half a minute. So the cut is made at the
+    roundest turn that keeps at least half of what would fit. That turn seldom changes as the chat grows,
     and it follows from the messages alone, so a seed still repeats its reply.
     """
     room = context - min(limit or REPLY_ROOM, REPLY_ROOM, max(context // 4, 1))
