@@ -31,11 +31,16 @@ def test_a_layer_imports_nothing_above_it(layer):
 
 
 @pytest.mark.parametrize(
-    ("command", "library"), [("serve", "torch"), ("generate", "gradio"), ("bench", "gradio")]
+    ("module", "library"),
+    [
+        ("server", "torch"),
+        ("commands.serve", "torch"),
+        ("commands.serve", "gradio"),  # a second launch only opens the first
+        ("commands.generate", "gradio"),
+        ("commands.bench", "gradio"),
+    ],
 )
-def test_a_command_starts_without_the_library_it_does_not_need(command, library):
-    script = (
-        f"import sys, draftlight.cli, draftlight.commands.{command}; sys.exit({library!r} in sys.modules)"
-    )
+def test_a_command_starts_without_the_library_it_does_not_need(module, library):
+    script = f"import sys, draftlight.cli, draftlight.{module}; sys.exit({library!r} in sys.modules)"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(ROOT / layer) for layer in LAYERS)}
     assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0

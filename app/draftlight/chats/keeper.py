@@ -14,7 +14,7 @@ from draftlight_backend.events import Trace
 from .records import ChatRecord, Turn
 from .store import ChatStore, ChatSummary, StoreError
 
-SAVE_EVERY_S = 0.5
+SAVE_EVERY_S = 0.25  # leaves a slow disk time to have all but the last second
 
 Mark = tuple[int, str]  # a token's round, and the drafts that it replaced
 
