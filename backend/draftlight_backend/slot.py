@@ -68,13 +68,14 @@ class Slot:
         self.why_empty = Failed(CANCELLED)
         self.switch_problem = ""  # what went wrong in the last switch, if the app still has a model
         self.skip_compiling = False  # any thread may set it
+        self.closing = False
         self.loader = loader
         first = Attempt()
         first.downloaded.set()  # `load` downloads for itself
         self.attempt: Attempt | None = first
         self._load = load  # gives the current pair again, after a switch that failed
         self._on_status, self._queue = on_status, queue
-        self._lock, self._loaded, self._closing = threading.Lock(), threading.Event(), False
+        self._lock, self._loaded = threading.Lock(), threading.Event()
 
     # For any thread.
 
@@ -89,7 +90,7 @@ class Slot:
         """Takes the place of any load under way. The current pair answers until the new one is on disk."""
         attempt = Attempt(choice)
         with self._lock:
-            if self._closing:
+            if self.closing:
                 raise DraftlightError(CLOSED)
             if self.attempt:
                 self.attempt.cancelled = True
@@ -104,7 +105,7 @@ class Slot:
                 self.why_empty, self.attempt = Failed(CANCELLED), None
 
     def close(self) -> None:
-        self._closing = True
+        self.closing = True
         self.cancel_loading()
 
     # For the thread that owns the models.
@@ -119,10 +120,10 @@ class Slot:
         self._loaded.set()
         return self.status
 
-    def advance_compiling(self) -> None:
+    def advance_compiling(self, skip: bool = False) -> None:
         try:
             if self.engine:
-                self.engine.advance_compiling(self.skip_compiling)
+                self.engine.advance_compiling(skip or self.skip_compiling)
         except Exception:  # the next reply meets the same fault, and tells its user
             log.exception("Taking up the compiled steps failed")
 
@@ -145,7 +146,7 @@ class Slot:
                 remember(attempt.choice)
             except DraftlightError as error:
                 self.switch_problem = f"This choice will not be remembered: {error}"
-        if failure and had_engine and not self._closing:
+        if failure and had_engine and not self.closing:
             gc.collect()
             if also := self._try(self._load, self._set_status):
                 self.why_empty = failure = Failed(
@@ -165,8 +166,7 @@ class Slot:
 
     def _free(self) -> None:
         self._set_status(Progress("Freeing the old model"))
-        self.skip_compiling = True
-        self.advance_compiling()
+        self.advance_compiling(skip=True)
         self.engine, self.skip_compiling = None, False
         gc.collect()
 

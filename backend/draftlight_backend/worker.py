@@ -34,7 +34,6 @@ class Worker:
         self.slot = Slot(load, loader or Loader(LoadOptions()), on_status, self._queue.put)
         self._unfinished: dict[Job, str | None] = {}  # each with the model that it was sent to
         self._lock = threading.Lock()
-        self._closing = False
         self._thread = threading.Thread(target=self._serve, name="draftlight-engine", daemon=True)
 
     @property
@@ -47,7 +46,7 @@ class Worker:
     def submit(self, job: Job) -> None:
         """The job's last event is Finished or Failed. Jobs sent during loading wait for it."""
         with self._lock:
-            if self._closing:
+            if self.slot.closing:
                 raise DraftlightError(CLOSED)
             if sum(not other.steering.cancelled for other in self._unfinished) >= MAX_QUEUED:
                 raise QueueFull(f"{MAX_QUEUED} replies are queued already. Try again shortly.")
@@ -82,7 +81,6 @@ class Worker:
         """Cancels everything. False if the thread is still busy, as it is while torch is imported."""
         self.slot.close()
         with self._lock:
-            self._closing = True
             for job in self._unfinished:
                 job.steering.cancelled = True
             self._queue.put(None)
@@ -110,14 +108,12 @@ class Worker:
                 self.slot.advance_compiling()
 
     def _run(self, job: Job) -> None:
+        was_switched = self._unfinished[job] not in (None, self.slot.model)
         if not (engine := self.slot.engine):
             job.deliver(self.slot.why_empty)
         elif job.steering.cancelled:
             job.deliver(Finished("cancelled", (), Stats()))
-        elif isinstance(job.request.raw_prompt, tuple) and self._unfinished[job] not in (
-            None,
-            self.slot.model,
-        ):
+        elif isinstance(job.request.raw_prompt, tuple) and was_switched:
             job.deliver(Failed("The model was switched after this prompt was tokenised. Send it again."))
         else:
             try:

@@ -63,10 +63,11 @@ def test_no_query_is_read_as_syntax(store):
         assert "bb" in found(store, query), query
 
 
-def test_chats_are_listed_newest_first_in_pages(store):
+def test_chats_are_listed_newest_first_up_to_a_limit(store):
     assert store.listing(" ", limit=1) == [("bb", "C is 100 times safer", 2.0, "")]
     assert found(store, "") == found(store, "safe") == ["bb", "aa"]
     assert [store.listing(query)[1].id for query in ("", "safe")] == ["aa", "aa"]
+    assert [chat.id for chat in store.listing("safe", limit=1)] == ["bb"]
 
 
 def test_a_snippet_is_the_text_around_the_match(store):

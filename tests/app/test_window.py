@@ -36,8 +36,12 @@ def test_closing_the_window_is_reported(install, tmp_path):
     (tmp_path / "close").touch()
     assert closed.wait(10)
     flags = (tmp_path / "flags").read_text().split()
-    assert {f"--app={ADDRESS}?window", f"--user-data-dir={tmp_path}/cache/window"} <= set(flags)
-    assert {"--proxy-server=127.0.0.1:0", "--proxy-bypass-list=127.0.0.1:7860"} <= set(flags)
+    assert flags[:3] == [
+        f"--app={ADDRESS}?window",
+        "--proxy-bypass-list=127.0.0.1:7860",
+        f"--user-data-dir={tmp_path}/cache/window",
+    ]
+    assert "--proxy-server=127.0.0.1:0" in flags
     assert "--no-sandbox" not in flags
 
 

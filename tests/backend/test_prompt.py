@@ -34,7 +34,6 @@ def test_a_long_chat_keeps_its_start_for_many_turns_and_at_least_half_of_what_fi
         if left_out:
             assert (len(system) + ROOM) / 2 <= len(ids) <= ROOM
             cuts.append(left_out)
-    # Leaving out as little as possible would move the cut on about two turns in three.
     assert len(cuts) > 100 and sum(one != other for one, other in pairwise(cuts)) < len(cuts) / 4
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from draftlight_models.errors import DraftlightError
 
 from ..inputs import decode_text
+from .inert_markdown import fenced
 from .records import Attachment
 
 MAX_TEXT_BYTES = 3 << 20
@@ -47,14 +48,12 @@ def read_attachment(name: str, data: bytes) -> Attachment:
 
 def with_attachments(message: str, attachments: Sequence[Attachment]) -> str:
     """What the model is given: the files, then the message."""
-    return "\n\n".join(filter(None, [*map(_fenced, attachments), message]))
+    return "\n\n".join(filter(None, [*map(_headed, attachments), message]))
 
 
-def _fenced(attachment: Attachment) -> str:
-    longest = max(map(len, re.findall("`{3,}", attachment.text)), default=2)
-    fence = "`" * (longest + 1)
+def _headed(attachment: Attachment) -> str:
     # Under a bare "File:", a small model often answers that it cannot open files.
-    return f"Here is the text of {attachment.name}:\n{fence}\n{attachment.text}\n{fence}"
+    return f"Here is the text of {attachment.name}:\n{fenced(attachment.text)}"
 
 
 def _check_size(subject: str, size: int, limit: int, kind: str) -> None:

@@ -75,8 +75,8 @@ class Keeper:
 
     def losses(self) -> str:
         """What quitting now would lose, in words."""
-        titles = ", ".join(f"“{record.title}”" for record in self._behind().values())
-        return f"The disk did not take the latest changes to {titles}." if self._unsaved and titles else ""
+        titles = ", ".join(f"“{record.title}”" for record in self._refused().values())
+        return f"The disk did not take the latest changes to {titles}." if titles else ""
 
     def unsaved(self, chat_id: str) -> ChatRecord | None:
         return self._behind().get(chat_id)
@@ -85,14 +85,14 @@ class Keeper:
         """Chats that the disk refuses come first, so that they can be opened and exported."""
         refused = {
             record.id: ChatSummary(record.id, record.title, record.updated, "Not saved")
-            for record in (self._behind().values() if self._unsaved else ())
+            for record in self._refused().values()
             if query.strip().casefold() in record.title.casefold()
         }
         stored = [chat for chat in self.store.listing(query, limit) if chat.id not in refused]
         return [*refused.values(), *stored][:limit]
 
     def delete(self, chat_id: str) -> None:
-        if self._unsaved and self.unsaved(chat_id):  # the next try would bring it back
+        if chat_id in self._refused():  # the next try would bring it back
             raise StoreError("This chat can be deleted once the disk takes changes again.")
         self.store.delete(chat_id)
         self.changes += 1
@@ -131,6 +131,9 @@ class Keeper:
     def _behind(self) -> dict[str, ChatRecord]:
         with self._saving:  # or one that is being tried would be missed
             return {record.id: record for record, _ in list(self._waiting)}
+
+    def _refused(self) -> dict[str, ChatRecord]:
+        return self._behind() if self._unsaved else {}
 
     def _write(self, record: ChatRecord, turn: Turn | None) -> None:
         whole = len(turn.tokens) if turn and turn.ending else 0
