@@ -25,3 +25,11 @@ def pair(tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not cuda.is_available():
         pytest.skip("needs a CUDA card")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.support.browser import chromium  # here, so that the other tests run without Playwright
+
+    with chromium() as launched:
+        yield launched
