@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from draftlight_backend.requests import DEFAULT_THRESHOLD, DRAFTERS, DTYPES, MAX_K, QUANTS, RULES
+from draftlight_models.config.shapes import SHAPES
 from draftlight_models.errors import DraftlightError
-from draftlight_models.shapes import SHAPES
 
 from .commands.models_flags import add_model_actions
 from .settings import read_k

@@ -17,7 +17,7 @@ from draftlight_backend.requests import (
 )
 from draftlight_backend.worker import Worker
 from draftlight_models.errors import DraftlightError
-from draftlight_models.message import Message
+from draftlight_models.text.message import Message
 
 from .commands import load
 from .settings import ReplySettings

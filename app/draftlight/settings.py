@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation
-from draftlight_models.config import SAMPLING_FIELDS
-from draftlight_models.message import Message
+from draftlight_models.config.spec import SAMPLING_FIELDS
+from draftlight_models.text.message import Message
 
 
 @dataclass(frozen=True)

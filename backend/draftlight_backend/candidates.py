@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from draftlight_models.config import ModelSpec, read_spec
+from draftlight_models.config.spec import ModelSpec, read_spec
 from draftlight_models.errors import UnsuitableDraft
-from draftlight_models.hub import ModelSource, locate
+from draftlight_models.hub.sources import ModelSource, locate
 from draftlight_models.progress import Report
-from draftlight_models.tokenizer import Tokenizer, load_tokenizer
+from draftlight_models.text.tokenizer import Tokenizer, load_tokenizer
 
 
 @dataclass(frozen=True)

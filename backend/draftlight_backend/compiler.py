@@ -19,11 +19,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from draftlight_models.cache import LayerCache, Placement
 from draftlight_models.kernels.interface import Kernels
+from draftlight_models.kernels.kv_cache import LayerCache, Placement
 from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.transformer import Layer, run_layer
-from draftlight_models.weights import RandomWeights, load_transformer
+from draftlight_models.network.transformer import Layer, run_layer
+from draftlight_models.weights.checkpoint import RandomWeights, load_transformer
 
 from .steps.eager import EagerStep
 from .steps.static import StaticStep

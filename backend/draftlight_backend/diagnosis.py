@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from draftlight_models.catalog import DRAFT_FOR
 from draftlight_models.errors import DraftlightError
-from draftlight_models.hub import is_downloaded
+from draftlight_models.hub.catalog import DRAFT_FOR
+from draftlight_models.hub.sources import is_downloaded
 from draftlight_models.progress import Report
 
 from .device import unused_card

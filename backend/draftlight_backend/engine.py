@@ -9,9 +9,9 @@ from functools import partial
 import torch
 
 from draftlight_models.errors import DraftlightError
-from draftlight_models.message import Message
-from draftlight_models.template import ChatTemplate
-from draftlight_models.tokenizer import Tokenizer
+from draftlight_models.text.message import Message
+from draftlight_models.text.template import ChatTemplate
+from draftlight_models.text.tokenizer import Tokenizer
 
 from .decode import Outcome, decode
 from .events import EngineInfo, Event, Finished, FinishReason, Notice, Round, Started

@@ -6,11 +6,11 @@ from contextlib import closing
 import torch
 
 from draftlight_models.errors import DraftlightError
+from draftlight_models.kernels.gpu.formats import reference_linear
+from draftlight_models.kernels.gpu.quantised import QuantisedKernels
 from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.kernels.quantised import QuantisedKernels
+from draftlight_models.network.transformer import run_layer
 from draftlight_models.progress import Progress, Report
-from draftlight_models.quant import reference_linear
-from draftlight_models.transformer import run_layer
 
 from .compiler import BackgroundCompiler, Rehearsal, compile_layer
 from .findings import Findings
@@ -102,7 +102,7 @@ class FastPaths:
             self.findings.skip("quantised kernel", reason, tell=True)
             return
         try:
-            from draftlight_models.kernels.triton_matmul import triton_linear
+            from draftlight_models.kernels.gpu.triton_matmul import triton_linear
 
             worst = max(check_linear(triton_linear, e.network, self.plan.dtype) for e in self.eager.values())
         except Exception as error:

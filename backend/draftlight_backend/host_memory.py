@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from draftlight_models.config import ModelSpec
+from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
 
 from .linux_files import control_groups, read_or_empty

@@ -4,14 +4,14 @@ import threading
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from draftlight_models.choice import Choice
 from draftlight_models.errors import Cancelled, DraftlightError, UnsuitableDraft
+from draftlight_models.hub.choice import Choice
 from draftlight_models.progress import Progress, Report
 
 from .requests import LoadOptions
 
 if TYPE_CHECKING:
-    from draftlight_models.hub import ModelSource
+    from draftlight_models.hub.sources import ModelSource
 
     from .machine import Fit, Machine
     from .slot import Replier
@@ -38,9 +38,9 @@ class Loader:
     def check(self, choice: Choice, report: Report) -> Checked:
         """Fetches only small files. It touches no model, so any thread may call it."""
         machine = self._measured(report, afresh=False)
-        from draftlight_models.hub import missing_weights, own_folder
-        from draftlight_models.template import ChatTemplate
-        from draftlight_models.transfer import bytes_held, check_disk
+        from draftlight_models.hub.sources import missing_weights, own_folder
+        from draftlight_models.hub.transfer import bytes_held, check_disk
+        from draftlight_models.text.template import ChatTemplate
 
         from .candidates import find, find_draft
 
@@ -64,8 +64,8 @@ class Loader:
     def download(self, choice: Choice, report: Report) -> Choice:
         """All that can be done while the old pair still answers. Any thread may call it."""
         checked = self.check(choice, report)
-        from draftlight_models.hub import fetch_weights
-        from draftlight_models.weights import Checkpoint
+        from draftlight_models.hub.sources import fetch_weights
+        from draftlight_models.weights.checkpoint import Checkpoint
 
         fetch_weights(checked.sources, report)
         for source in checked.sources:

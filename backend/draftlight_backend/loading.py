@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import torch
 
-from draftlight_models.catalog import DRAFT_FOR
-from draftlight_models.choice import recall
-from draftlight_models.config import read_generation_defaults
+from draftlight_models.config.shapes import SHAPES
+from draftlight_models.config.spec import read_generation_defaults
 from draftlight_models.errors import DraftlightError, HubUnreachable
-from draftlight_models.hub import fetch_weights, is_downloaded
+from draftlight_models.hub.catalog import DRAFT_FOR
+from draftlight_models.hub.choice import recall
+from draftlight_models.hub.sources import fetch_weights, is_downloaded
 from draftlight_models.progress import Progress, Report, ignore_progress
-from draftlight_models.shapes import SHAPES
-from draftlight_models.template import ChatTemplate
-from draftlight_models.weights import Checkpoint, RandomWeights
+from draftlight_models.text.template import ChatTemplate
+from draftlight_models.weights.checkpoint import Checkpoint, RandomWeights
 
 from .candidates import Candidate, find, find_draft
 from .device import check_device_name

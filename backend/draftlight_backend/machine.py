@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import torch
 
-from draftlight_models.catalog import PAIRS, QUICK_START, KnownPair
-from draftlight_models.config import ModelSpec
+from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.hub_cache import free_disk_bytes
-from draftlight_models.inventory import bytes_to_download
+from draftlight_models.hub.cache import free_disk_bytes
+from draftlight_models.hub.catalog import PAIRS, QUICK_START, KnownPair
+from draftlight_models.hub.inventory import bytes_to_download
 
 from .device import Device, check_device_name
 from .findings import Findings

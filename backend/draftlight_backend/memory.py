@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from draftlight_models.config import ModelSpec
+from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.kernels.quantised import can_quantise
-from draftlight_models.quant import CHUNK_VALUES, stored_bytes
+from draftlight_models.kernels.gpu.formats import CHUNK_VALUES, stored_bytes
+from draftlight_models.kernels.gpu.quantised import can_quantise
 
 from .requests import DEFAULT_CONTEXT, MAX_K
 from .steps.eager import GPU_PREFILL_ROWS, SPARE_SLOTS

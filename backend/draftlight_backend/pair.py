@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import torch
 
-from draftlight_models.config import ModelSpec
+from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.kernels.native import NativeKernels
+from draftlight_models.kernels.cpu.native import NativeKernels
+from draftlight_models.kernels.gpu.quantised import QuantisedKernels
 from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.kernels.quantised import QuantisedKernels
-from draftlight_models.packed_cache import PackedCache
+from draftlight_models.network.transformer import Transformer
 from draftlight_models.progress import Progress, Report
-from draftlight_models.transformer import Transformer
-from draftlight_models.weights import Checkpoint, Weights, load_transformer
+from draftlight_models.weights.checkpoint import Checkpoint, Weights, load_transformer
+from draftlight_models.weights.packed_cache import PackedCache
 
 from .auto.costs import Costs, measure_prices
 from .auto.policy import Policy

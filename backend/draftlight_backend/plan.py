@@ -7,14 +7,14 @@ from typing import Literal
 
 import torch
 
-from draftlight_models.config import ModelSpec
+from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.folders import cache_folder
-from draftlight_models.kernels.build import KernelBuildError
-from draftlight_models.kernels.native import unsupported_shape
-from draftlight_models.kernels.pool import Pool
-from draftlight_models.kernels.quantised import can_quantise
-from draftlight_models.kernels.variants import best_variant
+from draftlight_models.kernels.cpu.build import KernelBuildError
+from draftlight_models.kernels.cpu.native import unsupported_shape
+from draftlight_models.kernels.cpu.pool import Pool
+from draftlight_models.kernels.cpu.variants import best_variant
+from draftlight_models.kernels.gpu.quantised import can_quantise
 
 from .device import CPU, Device, open_device, unused_card
 from .findings import Findings

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from draftlight_models.errors import DraftlightError
-from draftlight_models.message import Message
+from draftlight_models.text.message import Message
 
 REPLY_ROOM = 512
 LEFT_OUT_NOTICE = "The chat outgrew the context, so its first {} messages were left out."

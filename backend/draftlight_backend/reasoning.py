@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from draftlight_models.tokenizer import THINK_TAGS
+from draftlight_models.text.tokenizer import THINK_TAGS
 
 from .events import Token
 

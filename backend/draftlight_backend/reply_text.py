@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from draftlight_models.tokenizer import Tokenizer
+from draftlight_models.text.tokenizer import Tokenizer
 
 from .decode import Outcome
 from .events import Logprob, Token

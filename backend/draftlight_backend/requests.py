@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Final, Literal
 
 from draftlight_models.errors import DraftlightError
-from draftlight_models.message import Message
+from draftlight_models.text.message import Message
 
 MAX_K = 16
 MAX_TOP_LOGPROBS = 20

@@ -10,15 +10,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from draftlight_models.cache import LayerCache, Placement
+from draftlight_models.config.shapes import SHAPES
+from draftlight_models.kernels.cpu.native import NativeKernels
+from draftlight_models.kernels.cpu.pool import Pool
+from draftlight_models.kernels.gpu.formats import QuantisedMatrix, reference_linear
 from draftlight_models.kernels.interface import Kernels
-from draftlight_models.kernels.native import NativeKernels
-from draftlight_models.kernels.pool import Pool
+from draftlight_models.kernels.kv_cache import LayerCache, Placement
 from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.quant import QuantisedMatrix, reference_linear
-from draftlight_models.shapes import SHAPES
-from draftlight_models.transformer import Layer, Transformer, run_layer
-from draftlight_models.weights import RandomWeights, load_transformer
+from draftlight_models.network.transformer import Layer, Transformer, run_layer
+from draftlight_models.weights.checkpoint import RandomWeights, load_transformer
 
 from .graphs import Capture, upload
 from .requests import Sampling

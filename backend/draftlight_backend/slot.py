@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from draftlight_models.choice import Choice, remember
 from draftlight_models.errors import Cancelled, DraftlightError
+from draftlight_models.hub.choice import Choice, remember
 from draftlight_models.progress import Progress, Report
 
 from .events import EngineInfo, Event, Failed

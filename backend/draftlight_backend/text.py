@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import replace
 
-from draftlight_models.tokenizer import Tokenizer
+from draftlight_models.text.tokenizer import Tokenizer
 
 from .events import Logprob, Origin, Token, Trace
 

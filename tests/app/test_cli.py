@@ -13,7 +13,7 @@ from draftlight_backend.events import Round, Stats, Token
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.shape_bench import round_cost
 from draftlight_models.errors import DraftlightError
-from draftlight_models.transformer import run_layer
+from draftlight_models.network.transformer import run_layer
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import load, reply, request, says, scripted
 

@@ -6,8 +6,8 @@ from huggingface_hub import constants
 
 from draftlight.cli import main
 from draftlight.terminal import StatusPrinter
-from draftlight_models.catalog import DRAFT_FOR
 from draftlight_models.folders import cache_folder
+from draftlight_models.hub.catalog import DRAFT_FOR
 from draftlight_models.progress import Progress
 from tests.support.checkpoints import edit_json
 from tests.support.library import hub  # noqa: F401

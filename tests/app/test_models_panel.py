@@ -12,9 +12,9 @@ import pytest
 from playwright.sync_api import expect
 
 from draftlight_backend.requests import LoadOptions
-from draftlight_models.catalog import DEFAULT_MODEL
 from draftlight_models.folders import cache_folder
-from draftlight_models.hub import fetch_weights, locate
+from draftlight_models.hub.catalog import DEFAULT_MODEL
+from draftlight_models.hub.sources import fetch_weights, locate
 from draftlight_models.progress import ignore_progress
 from tests.support.browser import await_reply, opened, send
 from tests.support.checkpoints import MEDIUM, SMALL

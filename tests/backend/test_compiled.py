@@ -10,11 +10,11 @@ from torch._dynamo.utils import counters
 
 from draftlight_backend.steps.eager import EagerStep
 from draftlight_backend.steps.static import ROW_COUNTS
-from draftlight_models.cache import causal_placement
-from draftlight_models.kernels.quantised import QuantisedKernels
-from draftlight_models.shapes import SHAPES
-from draftlight_models.transformer import run_layer
-from draftlight_models.weights import RandomWeights, load_transformer
+from draftlight_models.config.shapes import SHAPES
+from draftlight_models.kernels.gpu.quantised import QuantisedKernels
+from draftlight_models.kernels.kv_cache import causal_placement
+from draftlight_models.network.transformer import run_layer
+from draftlight_models.weights.checkpoint import RandomWeights, load_transformer
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.processes import wait_for
 from tests.support.replies import load, reply
@@ -118,7 +118,7 @@ def test_a_child_that_cannot_compile_is_reported(pair, monkeypatch, tmp_path):
 @pytest.mark.parametrize("bits", [8, 4])
 @torch.inference_mode()
 def test_the_triton_operator_traces_without_a_graph_break(bits):
-    kernel = pytest.importorskip("draftlight_models.kernels.triton_matmul")
+    kernel = pytest.importorskip("draftlight_models.kernels.gpu.triton_matmul")
     spec, place = SHAPES["tiny"][1], torch.device("cpu")
     kernels = QuantisedKernels(spec, place, torch.bfloat16, bits)
     kernels.few_rows_linear = kernel.triton_linear

@@ -8,7 +8,7 @@ import torch
 from draftlight_backend.events import Prefill, Round
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_models.errors import DraftlightError
-from draftlight_models.message import Message
+from draftlight_models.text.message import Message
 from tests.support.replies import END, VOCABULARY, Reply, certain, reply, request, says, scripted
 
 ALPHABET = "abcdefghijklmnopqrstuvwxyz"

@@ -15,11 +15,11 @@ from draftlight_backend.loading import with_default_pair
 from draftlight_backend.machine import Machine
 from draftlight_backend.memory import Setting, weight_bytes
 from draftlight_backend.requests import LoadOptions
-from draftlight_models.catalog import DEFAULT_MODEL, MODELS
-from draftlight_models.choice import Choice, choice_file, remember
-from draftlight_models.config import read_spec
+from draftlight_models.config.spec import read_spec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.hub import locate
+from draftlight_models.hub.catalog import DEFAULT_MODEL, MODELS
+from draftlight_models.hub.choice import Choice, choice_file, remember
+from draftlight_models.hub.sources import locate
 from draftlight_models.progress import ignore_progress
 from tests.support.checkpoints import MEDIUM, SMALL
 from tests.support.library import hub  # noqa: F401

@@ -14,10 +14,10 @@ from draftlight_backend.pair import Model, load_pair
 from draftlight_backend.plan import Plan
 from draftlight_backend.requests import Sampling, Speculation, Steering
 from draftlight_backend.steps.static import ROW_COUNTS, StaticStep, attention_windows
+from draftlight_models.config.shapes import SHAPES
 from draftlight_models.kernels.pytorch import TorchKernels
+from draftlight_models.network.transformer import run_layer
 from draftlight_models.progress import ignore_progress
-from draftlight_models.shapes import SHAPES
-from draftlight_models.transformer import run_layer
 from tests.support.pretend_gpu import StandInCapture, pretend_gpu
 from tests.support.replies import load, reply
 

@@ -4,7 +4,7 @@ import pytest
 
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.errors import DraftlightError
-from draftlight_models.kernels import build
+from draftlight_models.kernels.cpu import build
 from tests.support.checkpoints import write_checkpoint, write_json
 from tests.support.replies import load, reply
 

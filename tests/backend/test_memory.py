@@ -3,9 +3,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from draftlight_backend.memory import Budget, Setting, bits_for, cache_bytes, weight_bytes
+from draftlight_models.config.shapes import SHAPES
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.shapes import SHAPES
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import load, reply
 

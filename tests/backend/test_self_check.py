@@ -11,9 +11,9 @@ from draftlight_backend import device, fast_paths, plan
 from draftlight_backend.events import Round
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_models.errors import DraftlightError
-from draftlight_models.kernels.native import NativeKernels
-from draftlight_models.quant import reference_linear
-from draftlight_models.transformer import run_layer
+from draftlight_models.kernels.cpu.native import NativeKernels
+from draftlight_models.kernels.gpu.formats import reference_linear
+from draftlight_models.network.transformer import run_layer
 from tests.support.pretend_gpu import StandInCapture, pretend_gpu
 from tests.support.replies import Reply, load, reply, request
 
@@ -23,7 +23,7 @@ CHAT = {"prompt": "the lazy dog", "limit": 24, "temperature": 0.5, "seed": 3}
 def plant(monkeypatch, linear=reference_linear, layer=run_layer, **device_changes):
     """A GPU on which every fast path works, apart from what the caller replaces."""
     module = SimpleNamespace(triton_linear=linear)
-    monkeypatch.setitem(sys.modules, "draftlight_models.kernels.triton_matmul", module)
+    monkeypatch.setitem(sys.modules, "draftlight_models.kernels.gpu.triton_matmul", module)
     monkeypatch.setattr(fast_paths, "compile_layer", lambda: layer)
     return pretend_gpu(monkeypatch, **device_changes)
 

@@ -14,8 +14,8 @@ from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.loader import Loader
 from draftlight_backend.requests import LoadOptions, Speculation, Steering
 from draftlight_backend.worker import Job, Worker
-from draftlight_models.choice import Choice, choice_file, recall
 from draftlight_models.errors import DraftlightError
+from draftlight_models.hub.choice import Choice, choice_file, recall
 from draftlight_models.progress import Progress
 from tests.support.library import hub  # noqa: F401
 from tests.support.pretend_gpu import pretend_gpu

@@ -5,7 +5,7 @@ import sentencepiece
 import tokenizers
 
 from draftlight_backend.text import TextStream
-from draftlight_models.tokenizer import load_tokenizer
+from draftlight_models.text.tokenizer import load_tokenizer
 from tests.support.checkpoints import write_byte_tokenizer, write_sentencepiece_tokenizer
 
 WORDS = ["the", " ", "  ", "\n    ", "return", " fox", "😀", "👩‍🚀", "你好", "é", "a  +  b", "\t"]

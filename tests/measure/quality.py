@@ -11,8 +11,8 @@ from draftlight_assets import FOLDER
 from draftlight_backend.events import Finished, Round, Started
 from draftlight_backend.loading import load_engine
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
-from draftlight_models.catalog import DEFAULT_MODEL
-from draftlight_models.message import Message
+from draftlight_models.hub.catalog import DEFAULT_MODEL
+from draftlight_models.text.message import Message
 
 ROWS = 32
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from draftlight_models.hub import fetch_weights, locate
+from draftlight_models.hub.sources import fetch_weights, locate
 from draftlight_models.progress import ignore_progress
 from tests.support.checkpoints import SMALL
 

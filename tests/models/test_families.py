@@ -11,14 +11,14 @@ from torch.utils._pytree import tree_leaves
 
 from draftlight_backend.memory import weight_bytes
 from draftlight_backend.text import TextStream
-from draftlight_models.config import read_spec
+from draftlight_models.config.shapes import SHAPES
+from draftlight_models.config.spec import read_spec
 from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.message import Message
-from draftlight_models.rope import rotation_table
-from draftlight_models.shapes import SHAPES
-from draftlight_models.template import ChatTemplate
-from draftlight_models.tokenizer import load_tokenizer
-from draftlight_models.weights import Checkpoint, RandomWeights, load_transformer
+from draftlight_models.network.rope import rotation_table
+from draftlight_models.text.message import Message
+from draftlight_models.text.template import ChatTemplate
+from draftlight_models.text.tokenizer import load_tokenizer
+from draftlight_models.weights.checkpoint import Checkpoint, RandomWeights, load_transformer
 from tests.support import replies
 from tests.support.checkpoints import write_checkpoint
 from tests.support.families import FAMILIES, MISTRAL, QWEN2, QWEN3, WINDOW, YARN, write_family

@@ -13,11 +13,11 @@ from huggingface_hub import constants
 
 from draftlight_backend.loading import load_engine
 from draftlight_backend.requests import LoadOptions
-from draftlight_models import transfer
-from draftlight_models.catalog import DRAFT_FOR
 from draftlight_models.errors import Cancelled, DraftlightError
-from draftlight_models.hub import fetch_weights, hub_id, is_downloaded, locate
-from draftlight_models.inventory import stored
+from draftlight_models.hub import transfer
+from draftlight_models.hub.catalog import DRAFT_FOR
+from draftlight_models.hub.inventory import stored
+from draftlight_models.hub.sources import fetch_weights, hub_id, is_downloaded, locate
 from draftlight_models.progress import ignore_progress
 from tests.support.hub import TOKEN
 from tests.support.library import hub  # noqa: F401

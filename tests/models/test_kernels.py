@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 
 from draftlight_backend.selfcheck import check_native_kernels
-from draftlight_models.cache import Placement
-from draftlight_models.config import ModelSpec
+from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.kernels import build, variants
-from draftlight_models.kernels.native import NativeKernels
-from draftlight_models.kernels.pool import Pool
+from draftlight_models.kernels.cpu import build, variants
+from draftlight_models.kernels.cpu.native import NativeKernels
+from draftlight_models.kernels.cpu.pool import Pool
+from draftlight_models.kernels.cpu.variants import best_variant, usable_variants
+from draftlight_models.kernels.kv_cache import Placement
 from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.kernels.variants import best_variant, usable_variants
-from draftlight_models.rope import rotation_table
+from draftlight_models.network.rope import rotation_table
 from tests.models import native_reference as reference
 from tests.support.emulated_arm import EmulatedPool
 

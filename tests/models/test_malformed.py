@@ -9,10 +9,10 @@ import torch
 
 from draftlight_backend.memory import Budget, Setting
 from draftlight_backend.steps.eager import EagerStep
-from draftlight_models.config import read_generation_defaults, read_spec
+from draftlight_models.config.spec import read_generation_defaults, read_spec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.weights import Checkpoint, load_transformer
+from draftlight_models.weights.checkpoint import Checkpoint, load_transformer
 from tests.support.checkpoints import edit_json, write_checkpoint, write_json
 from tests.support.families import LLAMA3, MISTRAL, QWEN2, QWEN3, YARN
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from filelock import FileLock
 
-from draftlight_models import packed_cache
-from draftlight_models.weights import Checkpoint
+from draftlight_models.weights import packed_cache
+from draftlight_models.weights.checkpoint import Checkpoint
 from tests.support.checkpoints import edit_json, write_checkpoint
 from tests.support.replies import load
 
@@ -62,7 +62,7 @@ def test_a_changed_config_or_format_is_packed_again(model, start, monkeypatch):
     start(model)
     edit_json(model / "config.json", num_hidden_layers=1)
     assert start(model).packed
-    monkeypatch.setattr(packed_cache, "FORMAT_SOURCES", ("rope.py",))
+    monkeypatch.setattr(packed_cache, "FORMAT_SOURCES", ("network/rope.py",))
     assert [start(model).packed, start(model).packed] == [True, False]
 
 

@@ -9,25 +9,25 @@ from pathlib import Path
 import pytest
 import torch
 
-from draftlight_models import quant
+from draftlight_models.kernels.gpu import formats
 
 CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize(("bits", "steps"), [(8, 254), (4, 15)])
 def test_every_weight_is_within_about_half_a_step(monkeypatch, bits, steps):
-    monkeypatch.setattr(quant, "CHUNK_VALUES", 64 * 192)  # several chunks
+    monkeypatch.setattr(formats, "CHUNK_VALUES", 64 * 192)  # several chunks
     torch.manual_seed(0)
     weights = torch.randn(200, 192) * torch.logspace(-2, 1, 200)[:, None]
     weights[3], weights[4] = 0, weights[4].abs() + 1
-    matrix = quant.quantise(weights, bits, CPU)
-    restored = quant.rows_of(matrix, torch.arange(200), torch.float32)
+    matrix = formats.quantise(weights, bits, CPU)
+    restored = formats.rows_of(matrix, torch.arange(200), torch.float32)
     step = 2 * weights.unflatten(1, (3, 64)).abs().amax(-1, keepdim=True) / steps
     assert ((restored - weights).unflatten(1, (3, 64)).abs() <= 0.56 * step).all()
 
     x = torch.randn(7, 192)
-    torch.testing.assert_close(quant.reference_linear(x, matrix), x @ restored.T, atol=1e-3, rtol=0)
-    assert sum(part.nbytes for part in matrix[:3] if part is not None) == quant.stored_bytes(200, 192, bits)
+    torch.testing.assert_close(formats.reference_linear(x, matrix), x @ restored.T, atol=1e-3, rtol=0)
+    assert sum(part.nbytes for part in matrix[:3] if part is not None) == formats.stored_bytes(200, 192, bits)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton, which is for Linux")

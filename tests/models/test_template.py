@@ -3,11 +3,11 @@ import tokenizers
 import transformers
 
 from draftlight_models.errors import DraftlightError
-from draftlight_models.hub import locate
-from draftlight_models.message import Message
+from draftlight_models.hub.sources import locate
 from draftlight_models.progress import ignore_progress
-from draftlight_models.template import ChatTemplate
-from draftlight_models.tokenizer import load_tokenizer
+from draftlight_models.text.message import Message
+from draftlight_models.text.template import ChatTemplate
+from draftlight_models.text.tokenizer import load_tokenizer
 from tests.support.checkpoints import (
     CHAT_TEMPLATE,
     SMALL,

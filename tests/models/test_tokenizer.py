@@ -4,9 +4,9 @@ import pytest
 import sentencepiece
 import transformers
 
-from draftlight_models.message import Message
-from draftlight_models.template import ChatTemplate
-from draftlight_models.tokenizer import load_tokenizer
+from draftlight_models.text.message import Message
+from draftlight_models.text.template import ChatTemplate
+from draftlight_models.text.tokenizer import load_tokenizer
 from tests.support.checkpoints import edit_json, write_byte_tokenizer, write_sentencepiece_tokenizer
 from tests.support.families import (
     CHATML_CONTROLS,

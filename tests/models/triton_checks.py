@@ -7,13 +7,13 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from draftlight_models.kernels.triton_matmul import (
+from draftlight_models.kernels.gpu.formats import quantise, reference_linear
+from draftlight_models.kernels.gpu.triton_matmul import (
     LAUNCH_OPTIONS,
     constants_for,
     multiply_tiles,
     triton_linear,
 )
-from draftlight_models.quant import quantise, reference_linear
 
 CPU = torch.device("cpu")
 

@@ -12,8 +12,8 @@ import pytest
 from torch import Tensor
 
 from draftlight_models.folders import cache_folder
-from draftlight_models.kernels import build
-from draftlight_models.kernels.pool import CALL_WORDS
+from draftlight_models.kernels.cpu import build
+from draftlight_models.kernels.cpu.pool import CALL_WORDS
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 KERNELS = ["pack", "embed", "quantise", "matmul", "remember", "attend"]

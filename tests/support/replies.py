@@ -14,7 +14,7 @@ from draftlight_backend.pair import pair_of
 from draftlight_backend.plan import Plan
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
 from draftlight_backend.runner import Runner
-from draftlight_models.message import Message
+from draftlight_models.text.message import Message
 
 END = 256
 VOCABULARY = 257

@@ -8,7 +8,7 @@ from draftlight_backend.prompt import PromptTooLong
 from draftlight_backend.requests import Request, Sampling
 from draftlight_backend.worker import Worker
 from draftlight_models.errors import DraftlightError
-from draftlight_models.message import Message
+from draftlight_models.text.message import Message
 
 from ..settings import ReplySettings
 from .attachments import with_attachments

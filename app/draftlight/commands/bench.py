@@ -13,8 +13,8 @@ from draftlight_backend.bench import SWEPT_LENGTHS, lanes_for, schedule
 from draftlight_backend.requests import AUTO, MAX_K, Steering, check_number
 from draftlight_backend.slot import POLL_S
 from draftlight_models.errors import DraftlightError
-from draftlight_models.message import Message
 from draftlight_models.progress import Progress
+from draftlight_models.text.message import Message
 
 from ..inputs import read_tasks
 from ..settings import load_options, reply_settings, speculation

@@ -12,8 +12,8 @@ from draftlight_backend.requests import AUTO, Speculation, Steering
 from draftlight_backend.slot import Status
 from draftlight_backend.worker import Worker
 from draftlight_models.errors import DraftlightError
-from draftlight_models.message import Message
 from draftlight_models.progress import Progress
+from draftlight_models.text.message import Message
 
 from ..settings import ReplySettings, load_options, read_k, reply_settings, speculation
 from ..terminal import StatusPrinter, TokenPrinter, show_reply

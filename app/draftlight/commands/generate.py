@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from draftlight_backend.requests import Steering
 from draftlight_models.errors import DraftlightError
-from draftlight_models.message import Message
+from draftlight_models.text.message import Message
 
 from ..figures import text_of, token_json
 from ..inputs import decode_text

@@ -5,12 +5,12 @@ import json
 import sys
 from typing import Any
 
-from draftlight_models import inventory
-from draftlight_models.catalog import DRAFT_FOR, MODELS
-from draftlight_models.config import read_spec
+from draftlight_models.config.spec import read_spec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.hub import fetch_weights, hub_id, locate, own_folder
-from draftlight_models.hub_cache import cache_root
+from draftlight_models.hub import inventory
+from draftlight_models.hub.cache import cache_root
+from draftlight_models.hub.catalog import DRAFT_FOR, MODELS
+from draftlight_models.hub.sources import fetch_weights, hub_id, locate, own_folder
 from draftlight_models.progress import size_in_words
 
 from ..terminal import StatusPrinter, printable

@@ -8,9 +8,9 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from draftlight_backend.slot import Slot
-from draftlight_models import inventory
-from draftlight_models.choice import Choice
 from draftlight_models.errors import DraftlightError, UnsuitableDraft
+from draftlight_models.hub import inventory
+from draftlight_models.hub.choice import Choice
 from draftlight_models.progress import Progress, ignore_progress
 
 from ..api.errors import ApiError

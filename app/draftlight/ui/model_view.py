@@ -7,12 +7,12 @@ from typing import Any
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.loader import Checked
 from draftlight_backend.slot import Slot
-from draftlight_models import inventory
-from draftlight_models.catalog import DRAFT_FOR, PAIRS, QUICK_START, KnownPair
-from draftlight_models.choice import Choice
 from draftlight_models.errors import DraftlightError
-from draftlight_models.hub import own_folder
-from draftlight_models.hub_cache import cache_root, free_disk_bytes
+from draftlight_models.hub import inventory
+from draftlight_models.hub.cache import cache_root, free_disk_bytes
+from draftlight_models.hub.catalog import DRAFT_FOR, PAIRS, QUICK_START, KnownPair
+from draftlight_models.hub.choice import Choice
+from draftlight_models.hub.sources import own_folder
 from draftlight_models.progress import size_in_words
 
 from ..figures import progress_amount

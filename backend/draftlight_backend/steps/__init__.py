@@ -5,7 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from draftlight_models.transformer import Transformer
+from draftlight_models.network.transformer import Transformer
 
 
 class Step(Protocol):

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from draftlight_models.cache import causal_placement
-from draftlight_models.rope import rotation_table
-from draftlight_models.transformer import Transformer
+from draftlight_models.kernels.kv_cache import causal_placement
+from draftlight_models.network.rope import rotation_table
+from draftlight_models.network.transformer import Transformer
 
 GPU_PREFILL_ROWS = 512
 # Room for a static pass's padding rows and rounded window, and for that window never to be the whole cache:

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from draftlight_models.cache import Placement
-from draftlight_models.kernels.native import CACHE_LINE_SLOTS, MAX_ROWS, NativeKernels
-from draftlight_models.rope import rotation_table
-from draftlight_models.transformer import Transformer
+from draftlight_models.kernels.cpu.native import CACHE_LINE_SLOTS, MAX_ROWS, NativeKernels
+from draftlight_models.kernels.kv_cache import Placement
+from draftlight_models.network.rope import rotation_table
+from draftlight_models.network.transformer import Transformer
 
 
 class NativeStep:

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from draftlight_models.cache import causal_placement
+from draftlight_models.kernels.kv_cache import causal_placement
 
 from ..graphs import Capture, Replayer
 from ..requests import MAX_K

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from ..cache import LayerCache, Placement
+from .kv_cache import LayerCache, Placement
 
 Matrix = Any  # each set of kernels has its own form, which only it looks into
 

@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..cache import LayerCache, Placement
-from ..config import ModelSpec
+from draftlight_models.config.spec import ModelSpec
+
 from .interface import Matrix
+from .kv_cache import LayerCache, Placement
 
 
 class TorchKernels:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..config import ModelSpec
-from ..quant import GROUP, QuantisedMatrix, quantise, reference_linear, rows_of
-from .pytorch import TorchKernels
+from draftlight_models.config.spec import ModelSpec
+
+from ..pytorch import TorchKernels
+from .formats import GROUP, QuantisedMatrix, quantise, reference_linear, rows_of
 
 FEW_ROWS = 32
 

@@ -18,19 +18,19 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from .files import weight_files
-from .folders import cache_folder
-from .kernels.native import NativeKernels
-from .transformer import Layer, Transformer
+from draftlight_models.files import weight_files
+from draftlight_models.folders import cache_folder
+from draftlight_models.kernels.cpu.native import NativeKernels
+from draftlight_models.network.transformer import Layer, Transformer
 
-PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parents[1]
 # Whatever decides the packed bytes. Hashing it leaves no version number to forget.
 FORMAT_SOURCES = (
-    "weights.py",
-    "transformer.py",
-    "packed_cache.py",
-    "kernels/native.py",
-    "kernels/csrc/*.[ch]",
+    "weights/checkpoint.py",
+    "weights/packed_cache.py",
+    "network/transformer.py",
+    "kernels/cpu/native.py",
+    "kernels/cpu/csrc/*.[ch]",
 )
 SPARE_DISK_BYTES = 2 << 30
 LONGEST_HEADER = 1 << 20

@@ -11,8 +11,8 @@ from typing import Any
 import sentencepiece
 import tokenizers
 
-from .errors import DraftlightError
-from .files import read_json
+from draftlight_models.errors import DraftlightError
+from draftlight_models.files import read_json
 
 SPACE_MARK = "▁"
 BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")

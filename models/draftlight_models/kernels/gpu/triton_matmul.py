@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..quant import GROUP, PANEL, QuantisedMatrix
+from .formats import GROUP, PANEL, QuantisedMatrix
 
 ENOUGH_PROGRAMS = 512  # to keep a large card's memory busy; narrow matrices are split along their inputs
 MOST_SPLITS = 8

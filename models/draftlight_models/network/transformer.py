@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .cache import LayerCache, Placement
-from .config import ModelSpec
-from .kernels.interface import Kernels, Matrix
+from draftlight_models.config.spec import ModelSpec
+from draftlight_models.kernels.interface import Kernels, Matrix
+from draftlight_models.kernels.kv_cache import LayerCache, Placement
 
 
 class Layer(NamedTuple):

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from ..cache import LayerCache, Placement
-from ..config import ModelSpec
-from .memory import WeightArena, untouched_zeros
+from draftlight_models.config.spec import ModelSpec
+
+from ..kv_cache import LayerCache, Placement
+from .arena import WeightArena, untouched_zeros
 from .pool import Pool, Program
 
 # These mirror csrc/.

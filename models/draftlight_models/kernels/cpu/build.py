@@ -11,8 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..errors import DraftlightError
-from ..folders import cache_folder
+from draftlight_models.errors import DraftlightError
+from draftlight_models.folders import cache_folder
 
 SOURCES = Path(__file__).with_name("csrc")
 # No contraction: the compiler could fuse differently for different row counts, and change the bits.

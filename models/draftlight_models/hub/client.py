@@ -14,7 +14,7 @@ from urllib.parse import quote
 import huggingface_hub
 from huggingface_hub import constants
 
-from .errors import DraftlightError, HubUnreachable
+from draftlight_models.errors import DraftlightError, HubUnreachable
 
 Tick = Callable[[], None]  # called several times a second, even on a silent connection; may raise Cancelled
 TICK_S = 0.1

@@ -3,7 +3,7 @@
 import reprlib
 from typing import Any
 
-from .errors import DraftlightError
+from draftlight_models.errors import DraftlightError
 
 Config = dict[str, Any]
 LARGEST_NUMBER = 1e30  # within float32

@@ -9,11 +9,12 @@ from urllib.parse import urlsplit
 
 from huggingface_hub import constants
 
-from .errors import DraftlightError
-from .files import weight_files
-from .hub_cache import CachedModel
-from .hub_client import RemoteFile, list_files
-from .progress import Progress, Report
+from draftlight_models.errors import DraftlightError
+from draftlight_models.files import weight_files
+from draftlight_models.progress import Progress, Report
+
+from .cache import CachedModel
+from .client import RemoteFile, list_files
 from .transfer import disk_errors, download, models_of
 
 SMALL_FILES = (

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from .config_values import Config, count, flag, positive, wrong_value
-from .errors import DraftlightError
+from draftlight_models.errors import DraftlightError
+from draftlight_models.files import read_json
+
 from .families import Family, family_of
-from .files import read_json
-from .rope_config import RopeScaling, YarnScaling, read_rope
+from .rope_scaling import RopeScaling, YarnScaling, read_rope
+from .values import Config, count, flag, positive, wrong_value
 
 SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 UNSUPPORTED_FEATURES = ("attention_bias", "mlp_bias", "rope_interleaved", "dual_chunk_attention_config")

@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from .errors import DraftlightError
-from .files import read_json, read_text
+from draftlight_models.errors import DraftlightError
+from draftlight_models.files import read_json, read_text
+
 from .message import Message
 from .tokenizer import THINK_TAGS, Tokenizer, pattern_for
 

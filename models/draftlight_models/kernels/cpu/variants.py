@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from ..errors import DraftlightError
+from draftlight_models.errors import DraftlightError
 
 LINUX_HWCAP, LINUX_DOT_PRODUCT = 16, 1 << 20
 WINDOWS_DOT_PRODUCT = 43

@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 from huggingface_hub import constants
 
-from .errors import DraftlightError
-from .files import weight_files
+from draftlight_models.errors import DraftlightError
+from draftlight_models.files import weight_files
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model")
 PARTIAL_SUFFIX = ".draftlight.incomplete"

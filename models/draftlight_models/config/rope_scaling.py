@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from .config_values import Config, count, flag, positive, section, wrong_value
-from .errors import DraftlightError
+from draftlight_models.errors import DraftlightError
+
+from .values import Config, count, flag, positive, section, wrong_value
 
 COMMON_OPTIONS = {"type", "rope_type", "rope_theta", "partial_rotary_factor"}
 YARN_OPTIONS = {

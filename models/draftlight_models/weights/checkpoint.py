@@ -8,11 +8,11 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from .config import ModelSpec
-from .errors import DraftlightError
-from .files import weight_files
-from .kernels.interface import Kernels, Matrix
-from .transformer import Layer, Transformer
+from draftlight_models.config.spec import ModelSpec
+from draftlight_models.errors import DraftlightError
+from draftlight_models.files import weight_files
+from draftlight_models.kernels.interface import Kernels, Matrix
+from draftlight_models.network.transformer import Layer, Transformer
 
 FLOAT_TYPES = ("F32", "BF16", "F16")
 OTHER_FILES = {  # by their first bytes

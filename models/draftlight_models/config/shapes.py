@@ -1,6 +1,6 @@
 """Sizes of well-known targets and their drafts, for timing with random weights."""
 
-from .config import ModelSpec
+from .spec import ModelSpec
 
 # vocabulary, hidden, intermediate, layers, heads, key heads, head size, context
 SHAPES = {

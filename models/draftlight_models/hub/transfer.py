@@ -13,10 +13,11 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from .errors import DraftlightError, HubUnreachable
-from .hub_cache import CachedModel, cache_root, free_disk_bytes
-from .hub_client import TICK_S, RemoteFile, Tick, read_file
-from .progress import Progress, Report, size_in_words
+from draftlight_models.errors import DraftlightError, HubUnreachable
+from draftlight_models.progress import Progress, Report, size_in_words
+
+from .cache import CachedModel, cache_root, free_disk_bytes
+from .client import TICK_S, RemoteFile, Tick, read_file
 
 RETRY_WAITS_S = (0.5, 2.0, 5.0, 10.0)  # after failures in a row that brought no byte
 SPARE_DISK_BYTES = 100 * 10**6

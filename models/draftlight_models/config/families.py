@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from .config_values import Config
-from .errors import DraftlightError
+from draftlight_models.errors import DraftlightError
+
+from .values import Config
 
 
 @dataclass(frozen=True)

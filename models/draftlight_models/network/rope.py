@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from .config import ModelSpec
-from .rope_config import Llama3Scaling, YarnScaling
+from draftlight_models.config.rope_scaling import Llama3Scaling, YarnScaling
+from draftlight_models.config.spec import ModelSpec
 
 
 def rotation_table(spec: ModelSpec, positions: int) -> Tensor:

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from .errors import DraftlightError
-from .files import read_json
-from .folders import data_folder
+from draftlight_models.errors import DraftlightError
+from draftlight_models.files import read_json
+from draftlight_models.folders import data_folder
 
 VERSION = 1
 

@@ -7,14 +7,15 @@ from pathlib import Path
 from filelock import Timeout
 from huggingface_hub import DeleteCacheStrategy
 
+from draftlight_models.config.spec import read_spec
+from draftlight_models.errors import DraftlightError
+from draftlight_models.folders import cache_folder
+from draftlight_models.progress import Progress, Report
+
+from .cache import CachedModel, cache_root, cached_names
 from .catalog import MODELS, KnownPair
-from .config import read_spec
-from .errors import DraftlightError
-from .folders import cache_folder
-from .hub import hub_id, is_downloaded
-from .hub_cache import CachedModel, cache_root, cached_names
-from .hub_client import RemoteFile
-from .progress import Progress, Report
+from .client import RemoteFile
+from .sources import hub_id, is_downloaded
 from .transfer import disk_errors, matches
 
 SHARED = "Other programs that use the Hugging Face cache will lose it too."
@@ -102,7 +103,7 @@ def _is_supported(cached: CachedModel) -> bool:
 def _drop_packed_weights() -> None:
     folder = cache_folder() / "weights"
     if any(folder.glob("*.packed")):
-        from .packed_cache import orphans  # brings torch
+        from draftlight_models.weights.packed_cache import orphans  # brings torch
 
         for path in list(orphans(folder)):
             path.unlink(missing_ok=True)

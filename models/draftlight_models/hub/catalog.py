@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from draftlight_models.config.spec import ModelSpec
+
 from .choice import Choice
-from .config import ModelSpec
 
 
 @dataclass(frozen=True)

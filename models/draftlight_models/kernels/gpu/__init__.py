@@ -1,0 +1,1 @@
+"""These kernels run quantised weights on a GPU."""

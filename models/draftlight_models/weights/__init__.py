@@ -1,0 +1,1 @@
+"""This part reads a model's tensors from disk into a network."""
