@@ -15,7 +15,7 @@ from draftlight_backend.requests import (
     Steering,
     check_choice,
 )
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 

@@ -11,8 +11,8 @@ from fastapi.responses import JSONResponse
 from draftlight_assets import FOLDER as ASSETS
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.requests import Speculation
-from draftlight_backend.slot import Status
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.slot import Status
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
 
 from .api.errors import ApiError

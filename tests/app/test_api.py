@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from draftlight.guard import MAX_BODY_BYTES, Access
-from draftlight_backend import worker
+from draftlight_backend.serving import worker
 from draftlight_models.errors import DraftlightError
 from tests.support.processes import wait_for
 from tests.support.replies import VOCABULARY, says, scripted, thinker

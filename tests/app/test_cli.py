@@ -8,10 +8,10 @@ import pytest
 from draftlight.cli import main
 from draftlight.inputs import read_tasks
 from draftlight.terminal import StatusPrinter, TokenPrinter, show_reply
-from draftlight_backend.bench import Lane, Run
 from draftlight_backend.events import Round, Stats, Token
+from draftlight_backend.measure.bench import Lane, Run
+from draftlight_backend.measure.shape_bench import round_cost
 from draftlight_backend.requests import Speculation, Steering
-from draftlight_backend.shape_bench import round_cost
 from draftlight_models.errors import DraftlightError
 from draftlight_models.network.transformer import run_layer
 from tests.support.pretend_gpu import pretend_gpu
@@ -164,7 +164,7 @@ def test_break_even_acceptance():
 
 def test_bench_on_a_gpu_compares_the_ways_of_running(capsys, monkeypatch):
     pretend_gpu(monkeypatch, capture=lambda work: work)
-    monkeypatch.setattr("draftlight_backend.fast_paths.compile_layer", lambda: run_layer)
+    monkeypatch.setattr("draftlight_backend.running.fast_paths.compile_layer", lambda: run_layer)
     assert main(["bench", "--random-weights", "tiny", "--context=256"]) == 0
     output = capsys.readouterr().out
     assert (
@@ -179,7 +179,7 @@ def test_doctor_says_what_runs_and_why(command, monkeypatch, pair):
 
     pretend_gpu(monkeypatch, capture=no_capture)
     monkeypatch.setattr("pathlib.Path.home", lambda: pair[0].parent)
-    monkeypatch.setattr("draftlight_backend.diagnosis.unused_card", lambda: "An NVIDIA card sits idle.")
+    monkeypatch.setattr("draftlight_backend.measure.doctor.unused_card", lambda: "An NVIDIA card sits idle.")
     status, output, _ = command("doctor", "--no-compile")
     assert status == 0 and str(pair[0].parent) not in output
     for line in (
@@ -193,7 +193,7 @@ def test_doctor_says_what_runs_and_why(command, monkeypatch, pair):
 
 
 def test_doctor_needs_no_download_and_still_reports_when_loading_fails(capsys, monkeypatch):
-    monkeypatch.setattr("draftlight_backend.diagnosis.is_downloaded", lambda name: False)
+    monkeypatch.setattr("draftlight_backend.measure.doctor.is_downloaded", lambda name: False)
     assert main(["doctor", "--device=cpu"]) == 0
     assert re.search(r"random weights.*CPU kernels +passed", capsys.readouterr().out, re.DOTALL)
     assert main(["doctor", "--device=cuda:63"]) == 1

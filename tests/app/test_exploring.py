@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from draftlight.ui.explanation import explain, percent, visible
-from draftlight_backend.bench import Run, decode_tok_s
 from draftlight_backend.events import Prefill, Round
+from draftlight_backend.measure.bench import Run, decode_tok_s
 from tests.support.browser import await_reply, opened, send
 from tests.support.checkpoints import MEDIUM, SMALL
 from tests.support.processes import wait_for

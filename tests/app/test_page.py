@@ -203,7 +203,9 @@ def test_the_page_says_what_stepped_down_and_compiling_can_be_skipped(browser, p
 
     pretend_gpu(monkeypatch, capture=no_capture)
     endless = SimpleNamespace(is_finished=lambda: False, shapes_done=3, close=lambda: None)
-    monkeypatch.setattr("draftlight_backend.fast_paths.BackgroundCompiler", lambda rehearsals: endless)
+    monkeypatch.setattr(
+        "draftlight_backend.running.fast_paths.BackgroundCompiler", lambda rehearsals: endless
+    )
     with serving(lambda report: load(*pair), max_tokens=9) as app, opened(browser, app) as page:
         expect(page.locator("#model")).to_contain_text("Pretend GPU, float32, eager")
         expect(page.locator(".dl-banner")).to_contain_text(

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from draftlight_backend.steps.eager import EagerStep
-from draftlight_backend.steps.static import ROW_COUNTS
+from draftlight_backend.running.steps.eager import EagerStep
+from draftlight_backend.running.steps.static import ROW_COUNTS
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.kernels.gpu.quantised import QuantisedKernels
 from draftlight_models.kernels.kv_cache import causal_placement

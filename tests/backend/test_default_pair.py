@@ -7,13 +7,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from draftlight_backend import machine, plan
-from draftlight_backend.device import CPU, Device
-from draftlight_backend.findings import Findings
-from draftlight_backend.host_memory import HostBudget, HostMemory, linux_memory
-from draftlight_backend.loading import with_default_pair
-from draftlight_backend.machine import Machine
-from draftlight_backend.memory import Setting, weight_bytes
+from draftlight_backend.loading import default_pair as machine
+from draftlight_backend.loading.building import with_default_pair
+from draftlight_backend.loading.default_pair import Machine
+from draftlight_backend.machine import plan
+from draftlight_backend.machine.budget import Setting, weight_bytes
+from draftlight_backend.machine.device import CPU, Device
+from draftlight_backend.machine.findings import Findings
+from draftlight_backend.machine.host_memory import HostBudget, HostMemory, linux_memory
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.config.spec import read_spec
 from draftlight_models.errors import DraftlightError
@@ -137,10 +138,10 @@ def test_memory_that_runs_out_all_the_same_gives_advice(pair, monkeypatch):
     def refuse(*arguments, **options):
         raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
-    monkeypatch.setattr("draftlight_backend.pair.NativeStep", refuse)
+    monkeypatch.setattr("draftlight_backend.speculation.pair.NativeStep", refuse)
     with pytest.raises(DraftlightError, match=r"Memory ran out while loading .*target\. Try"):
         load(*pair)
-    monkeypatch.setattr("draftlight_backend.pair.EagerStep", lambda *_: torch.empty(1 << 60))
+    monkeypatch.setattr("draftlight_backend.speculation.pair.EagerStep", lambda *_: torch.empty(1 << 60))
     with pytest.raises(DraftlightError, match=r"Memory ran out while loading .*target\. Try"):
         load(*pair, quant="none")
 

@@ -8,11 +8,11 @@ import torch
 from scipy.stats import chisquare
 from transformers import generation
 
-from draftlight_backend import rules
-from draftlight_backend.auto.policy import Choice, Policy
 from draftlight_backend.requests import Sampling
-from draftlight_backend.sampling import draw, penalised, shares_of, stages_and_numbers
-from draftlight_backend.verify import Draft, Verdict, verify
+from draftlight_backend.sampling import rules
+from draftlight_backend.sampling.probabilities import draw, penalised, shares_of, stages_and_numbers
+from draftlight_backend.sampling.verify import Draft, Verdict, verify
+from draftlight_backend.speculation.auto.policy import Choice, Policy
 from tests.support.replies import reply, scripted
 
 TOKENS, LENGTH, SAMPLES = 4, 4, 2500

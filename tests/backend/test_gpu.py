@@ -5,8 +5,8 @@ import warnings
 import pytest
 import torch
 
+from draftlight_backend.measure.shape_bench import time_shape
 from draftlight_backend.requests import LoadOptions, Sampling
-from draftlight_backend.shape_bench import time_shape
 from draftlight_models.progress import ignore_progress
 from tests.support.processes import wait_for
 from tests.support.replies import load, reply

@@ -6,14 +6,14 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from draftlight_backend.decode import Outcome, decode
-from draftlight_backend.device import Device
-from draftlight_backend.findings import Findings
-from draftlight_backend.memory import Setting
-from draftlight_backend.pair import Model, load_pair
-from draftlight_backend.plan import Plan
+from draftlight_backend.machine.budget import Setting
+from draftlight_backend.machine.device import Device
+from draftlight_backend.machine.findings import Findings
+from draftlight_backend.machine.plan import Plan
 from draftlight_backend.requests import Sampling, Speculation, Steering
-from draftlight_backend.steps.static import ROW_COUNTS, StaticStep, attention_windows
+from draftlight_backend.running.steps.static import ROW_COUNTS, StaticStep, attention_windows
+from draftlight_backend.speculation.decode import Outcome, decode
+from draftlight_backend.speculation.pair import Model, load_pair
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.transformer import run_layer

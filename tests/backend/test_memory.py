@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from draftlight_backend.memory import Budget, Setting, bits_for, cache_bytes, weight_bytes
+from draftlight_backend.machine.budget import Budget, Setting, bits_for, cache_bytes, weight_bytes
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.pytorch import TorchKernels
@@ -83,7 +83,7 @@ def test_running_out_of_memory_gives_advice_and_the_next_message_works(pair, mon
         patch.setattr(TorchKernels, "new_cache", out_of_memory)
         with pytest.raises(DraftlightError, match=r"ran out of memory\. Try"):
             reply(engine, "a new and longer prompt")
-        patch.setattr("draftlight_backend.plan.check_device", lambda *_: 0.0)
+        patch.setattr("draftlight_backend.machine.plan.check_device", lambda *_: 0.0)
         with pytest.raises(DraftlightError, match=r"Memory ran out while loading .*target\. Try"):
             load(*pair)
     assert reply(engine, "the fox", k=2, limit=9).ids == before and "CUDA graphs" in engine.info.path

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from draftlight_backend.prompt import fit_prompt
+from draftlight_backend.reply.prompt import fit_prompt
 from draftlight_models.text.message import Message
 
 CONTEXT, ROOM = 4096, 3584

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from draftlight_backend.events import Token
-from draftlight_backend.reasoning import ReasoningSplitter
+from draftlight_backend.reply.reasoning import ReasoningSplitter
 
 PLAIN, OPENED, CLOSED = "assistant\n", "assistant\n<think>\n", "assistant\n<think>\n\n</think>\n\n"
 

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from draftlight_backend import device, fast_paths, plan
 from draftlight_backend.events import Round
+from draftlight_backend.machine import device, plan
 from draftlight_backend.requests import Speculation, Steering
+from draftlight_backend.running import fast_paths
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.kernels.gpu.formats import reference_linear

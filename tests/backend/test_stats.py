@@ -1,7 +1,7 @@
 import pytest
 
 from draftlight_backend.events import Token
-from draftlight_backend.stats import PlainSpeed, Tally
+from draftlight_backend.reply.stats import PlainSpeed, Tally
 
 
 def test_figures_follow_their_definitions_and_a_slowdown_is_reported():

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from draftlight_backend.drafters.suffixes import LONGEST_MATCH, SuffixIndex
+from draftlight_backend.speculation.drafters.suffixes import LONGEST_MATCH, SuffixIndex
 
 
 def latest_longest_match(tokens):

@@ -11,9 +11,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from draftlight_backend.events import EngineInfo, Failed
-from draftlight_backend.loader import Loader
+from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import LoadOptions, Speculation, Steering
-from draftlight_backend.worker import Job, Worker
+from draftlight_backend.serving.worker import Job, Worker
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.choice import Choice, choice_file, recall
 from draftlight_models.progress import Progress

@@ -4,7 +4,7 @@ import pytest
 import sentencepiece
 import tokenizers
 
-from draftlight_backend.text import TextStream
+from draftlight_backend.reply.text_stream import TextStream
 from draftlight_models.text.tokenizer import load_tokenizer
 from tests.support.checkpoints import write_byte_tokenizer, write_sentencepiece_tokenizer
 

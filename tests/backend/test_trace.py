@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 
-from draftlight_backend.coupled import chance_of_agreeing, draw_coupled, noise_at
-from draftlight_backend.sampling import top_token
-from draftlight_backend.verify import Draft
+from draftlight_backend.sampling.coupled import chance_of_agreeing, draw_coupled, noise_at
+from draftlight_backend.sampling.probabilities import top_token
+from draftlight_backend.sampling.verify import Draft
 from tests.support.replies import reply, scripted
 
 SIZE, PROMPT = 128, "abab"

@@ -3,7 +3,7 @@ import threading
 
 from draftlight_backend.events import Failed, Finished
 from draftlight_backend.requests import Speculation, Steering
-from draftlight_backend.worker import Job, Worker
+from draftlight_backend.serving.worker import Job, Worker
 from draftlight_models.errors import DraftlightError
 from tests.support.replies import Reply, request, says, scripted
 

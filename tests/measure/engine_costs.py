@@ -9,7 +9,7 @@ import torch
 
 from draftlight.inputs import read_tasks
 from draftlight_assets import FOLDER
-from draftlight_backend.loading import load_engine
+from draftlight_backend.loading.building import load_engine
 from draftlight_backend.requests import LoadOptions, Speculation, Steering
 from tests.support.replies import request
 

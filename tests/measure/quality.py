@@ -9,7 +9,7 @@ import torch
 from draftlight.inputs import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_backend.events import Finished, Round, Started
-from draftlight_backend.loading import load_engine
+from draftlight_backend.loading.building import load_engine
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
 from draftlight_models.hub.catalog import DEFAULT_MODEL
 from draftlight_models.text.message import Message

@@ -9,8 +9,8 @@ import torch
 import transformers
 from torch.utils._pytree import tree_leaves
 
-from draftlight_backend.memory import weight_bytes
-from draftlight_backend.text import TextStream
+from draftlight_backend.machine.budget import weight_bytes
+from draftlight_backend.reply.text_stream import TextStream
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.config.spec import read_spec
 from draftlight_models.kernels.pytorch import TorchKernels

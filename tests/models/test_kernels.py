@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from draftlight_backend.selfcheck import check_native_kernels
+from draftlight_backend.running.selfcheck import check_native_kernels
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.cpu import build, variants

@@ -7,8 +7,8 @@ import struct
 import pytest
 import torch
 
-from draftlight_backend.memory import Budget, Setting
-from draftlight_backend.steps.eager import EagerStep
+from draftlight_backend.machine.budget import Budget, Setting
+from draftlight_backend.running.steps.eager import EagerStep
 from draftlight_models.config.spec import read_generation_defaults, read_spec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.pytorch import TorchKernels

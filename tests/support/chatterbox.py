@@ -11,7 +11,7 @@ from draftlight.chats.records import ChatRecord
 from draftlight.settings import ReplySettings
 from draftlight_backend.events import EngineInfo, Finished, Round, Started, Stats, Token
 from draftlight_backend.requests import Sampling, Speculation
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.worker import Worker
 from tests.support.processes import wait_for
 
 

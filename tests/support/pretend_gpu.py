@@ -4,8 +4,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from draftlight_backend import plan
-from draftlight_backend.device import Device
+from draftlight_backend.machine import plan
+from draftlight_backend.machine.device import Device
 
 aten = torch.ops.aten
 # A real capture fails on each of these: they wait for the card, or copy from the host's memory.

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import torch
 
-from draftlight_backend.device import CPU
-from draftlight_backend.engine import Engine
 from draftlight_backend.events import Finished, Notice, Round
-from draftlight_backend.findings import Findings
-from draftlight_backend.loading import load_engine
-from draftlight_backend.memory import Setting
-from draftlight_backend.pair import pair_of
-from draftlight_backend.plan import Plan
+from draftlight_backend.loading.building import load_engine
+from draftlight_backend.machine.budget import Setting
+from draftlight_backend.machine.device import CPU
+from draftlight_backend.machine.findings import Findings
+from draftlight_backend.machine.plan import Plan
+from draftlight_backend.reply.engine import Engine
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
-from draftlight_backend.runner import Runner
+from draftlight_backend.running.runner import Runner
+from draftlight_backend.speculation.pair import pair_of
 from draftlight_models.text.message import Message
 
 END = 256

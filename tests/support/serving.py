@@ -11,9 +11,9 @@ from draftlight.listening import listen
 from draftlight.server import create_server
 from draftlight.settings import ReplySettings
 from draftlight_backend.events import Round
-from draftlight_backend.loader import Loader
+from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import LoadOptions
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.worker import Worker
 from tests.support.processes import wait_for
 
 FIXED_K = {"k": 3}  # `auto` follows timings, which no test may

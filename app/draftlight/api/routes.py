@@ -12,9 +12,9 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from draftlight_backend.events import EngineInfo, Event, Failed, Finished, Notice, Round, Token
-from draftlight_backend.prompt import PromptTooLong
+from draftlight_backend.reply.prompt import PromptTooLong
 from draftlight_backend.requests import Speculation, Steering
-from draftlight_backend.worker import Job, QueueFull, Worker
+from draftlight_backend.serving.worker import Job, QueueFull, Worker
 from draftlight_models.errors import DraftlightError
 
 from ..settings import ReplySettings

@@ -17,9 +17,9 @@ from draftlight_backend.events import (
     Started,
     Stats,
 )
-from draftlight_backend.prompt import LEFT_OUT_NOTICE
+from draftlight_backend.reply.prompt import LEFT_OUT_NOTICE
 from draftlight_backend.requests import Speculation, Steering
-from draftlight_backend.worker import Job, Worker
+from draftlight_backend.serving.worker import Job, Worker
 from draftlight_models.errors import DraftlightError
 
 from ..settings import ReplySettings

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from draftlight_backend.events import EngineInfo
-from draftlight_backend.prompt import PromptTooLong
+from draftlight_backend.reply.prompt import PromptTooLong
 from draftlight_backend.requests import Request, Sampling
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 

@@ -4,8 +4,8 @@ import os
 import sys
 
 from draftlight_backend.requests import LoadOptions
-from draftlight_backend.slot import Replier
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.slot import Replier
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.progress import Progress, Report
 
 from ..terminal import StatusPrinter
@@ -15,7 +15,7 @@ CLOSE_WAIT_S = 2
 
 def load(options: LoadOptions, report: Report) -> Replier:
     report(Progress("Starting PyTorch"))
-    from draftlight_backend.loading import load_engine  # here, so that nothing else waits for torch
+    from draftlight_backend.loading.building import load_engine  # here, so that nothing else waits for torch
 
     return load_engine(options, report)
 

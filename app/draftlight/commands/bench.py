@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import cast
 
 from draftlight_assets import FOLDER as ASSETS
-from draftlight_backend.bench import SWEPT_LENGTHS, lanes_for, schedule
+from draftlight_backend.measure.bench import SWEPT_LENGTHS, lanes_for, schedule
 from draftlight_backend.requests import AUTO, MAX_K, Steering, check_number
-from draftlight_backend.slot import POLL_S
+from draftlight_backend.serving.slot import POLL_S
 from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import Progress
 from draftlight_models.text.message import Message
@@ -48,8 +48,8 @@ def run(flags: argparse.Namespace) -> None:
     status = StatusPrinter(sys.stderr)
     loaded = load_in_terminal(load_options(flags), status)
 
-    from draftlight_backend.bandwidth import bandwidth_gb_s  # these need torch, which is there by now
-    from draftlight_backend.engine import Engine
+    from draftlight_backend.measure.bandwidth import bandwidth_gb_s  # these need torch, which is there by now
+    from draftlight_backend.reply.engine import Engine
 
     engine = cast(Engine, loaded)
     while compiling := engine.info.compiling:  # time what the app settles on

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from draftlight_backend.bench import Lane, decode_tok_s
 from draftlight_backend.events import EngineInfo
+from draftlight_backend.measure.bench import Lane, decode_tok_s
 from draftlight_backend.requests import LOSSY_RULES, Sampling
 from draftlight_models.errors import DraftlightError
 

@@ -5,8 +5,8 @@ import json
 import sys
 from dataclasses import asdict
 
+from draftlight_backend.measure.shape_bench import ACCEPTANCES, PROMPT_TOKENS, ShapeReport, time_shape
 from draftlight_backend.requests import Sampling
-from draftlight_backend.shape_bench import ACCEPTANCES, PROMPT_TOKENS, ShapeReport, time_shape
 
 from ..settings import load_options, reply_settings
 from ..terminal import StatusPrinter, printable

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 
 from draftlight_backend.requests import AUTO, Speculation, Steering
-from draftlight_backend.slot import Status
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.slot import Status
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import Progress
 from draftlight_models.text.message import Message

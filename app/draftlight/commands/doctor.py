@@ -14,7 +14,7 @@ from ..terminal import StatusPrinter, printable
 
 def run(flags: argparse.Namespace) -> None:
     options, status = load_options(flags), StatusPrinter(sys.stderr)
-    from draftlight_backend.diagnosis import diagnose  # brings torch
+    from draftlight_backend.measure.doctor import diagnose  # brings torch
 
     facts = _without_home(diagnose(options, status.progress))
     status.clear()

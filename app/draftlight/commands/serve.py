@@ -11,9 +11,9 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from draftlight_backend.events import EngineInfo, Failed
-from draftlight_backend.loader import Loader
-from draftlight_backend.slot import Replier, Status
-from draftlight_backend.worker import Worker
+from draftlight_backend.loading.loader import Loader
+from draftlight_backend.serving.slot import Replier, Status
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import Cancelled, DraftlightError, NoSuchDevice
 from draftlight_models.folders import data_folder
 from draftlight_models.progress import Report

@@ -20,7 +20,7 @@ class Draws(Experiment):
         self.counts = {rule: [0] * len(WORDS) for rule in RULES}
 
     def _run(self) -> None:
-        from draftlight_backend.demonstration import first_tokens  # brings torch
+        from draftlight_backend.sampling.demonstration import first_tokens  # brings torch
 
         for batch in range(BATCHES):
             self.progress = Progress("Drawing", batch, BATCHES)

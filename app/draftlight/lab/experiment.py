@@ -9,7 +9,7 @@ from html import escape
 
 from draftlight_backend.events import Event
 from draftlight_backend.requests import Request, Speculation, Steering
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import Cancelled, DraftlightError
 from draftlight_models.progress import Progress
 

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from draftlight_backend.events import Event, Finished, Round, Stats, Token
 from draftlight_backend.requests import AUTO, Request, Speculation
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.progress import Progress
 
 from ..figures import setting_name

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from draftlight_backend.bench import SWEPT_LENGTHS, Lane, decode_tok_s, lanes_for, schedule
+from draftlight_backend.measure.bench import SWEPT_LENGTHS, Lane, decode_tok_s, lanes_for, schedule
 from draftlight_backend.requests import AUTO, Request, Speculation
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.progress import Progress
 
 from ..figures import setting_name

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from draftlight_assets import read
 from draftlight_backend.requests import Request, Speculation
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
 
 from ..chats.prompting import request_for

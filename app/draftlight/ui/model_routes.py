@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from draftlight_backend.slot import Slot
+from draftlight_backend.serving.slot import Slot
 from draftlight_models.errors import DraftlightError, UnsuitableDraft
 from draftlight_models.hub import inventory
 from draftlight_models.hub.choice import Choice

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from draftlight_backend.events import EngineInfo, Failed
-from draftlight_backend.loader import Checked
-from draftlight_backend.slot import Slot
+from draftlight_backend.loading.loader import Checked
+from draftlight_backend.serving.slot import Slot
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub import inventory
 from draftlight_models.hub.cache import cache_root, free_disk_bytes

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from draftlight_backend.events import EngineInfo
-from draftlight_backend.slot import Status
+from draftlight_backend.serving.slot import Status
 
 from ..chats.keeper import Keeper
 from ..chats.records import Turn

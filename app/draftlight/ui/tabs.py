@@ -5,7 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from draftlight_backend.worker import Worker
+from draftlight_backend.serving.worker import Worker
 
 from ..chats.conversation import Conversation
 from ..chats.keeper import Keeper

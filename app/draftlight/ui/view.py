@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from html import escape
 
 from draftlight_backend.events import EngineInfo, Failed
-from draftlight_backend.slot import Status
+from draftlight_backend.serving.slot import Status
 from draftlight_models.progress import Progress
 
 from ..chats.conversation import Running

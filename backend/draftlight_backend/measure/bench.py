@@ -1,0 +1,68 @@
+"""Times speculation against plain decoding, interleaved so that both meet the same machine."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from draftlight_backend.events import Event, Finished, Round, Stats
+from draftlight_backend.requests import Request, Sampling, Speculation
+
+SWEPT_LENGTHS = (1, 2, 3, 4, 6, 8)
+
+
+@dataclass
+class Run:
+    """One reply."""
+
+    token_ids: list[int] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)
+    stats: Stats = field(default_factory=Stats)
+
+    def receive(self, event: Event) -> None:
+        if isinstance(event, Round | Finished):
+            self.token_ids += [token.id for token in event.tokens]
+            self.stats = event.stats
+        if isinstance(event, Round):
+            self.rounds.append(event)
+
+
+@dataclass
+class Lane:
+    """One setting's replies, in the order of the prompts."""
+
+    speculation: Speculation
+    runs: list[Run] = field(default_factory=list)
+
+    def acceptance_by_position(self) -> list[tuple[int, int]]:
+        """For each place in a draft: how many tokens were kept there, of those that the verifier got to."""
+        rounds = [(each.accepted, each.drafted) for run in self.runs for each in run.rounds]
+        reached = max((min(kept + 1, drafted) for kept, drafted in rounds), default=0)
+        return [
+            (sum(kept > at for kept, _ in rounds), sum(kept >= at < drafted for kept, drafted in rounds))
+            for at in range(reached)
+        ]
+
+    def mean_draft_length(self) -> float:
+        lengths = [each.drafted for run in self.runs for each in run.rounds[1:]]
+        return sum(lengths) / max(len(lengths), 1)
+
+
+def decode_tok_s(runs: Iterable[Run]) -> float | None:
+    """All tokens after a first over all time after a first."""
+    timed = [(run.stats.tokens - 1, run.stats.decode_tok_s) for run in runs if run.stats.decode_tok_s]
+    return sum(n for n, _ in timed) / sum(n / speed for n, speed in timed) if timed else None
+
+
+def lanes_for(chosen: Speculation, lengths: Iterable[int], sampling: Sampling) -> list[Lane]:
+    """Plain, the fixed lengths, then the chosen one. All share a rule: if it is coupled, a text too."""
+    chosen = chosen.with_rule(sampling)
+    return [*(Lane(replace(chosen, k=k)) for k in sorted({0, *lengths}) if k != chosen.k), Lane(chosen)]
+
+
+def schedule(
+    lanes: Sequence[Lane], requests: Sequence[Request]
+) -> Iterator[tuple[Request, Speculation, Run]]:
+    """What to run next, and where its events go. The order alternates, so that a drift favours no lane."""
+    for number, request in enumerate(requests):
+        for lane in lanes[:: -1 if number % 2 else 1]:
+            lane.runs.append(Run())
+            yield request, lane.speculation, lane.runs[-1]

@@ -1,0 +1,78 @@
+"""Facts about this machine and what runs on it, for a bug report."""
+
+import platform
+from dataclasses import asdict
+from importlib import metadata
+from typing import Any
+
+import torch
+
+from draftlight_backend.loading.building import load_engine, load_random_pair, with_default_pair
+from draftlight_backend.machine.device import unused_card
+from draftlight_backend.machine.findings import Findings
+from draftlight_backend.requests import LoadOptions
+from draftlight_models.errors import DraftlightError
+from draftlight_models.hub.catalog import DRAFT_FOR
+from draftlight_models.hub.sources import is_downloaded
+from draftlight_models.progress import Report
+
+PACKAGES = ("draftlight", "triton", "gradio", "huggingface-hub", "tokenizers", "ziglang")
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def describe_machine() -> dict[str, Any]:
+    cards = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    return {
+        "system": platform.platform(),
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "cuda": torch.version.cuda,
+        "rocm": torch.version.hip,
+        **{package: _version(package) for package in PACKAGES},
+        "cpu": f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}",
+        "gpus": [f"{c.name}, {c.total_memory / 1e9:.1f} GB, capability {c.major}.{c.minor}" for c in cards],
+    }
+
+
+def _is_on_disk(options: LoadOptions) -> bool:
+    draft = options.draft_model or DRAFT_FOR.get(options.model or "")
+    return all(map(is_downloaded, filter(None, (options.model, draft if options.load_draft else None))))
+
+
+@torch.inference_mode()
+def diagnose(options: LoadOptions, report: Report) -> dict[str, Any]:
+    """Loads as the app would, waiting for the compiler. A failure to load is part of the diagnosis."""
+    facts: dict[str, Any] = {
+        "machine": {},
+        "model": options.model,
+        "notices": [],
+        "checks": [],
+        "error": None,
+    }
+    try:
+        facts["machine"] = describe_machine()
+        choosing = Findings()
+        chosen = with_default_pair(options, choosing)
+        facts["model"] = chosen.model
+        if options.model is None and not _is_on_disk(chosen):
+            facts["model"] = f"tiny random weights, since the default pair ({chosen.model}) is not downloaded"
+            paths = load_random_pair("tiny", options, report).fast_paths
+        else:
+            paths = load_engine(chosen, report).pair.fast_paths
+        if paths.compiling:
+            paths.compile_now(report)
+        facts["running"], facts["compiled"] = paths.describe(), paths.findings.is_on("compiled")
+        facts["context"] = paths.plan.setting.context
+        facts["checks"] = [asdict(check) for check in paths.findings.checks.values()]
+        facts["notices"] = [*choosing.notices, *paths.findings.notices]
+    except Exception as error:
+        facts["error"] = str(error) if isinstance(error, DraftlightError) else repr(error)
+    if (card := unused_card()) and card not in facts["notices"]:
+        facts["notices"].append(card)
+    return facts

@@ -1,0 +1,121 @@
+"""What passes and rounds cost for a model shape, timed on random weights."""
+
+import statistics
+from dataclasses import dataclass, replace
+
+import torch
+
+from draftlight_backend.events import Check
+from draftlight_backend.loading.building import load_random_pair
+from draftlight_backend.requests import MAX_K, LoadOptions, Sampling, Speculation, Steering
+from draftlight_backend.running.runner import Runner
+from draftlight_backend.running.steps import Step
+from draftlight_backend.speculation.decode import Outcome, decode
+from draftlight_backend.speculation.pair import Pair
+from draftlight_models.errors import DraftlightError
+from draftlight_models.progress import Progress, Report
+
+from .bandwidth import REPEATS, WARM_UPS, bandwidth_gb_s, times_ms
+from .bench import SWEPT_LENGTHS
+
+PROMPT_TOKENS = 128
+ROWS = (1, 2, 3, 4, 5, 9, MAX_K + 1)
+ACCEPTANCES = (0.6, 0.7, 0.8)
+CONTEXT_NEEDED = PROMPT_TOKENS + (WARM_UPS + REPEATS + 1) * (max(SWEPT_LENGTHS) + 1)
+
+
+@dataclass(frozen=True)
+class RoundCost:
+    k: int
+    ms: float
+    break_even_acceptance: float | None  # None if not even a perfect draft would pay
+    projected_speedup: dict[float, float]  # by acceptance
+
+
+@dataclass(frozen=True)
+class ShapeReport:
+    shape: str
+    path: str
+    notices: list[str]
+    checks: list[Check]
+    plain_tok_s: float
+    weights_gb: float
+    bandwidth_gb_s: float
+    bandwidth_share: float
+    one_row_ms: dict[str, float]  # by way of running
+    verify_ms: dict[int, float]  # by rows
+    draft_step_ms: float
+    rounds: list[RoundCost]
+
+
+def tokens_per_round(k: int, acceptance: float) -> float:
+    """If each draft token is kept with this chance, whatever became of the ones before."""
+    return sum(acceptance**kept for kept in range(k + 1))
+
+
+def round_cost(k: int, ms: float, plain_ms: float) -> RoundCost:
+    needed = ms / plain_ms
+    break_even = next((a / 100 for a in range(101) if tokens_per_round(k, a / 100) >= needed), None)
+    return RoundCost(k, ms, break_even, {a: tokens_per_round(k, a) / needed for a in ACCEPTANCES})
+
+
+@torch.inference_mode()
+def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Report) -> ShapeReport:
+    # Compiling is put off until the uncompiled paths have been timed.
+    pair = load_random_pair(shape, options, report, defer_compiling=True)
+    paths, plan = pair.fast_paths, pair.fast_paths.plan
+    if pair.target.context < CONTEXT_NEEDED:
+        raise DraftlightError(f"This benchmark needs a context of at least {CONTEXT_NEEDED} tokens.")
+    assert pair.draft
+
+    report(Progress("Timing passes"))
+    one_row = {"native": _pass_ms(pair.target, 1)} if plan.pool else {}
+    if eager := paths.eager.get(pair.target):
+        one_row["eager"] = _pass_ms(pair.target, 1, eager)
+    if paths.findings.is_on("graphs"):
+        one_row["graphs"] = _pass_ms(pair.target, 1)
+    if paths.compiling:
+        paths.compile_now(report)
+    if paths.findings.is_on("compiled"):
+        one_row["compiled"] = _pass_ms(pair.target, 1)
+
+    report(Progress("Timing rounds"))
+    verify_ms = {rows: _pass_ms(pair.target, rows) for rows in ROWS}
+    draft_ms = _pass_ms(pair.draft, 1)
+    plain_ms = _round_ms(pair, 0, sampling)
+    rounds = [round_cost(k, _round_ms(pair, k, sampling), plain_ms) for k in SWEPT_LENGTHS]
+    weights_gb = pair.target.step.network.bytes_read_each_pass() / 1e9
+    bandwidth = bandwidth_gb_s(plan)
+    return ShapeReport(
+        shape=shape,
+        path=paths.describe(),
+        notices=paths.findings.notices,
+        checks=list(paths.findings.checks.values()),
+        plain_tok_s=1000 / plain_ms,
+        weights_gb=weights_gb,
+        bandwidth_gb_s=bandwidth,
+        bandwidth_share=weights_gb * 1000 / plain_ms / bandwidth,
+        one_row_ms=one_row,
+        verify_ms=verify_ms,
+        draft_step_ms=draft_ms,
+        rounds=rounds,
+    )
+
+
+def _pass_ms(runner: Runner, rows: int, other_step: Step | None = None) -> float:
+    runner.logits(list(range(PROMPT_TOKENS)))
+    step = other_step or runner.step
+    ids = torch.arange(rows, device=step.device)
+    return statistics.median(times_ms(lambda: step(ids, PROMPT_TOKENS, rows), step.device))
+
+
+def _round_ms(pair: Pair, k: int, sampling: Sampling) -> float:
+    """Through the real decode loop, with drafting, sampling and the host read."""
+    prompt, times = list(range(PROMPT_TOKENS)), []
+    limit = pair.target.context - PROMPT_TOKENS
+    for step in decode(pair, prompt, limit, replace(sampling, seed=k), Steering(Speculation(k, "model"))):
+        if isinstance(step, Outcome) and step.drafted == k:
+            times.append(1000 * step.seconds)
+        if len(times) == WARM_UPS + REPEATS:
+            break
+    return statistics.median(times[WARM_UPS:])

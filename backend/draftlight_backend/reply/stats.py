@@ -1,0 +1,75 @@
+"""Rounds to the figures that every front end shows."""
+
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from draftlight_backend.events import Stats, Token
+
+
+class PlainSpeed:
+    """How long a plain round takes on this machine, from the latest ones that really ran."""
+
+    BAND_TOKENS = 256
+    REMEMBERED = 15
+    TRUSTED = 3
+
+    def __init__(self) -> None:
+        self._seconds: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=self.REMEMBERED))
+
+    def record(self, context: int, seconds: float) -> None:
+        self._seconds[context // self.BAND_TOKENS].append(seconds)
+
+    def round_seconds(self, context: int) -> float | None:
+        """Errs short, so that the speedup errs low: it falls back on shorter contexts only, and the latest
+        round overrules slower ones from a busy spell, such as a first start."""
+        for band in range(context // self.BAND_TOKENS, -1, -1):
+            if len(seconds := self._seconds[band]) >= self.TRUSTED:
+                return min(statistics.median(seconds), seconds[-1])
+        return None
+
+
+class Tally:
+    """Counts only tokens that are shown, so that the figures agree with the highlights."""
+
+    def __init__(self, started_at: float, compiled: bool) -> None:
+        self._started_at = started_at
+        self._compiled = compiled
+        self.lossy_rule: str | None = None
+        self._round_ends: list[float] = []
+        self._tokens = self._accepted = self._rejected = self._end_tokens = 0
+
+    def add_round(self, rejected: int, ended_at: float) -> None:
+        self._rejected += rejected
+        self._round_ends.append(ended_at)
+
+    @property
+    def rounds_played(self) -> int:
+        return len(self._round_ends)
+
+    def add_end_token(self) -> None:
+        """It is not shown, but it took its share of a pass."""
+        self._end_tokens += 1
+
+    def add_tokens(self, tokens: Sequence[Token]) -> None:
+        self._tokens += len(tokens)
+        self._accepted += sum(token.origin == "accepted" for token in tokens)
+
+    def stats(self, plain_round_seconds: float | None) -> Stats:
+        ends, decoded = self._round_ends, self._tokens - 1
+        rounds, drafted = max(len(ends) - 1, 0), self._accepted + self._rejected
+        speed = decoded / (ends[-1] - ends[0]) if decoded > 0 and ends[-1] > ends[0] else None
+        plain = 1 / plain_round_seconds if plain_round_seconds else None
+        return Stats(
+            tokens=self._tokens,
+            decode_tok_s=speed,
+            first_token_s=ends[0] - self._started_at if ends else None,
+            rounds=rounds,
+            drafted=drafted,
+            accepted=self._accepted,
+            tokens_per_pass=(decoded + self._end_tokens) / rounds if speed else None,
+            plain_tok_s=plain,
+            speedup=speed / plain if speed and plain and drafted else None,
+            compiled=self._compiled,
+            lossy_rule=self.lossy_rule,
+        )

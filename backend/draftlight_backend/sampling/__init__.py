@@ -1,0 +1,1 @@
+"""This part turns logits into probabilities, and decides which draft tokens are accepted."""

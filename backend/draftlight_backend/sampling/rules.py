@@ -1,0 +1,30 @@
+"""The acceptance rules by name, each with the way of drawing a draft that goes with it."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .coupled import draw_coupled, verify_coupled
+from .lossy import verify_lossy
+from .probabilities import draw
+from .verify import Draft, Verdict, verify
+
+
+class Luck(NamedTuple):
+    """A round's random numbers, by position."""
+
+    draft: Tensor
+    target: Tensor  # never the draft's, or the verdict would depend on the draw
+    noise: Tensor  # [position][token]: what both share under the coupled rule
+
+
+def draw_guess(rule: str, p: Tensor, luck: Luck, index: int) -> Tensor:
+    return draw_coupled(p[None], luck.noise[index]) if rule == "coupled" else draw(p, luck.draft[index])
+
+
+def apply_rule(rule: str, draft: Draft, q: Tensor, luck: Luck, threshold: Tensor) -> Verdict:
+    if rule == "coupled":
+        return verify_coupled(draft, q, luck.noise[: len(q)])
+    if rule == "exact":
+        return verify(draft, q, luck.target[: len(q)])
+    return verify_lossy(draft, q, luck.target, threshold if rule == "threshold" else None)

@@ -1,0 +1,50 @@
+"""The exact acceptance rule. A pure function: it knows no model or cache, and reads nothing on the host."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .probabilities import draw
+
+
+class Draft(NamedTuple):
+    tokens: Tensor
+    probabilities: Tensor  # for each token, the distribution p that it was really drawn from
+
+
+class Verdict(NamedTuple):
+    accepted: Tensor  # [1]: how many draft tokens stay
+    token: Tensor  # [1]: the target's own token after them
+
+
+def verify(draft: Draft, target: Tensor, uniforms: Tensor) -> Verdict:
+    """`target` holds q for each draft token and one more position; `uniforms` as many fresh random numbers.
+
+    A token x comes out by acceptance with chance min(p(x), q(x)), and by resampling with the rest of q(x).
+    """
+    k = len(draft.tokens)
+    if not k:
+        return Verdict(draft.tokens.new_zeros(1), draw(target[0], uniforms[0]))
+    p_of_token, q_of_token = (
+        rows.gather(1, draft.tokens.unsqueeze(1)) for rows in (draft.probabilities, target)
+    )
+    passed = uniforms[:k].unsqueeze(1) * p_of_token < q_of_token
+    accepted = passed.long().cumprod(0).sum(0)
+    return Verdict(accepted, draw(leftover(draft, target, accepted), uniforms[k]))
+
+
+def leftover(draft: Draft, target: Tensor, accepted: Tensor) -> Tensor:
+    """The weights that the target's own token is drawn from: max(q - p, 0), or q for a bonus."""
+    k = len(draft.tokens)
+    q = target.index_select(0, accepted)[0]
+    p = draft.probabilities.index_select(0, accepted.clamp(max=k - 1))[0] * (accepted < k)
+    excess = (q - p).clamp(min=0)
+    # Nothing is left over only where p and q differ by rounding alone.
+    return torch.where(excess.sum() > 0, excess, q)
+
+
+def keep_agreeing(draft: Draft, own: Tensor) -> Verdict:
+    """Where the target has already settled on its `own` token for each position, as at temperature 0."""
+    accepted = (own[:-1] == draft.tokens).long().cumprod(0).sum(0, keepdim=True)
+    return Verdict(accepted, own.gather(0, accepted))

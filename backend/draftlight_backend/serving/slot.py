@@ -1,0 +1,201 @@
+"""The pair in use, and the one on its way to take its place. Importing this imports no torch."""
+
+import gc
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+from draftlight_backend.events import EngineInfo, Event, Failed
+from draftlight_backend.loading.loader import Loader
+from draftlight_backend.requests import Request, Steering
+from draftlight_models.errors import Cancelled, DraftlightError
+from draftlight_models.hub.choice import Choice, remember
+from draftlight_models.progress import Progress, Report
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.2  # on Windows, Ctrl-C cannot interrupt an endless wait
+CANCELLED = "Cancelled. Choose a model under Models; a download goes on from where it stopped."
+CLOSED = "The engine has been closed."
+
+
+class Replier(Protocol):
+    @property
+    def info(self) -> EngineInfo: ...
+
+    def advance_compiling(self, skip: bool = False) -> None: ...
+
+    def whole_prompt(self, request: Request) -> tuple[int, ...]: ...
+
+    def reply(self, request: Request, steering: Steering) -> Iterator[Event]: ...
+
+
+Status = Progress | EngineInfo | Failed  # loading, ready, or unable to load
+Load = Callable[[Report], Replier]
+
+
+@dataclass(eq=False)
+class Attempt:
+    """A pair on its way in: the first one, or a switch."""
+
+    choice: Choice | None = None  # None for the first
+    progress: Progress = field(default_factory=lambda: Progress("Starting"))
+    downloaded: threading.Event = field(default_factory=threading.Event)
+    cancelled: bool = False
+
+    def report(self, progress: Progress) -> None:
+        if self.cancelled:
+            raise Cancelled(CANCELLED)
+        self.progress = progress
+
+
+class Slot:
+    def __init__(
+        self,
+        load: Load,
+        loader: Loader,
+        on_status: Callable[[Status], None],
+        queue: Callable[[Attempt], None],
+    ) -> None:
+        """`load` gives the first pair, and `loader` later ones. `queue` leads to a call of `take_up`."""
+        self.status: Status = Progress("Starting")
+        self.engine: Replier | None = None
+        self.model: str | None = None  # the last to have loaded
+        self.why_empty = Failed(CANCELLED)
+        self.switch_problem = ""  # what went wrong in the last switch, if the app still has a model
+        self.skip_compiling = False  # any thread may set it
+        self.closing = False
+        self.loader = loader
+        first = Attempt()
+        first.downloaded.set()  # `load` downloads for itself
+        self.attempt: Attempt | None = first
+        self._load = load  # gives the current pair again, after a switch that failed
+        self._on_status, self._queue = on_status, queue
+        self._lock, self._loaded = threading.Lock(), threading.Event()
+
+    # For any thread.
+
+    def wait_until_loaded(self) -> EngineInfo:
+        while not self._loaded.wait(POLL_S) or isinstance(status := self.status, Progress):
+            pass
+        if isinstance(status, Failed):
+            raise DraftlightError(status.message)
+        return status
+
+    def switch(self, choice: Choice) -> None:
+        """Takes the place of any load under way. The current pair answers until the new one is on disk."""
+        attempt = Attempt(choice)
+        with self._lock:
+            if self.closing:
+                raise DraftlightError(CLOSED)
+            if self.attempt:
+                self.attempt.cancelled = True
+            self.attempt, self.switch_problem = attempt, ""
+            self._queue(attempt)  # wakes a thread that has no model, to show the progress
+        threading.Thread(target=self._download, args=(attempt, choice), daemon=True).start()
+
+    def cancel_loading(self) -> None:
+        with self._lock:
+            if self.attempt:
+                self.attempt.cancelled = True
+                self.why_empty, self.attempt = Failed(CANCELLED), None
+
+    def close(self) -> None:
+        self.closing = True
+        self.cancel_loading()
+
+    # For the thread that owns the models.
+
+    def settle(self) -> Status:
+        """Returns once there is a model, or none is on its way."""
+        while not self.engine and (attempt := self.attempt):
+            self._set_status(attempt.progress)
+            attempt.downloaded.wait(POLL_S)
+            self.take_up(attempt)
+        self._set_status(self.engine.info if self.engine else self.why_empty)
+        self._loaded.set()
+        return self.status
+
+    def advance_compiling(self, skip: bool = False) -> None:
+        try:
+            if self.engine:
+                self.engine.advance_compiling(skip or self.skip_compiling)
+        except Exception:  # the next reply meets the same fault, and tells its user
+            log.exception("Taking up the compiled steps failed")
+
+    def take_up(self, attempt: Attempt) -> None:
+        """Frees the old pair first, so that the new one's precision is chosen with all the memory in hand."""
+        if attempt is not self.attempt or not attempt.downloaded.is_set():
+            return
+
+        def report(progress: Progress) -> None:
+            attempt.report(progress)
+            self._set_status(progress)
+
+        if had_engine := self.engine is not None:
+            self._free()
+        failure = self._try(
+            partial(self.loader.load, attempt.choice) if attempt.choice else self._load, report
+        )
+        if not failure and attempt.choice:
+            try:
+                remember(attempt.choice)
+            except DraftlightError as error:
+                self.switch_problem = f"This choice will not be remembered: {error}"
+        if failure and had_engine and not self.closing:
+            gc.collect()
+            if also := self._try(self._load, self._set_status):
+                self.why_empty = failure = Failed(
+                    f"{failure.message} The old model failed too: {also.message}"
+                )
+        self._end(attempt, failure)
+
+    def _download(self, attempt: Attempt, choice: Choice) -> None:
+        try:
+            attempt.choice = self.loader.download(choice, attempt.report)
+            attempt.report(Progress("Waiting for the reply to end"))
+        except Exception as error:
+            self._end(attempt, failure_of(error))
+        else:
+            attempt.downloaded.set()
+            self._queue(attempt)
+
+    def _free(self) -> None:
+        self._set_status(Progress("Freeing the old model"))
+        self.advance_compiling(skip=True)
+        self.engine, self.skip_compiling = None, False
+        gc.collect()
+
+    def _try(self, load: Load, report: Report) -> Failed | None:
+        try:
+            self.engine = load(report)
+        except Exception as error:
+            return failure_of(error)
+        self._load, self.model = load, self.engine.info.model
+        return None
+
+    def _end(self, attempt: Attempt, failure: Failed | None) -> None:
+        with self._lock:
+            if attempt is not self.attempt:
+                return
+            if failure:
+                self.why_empty = failure
+                self.switch_problem = f"The model was not changed. {failure.message}" if self.model else ""
+            self.attempt = None
+
+    def _set_status(self, status: Status) -> None:
+        if status != self.status:
+            if isinstance(status, Progress):
+                self._loaded.clear()
+            self.status = status
+            self._on_status(status)
+
+
+def failure_of(error: Exception) -> Failed:
+    if isinstance(error, DraftlightError):
+        return Failed(str(error))
+    log.error("Unexpected error", exc_info=error)
+    return Failed(f"Unexpected {type(error).__name__}: {error}")

@@ -1,0 +1,1 @@
+"""This part plays rounds of speculative decoding. It knows token ids, and nothing of text."""
