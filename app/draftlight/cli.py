@@ -13,8 +13,8 @@ from draftlight_models.config.shapes import SHAPES
 from draftlight_models.errors import DraftlightError
 
 from .commands.models_flags import add_model_actions
+from .commands.terminal import printable
 from .settings import read_k
-from .terminal import printable
 
 
 def build_parser() -> argparse.ArgumentParser:

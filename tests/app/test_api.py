@@ -8,7 +8,7 @@ import httpx
 import pytest
 import torch
 
-from draftlight.guard import MAX_BODY_BYTES, Access
+from draftlight.web.guard import MAX_BODY_BYTES, Access
 from draftlight_backend.serving import worker
 from draftlight_models.errors import DraftlightError
 from tests.support.processes import wait_for

@@ -7,11 +7,11 @@ from dataclasses import fields
 import pytest
 from markdown_it import MarkdownIt
 
-from draftlight.chats.files import file_name, from_json, to_json, to_markdown
-from draftlight.chats.json_export import VERSION
+from draftlight.chats.exchange.file_names import file_name, from_json, to_json, to_markdown
+from draftlight.chats.exchange.json_export import VERSION
 from draftlight.chats.records import Attachment, ChatRecord
 from draftlight.chats.stats_format import write_stats
-from draftlight.chats.store import ChatStore
+from draftlight.chats.storage.store import ChatStore
 from draftlight_backend.events import Stats, Token
 from draftlight_models.errors import DraftlightError
 from tests.support.chats import FIXTURES, add_turn, contents, fixture_chat, random_chat

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from draftlight.cli import main
+from draftlight.commands.terminal import StatusPrinter, TokenPrinter, show_reply
 from draftlight.inputs import read_tasks
-from draftlight.terminal import StatusPrinter, TokenPrinter, show_reply
 from draftlight_backend.events import Round, Stats, Token
 from draftlight_backend.measure.bench import Lane, Run
 from draftlight_backend.measure.shape_bench import round_cost

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from draftlight.ui.explanation import explain, percent, visible
+from draftlight.ui.views.explanation import explain, percent, visible
 from draftlight_backend.events import Prefill, Round
 from draftlight_backend.measure.bench import Run, decode_tok_s
 from tests.support.browser import await_reply, opened, send

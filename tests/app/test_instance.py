@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from draftlight import instance
-from draftlight.instance import Claim, claim
+from draftlight.desktop import instance
+from draftlight.desktop.instance import Claim, claim
 from draftlight_models.errors import DraftlightError
 
 HOLDER = """

@@ -9,8 +9,8 @@ from contextlib import closing
 
 import pytest
 
-from draftlight.chats.keeper import Keeper
-from draftlight.chats.store import ChatStore, StoreError
+from draftlight.chats.storage.keeper import Keeper
+from draftlight.chats.storage.store import ChatStore, StoreError
 from tests.support.chatterbox import counted, new_chat, say
 from tests.support.processes import LAYERS, ROOT, wait_for
 

@@ -5,7 +5,7 @@ import pytest
 from huggingface_hub import constants
 
 from draftlight.cli import main
-from draftlight.terminal import StatusPrinter
+from draftlight.commands.terminal import StatusPrinter
 from draftlight_models.folders import cache_folder
 from draftlight_models.hub.catalog import DRAFT_FOR
 from draftlight_models.progress import Progress

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from draftlight.ui import colours
-from draftlight.ui.render import PARSER, RENDERER, ReplyRenderer
+from draftlight.ui.markup import colours
+from draftlight.ui.markup.render import PARSER, RENDERER, ReplyRenderer
 from draftlight_backend.events import Token
 
 SPAN = re.compile(r'<span data-origin="(\w+)" data-token="(\d+)">([^<]*)</span>')

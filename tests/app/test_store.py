@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from draftlight.chats.records import Attachment, ChatRecord, RoundRecord
-from draftlight.chats.store import UNDO_S, ChatStore, StoreError
+from draftlight.chats.storage.store import UNDO_S, ChatStore, StoreError
 from draftlight_backend.events import Stats, Token
 from tests.support.chats import add_turn, contents, fixture_chat, random_chat, random_tokens, without_traces
 

@@ -9,9 +9,9 @@ from contextlib import closing
 
 import pytest
 
-from draftlight.chats import database, schema
 from draftlight.chats.records import ChatRecord
-from draftlight.chats.store import ChatStore, StoreError
+from draftlight.chats.storage import database, schema
+from draftlight.chats.storage.store import ChatStore, StoreError
 from tests.support.chats import FIXTURES, add_turn, contents, fixture_chat, random_tokens
 from tests.support.processes import LAYERS, ROOT
 

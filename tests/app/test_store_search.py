@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from draftlight.chats.records import Attachment, ChatRecord
-from draftlight.chats.store import ChatStore
+from draftlight.chats.storage.store import ChatStore
 from draftlight_backend.events import Token
 from tests.support.chats import add_turn
 

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from draftlight.cli import main
-from draftlight.terminal import TokenPrinter
+from draftlight.commands.terminal import TokenPrinter
 from tests.support.replies import certain, scripted
 from tests.support.serving import Tap
 

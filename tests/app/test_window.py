@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from draftlight import window
-from draftlight.window import close_window, open_window
+from draftlight.desktop import window
+from draftlight.desktop.window import close_window, open_window
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a real browser would be found")
 ADDRESS = "http://127.0.0.1:7860/"

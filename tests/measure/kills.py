@@ -6,7 +6,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from draftlight.chats.store import ChatStore
+from draftlight.chats.storage.store import ChatStore
 from tests.support.browser import await_reply, chromium, send
 from tests.support.checkpoints import MEDIUM
 from tests.support.processes import running_app

@@ -11,10 +11,10 @@ from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
 
-from draftlight.chats.keeper import Keeper
 from draftlight.chats.records import ChatRecord, RoundRecord, Turn
-from draftlight.chats.store import ChatStore
-from draftlight.ui.stream import Screen
+from draftlight.chats.storage.keeper import Keeper
+from draftlight.chats.storage.store import ChatStore
+from draftlight.ui.routes.stream import Screen
 from draftlight.ui.tabs import Tab, Tabs
 from draftlight_backend.events import Candidate, Guess, Token, Trace
 from draftlight_models.progress import Progress

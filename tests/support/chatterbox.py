@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 from draftlight.chats.conversation import Conversation
-from draftlight.chats.keeper import Keeper
 from draftlight.chats.records import ChatRecord
+from draftlight.chats.storage.keeper import Keeper
 from draftlight.settings import ReplySettings
 from draftlight_backend.events import EngineInfo, Finished, Round, Started, Stats, Token
 from draftlight_backend.requests import Sampling, Speculation

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 
-from draftlight.chats.keeper import Keeper
-from draftlight.guard import Access
-from draftlight.listening import listen
-from draftlight.server import create_server
+from draftlight.chats.storage.keeper import Keeper
 from draftlight.settings import ReplySettings
+from draftlight.web.guard import Access
+from draftlight.web.listening import listen
+from draftlight.web.server import create_server
 from draftlight_backend.events import Round
 from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import LoadOptions

@@ -10,7 +10,7 @@ from pathlib import Path
 from draftlight_models.errors import DraftlightError
 
 from ..inputs import decode_text
-from .inert_markdown import fenced
+from .exchange.inert_markdown import fenced
 from .records import Attachment
 
 MAX_TEXT_BYTES = 3 << 20

@@ -23,9 +23,9 @@ from draftlight_backend.serving.worker import Job, Worker
 from draftlight_models.errors import DraftlightError
 
 from ..settings import ReplySettings
-from .keeper import Keeper
 from .prompting import check_room, reply_request, turns_holding
 from .records import Attachment, ChatRecord, RoundRecord, Turn
+from .storage.keeper import Keeper
 
 TITLE_LENGTH = 60
 

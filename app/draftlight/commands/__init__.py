@@ -8,7 +8,7 @@ from draftlight_backend.serving.slot import Replier
 from draftlight_backend.serving.worker import Worker
 from draftlight_models.progress import Progress, Report
 
-from ..terminal import StatusPrinter
+from .terminal import StatusPrinter
 
 CLOSE_WAIT_S = 2
 

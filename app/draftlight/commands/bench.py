@@ -18,10 +18,10 @@ from draftlight_models.text.message import Message
 
 from ..inputs import read_tasks
 from ..settings import load_options, reply_settings, speculation
-from ..terminal import StatusPrinter, printable
 from . import load_in_terminal
 from .bench_plot import check_plot_path, save_plot
 from .bench_report import as_text, summarise
+from .terminal import StatusPrinter, printable
 
 REPLY_TOKENS = 96
 

@@ -9,7 +9,7 @@ from draftlight_backend.measure.shape_bench import ACCEPTANCES, PROMPT_TOKENS, S
 from draftlight_backend.requests import Sampling
 
 from ..settings import load_options, reply_settings
-from ..terminal import StatusPrinter, printable
+from .terminal import StatusPrinter, printable
 
 
 def run(flags: argparse.Namespace) -> None:

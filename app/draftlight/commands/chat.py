@@ -16,8 +16,8 @@ from draftlight_models.progress import Progress
 from draftlight_models.text.message import Message
 
 from ..settings import ReplySettings, load_options, read_k, reply_settings, speculation
-from ..terminal import StatusPrinter, TokenPrinter, show_reply
 from . import close_or_exit, load
+from .terminal import StatusPrinter, TokenPrinter, show_reply
 
 HELP = """\
 /spec [on|off]   switch speculation

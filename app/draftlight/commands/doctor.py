@@ -9,7 +9,7 @@ from typing import Any
 from draftlight_models.errors import DraftlightError
 
 from ..settings import load_options
-from ..terminal import StatusPrinter, printable
+from .terminal import StatusPrinter, printable
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -12,8 +12,8 @@ from draftlight_models.text.message import Message
 from ..figures import text_of, token_json
 from ..inputs import decode_text
 from ..settings import load_options, reply_settings, speculation
-from ..terminal import StatusPrinter, TokenPrinter, show_reply
 from . import load_in_terminal
+from .terminal import StatusPrinter, TokenPrinter, show_reply
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -13,7 +13,7 @@ from draftlight_models.hub.catalog import DRAFT_FOR, MODELS
 from draftlight_models.hub.sources import fetch_weights, hub_id, locate, own_folder
 from draftlight_models.progress import size_in_words
 
-from ..terminal import StatusPrinter, printable
+from .terminal import StatusPrinter, printable
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -10,6 +10,11 @@ from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
 
+from draftlight.chats.storage.keeper import Keeper
+from draftlight.desktop.instance import Claim, claim
+from draftlight.desktop.window import close_window, open_window
+from draftlight.web.guard import Access
+from draftlight.web.listening import address_of, listen
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.loading.loader import Loader
 from draftlight_backend.serving.slot import Replier, Status
@@ -18,14 +23,9 @@ from draftlight_models.errors import Cancelled, DraftlightError, NoSuchDevice
 from draftlight_models.folders import data_folder
 from draftlight_models.progress import Report
 
-from ..chats.keeper import Keeper
-from ..guard import Access
-from ..instance import Claim, claim
-from ..listening import address_of, listen
 from ..settings import load_options, named_speculation, reply_settings, speculation
-from ..terminal import StatusPrinter
-from ..window import close_window, open_window
 from . import close_or_exit
+from .terminal import StatusPrinter
 
 FAILURE_SHOWN_S = 2  # long enough for an open page to be told why
 
@@ -47,7 +47,7 @@ def run(flags: argparse.Namespace) -> None:
     if isinstance(held, Claim):
         with contextlib.suppress(DraftlightError):  # a full disk, which the keeper reports
             held.announce(address)
-    from ..server import create_server  # only now, since Gradio takes seconds to import
+    from draftlight.web.server import create_server  # only now, since Gradio takes seconds to import
 
     loader, cannot_start = Loader(options), threading.Event()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import gradio as gr
 
+from draftlight.chats.storage.keeper import Keeper
 from draftlight_backend.events import EngineInfo
 from draftlight_backend.requests import (
     AUTO,
@@ -17,7 +18,6 @@ from draftlight_backend.requests import (
 )
 from draftlight_models.errors import DraftlightError
 
-from ..chats.keeper import Keeper
 from ..settings import ReplySettings
 
 Values = Mapping[str, Any]  # by the names of DEFAULTS, under which they are stored too

@@ -5,10 +5,10 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
+from draftlight.chats.storage.keeper import Keeper
 from draftlight_backend.serving.worker import Worker
 
 from ..chats.conversation import Conversation
-from ..chats.keeper import Keeper
 from ..chats.records import Attachment, ChatRecord, new_id
 from ..lab.experiment import Experiment
 

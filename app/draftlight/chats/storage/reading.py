@@ -5,10 +5,10 @@ from sqlite3 import Connection, Row
 
 from draftlight_backend.events import Trace
 
+from ..fields import Field
+from ..records import Attachment, ChatRecord, Turn
+from ..stats_format import read_stats
 from . import packing
-from .fields import Field
-from .records import Attachment, ChatRecord, Turn
-from .stats_format import read_stats
 
 _TOKENS = "SELECT data, NULL FROM tokens WHERE turn = ? ORDER BY start"
 _TRACED_TOKENS = """

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..chats.records import RoundRecord
-from ..figures import DRAFTER_NAMES
+from draftlight.chats.records import RoundRecord
+from draftlight.figures import DRAFTER_NAMES
 
 BARS_IN_A_PIECE = 16  # a new round sends only its own piece again
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from draftlight_backend.events import Trace
 
+from ..records import ChatRecord, Turn, new_id
 from . import reading, search, writing
 from .database import Database, StoreError
-from .records import ChatRecord, Turn, new_id
 from .search import ChatSummary
 
 __all__ = ["ChatStore", "ChatSummary", "StoreError"]

@@ -7,15 +7,15 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
+from draftlight.api.errors import ApiError
 from draftlight_backend.serving.slot import Slot
 from draftlight_models.errors import DraftlightError, UnsuitableDraft
 from draftlight_models.hub import inventory
 from draftlight_models.hub.choice import Choice
 from draftlight_models.progress import Progress, ignore_progress
 
-from ..api.errors import ApiError
-from . import model_view as view
-from .model_view import Json
+from ..views import models_panel
+from ..views.models_panel import Json
 
 LONGEST_NAME = 4096
 
@@ -25,16 +25,16 @@ def model_routes(slot: Slot) -> APIRouter:
 
     @router.get("")
     async def library() -> Response:
-        return await _answer(lambda: view.library(slot))
+        return await _answer(lambda: models_panel.library(slot))
 
     @router.get("/activity")
     async def activity() -> Response:
-        return await _answer(lambda: view.activity(slot))
+        return await _answer(lambda: models_panel.activity(slot))
 
     @router.post("/check")
     async def check(http: Request) -> Response:
         body = await _names_in(http)
-        return await _answer(lambda: view.verdict(slot.loader.check(_choice(body), ignore_progress)))
+        return await _answer(lambda: models_panel.verdict(slot.loader.check(_choice(body), ignore_progress)))
 
     @router.post("/switch")
     async def switch(http: Request) -> Response:
@@ -57,7 +57,7 @@ def model_routes(slot: Slot) -> APIRouter:
     @router.post("/folders")
     async def folders(http: Request) -> Response:
         body = await _names_in(http)
-        return await _answer(lambda: view.folder_listing(body.get("path", "")))
+        return await _answer(lambda: models_panel.folder_listing(body.get("path", "")))
 
     return router
 
@@ -81,7 +81,7 @@ def _choice(body: dict[str, str]) -> Choice:
 
 
 def _remove(slot: Slot, name: str) -> None:
-    name, current = inventory.stored(name).name, view.in_use(slot)
+    name, current = inventory.stored(name).name, models_panel.in_use(slot)
     if slot.attempt or isinstance(slot.status, Progress):
         raise DraftlightError("A model is on its way. Wait for it, or cancel it, before removing one.")
     if current and name in current.names():

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable
 from typing import NamedTuple, TextIO
 
+from draftlight.figures import describe_engine, progress_amount, reply_figures, text_of
 from draftlight_backend.events import (
     EngineInfo,
     Event,
@@ -19,8 +20,6 @@ from draftlight_backend.events import (
     Token,
 )
 from draftlight_models.progress import Progress, size_in_words
-
-from .figures import describe_engine, progress_amount, reply_figures, text_of
 
 # Underline and bold tell them apart where colour does not.
 STYLES: dict[Origin, str] = {"accepted": "32", "resampled": "33;4", "bonus": "36;1", "plain": "0"}

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Request
 
+from draftlight.web.guard import is_loopback
 from draftlight_models.errors import DraftlightError
 
-from ..guard import is_loopback
-from .markdown import SAFE_LINK
+from ..markup.markdown import SAFE_LINK
 
 router = APIRouter(prefix="/ui")
 

@@ -3,10 +3,10 @@
 import re
 import unicodedata
 
+from ..records import ChatRecord
 from .json_export import to_json
 from .json_import import from_json
 from .markdown_export import to_markdown
-from .records import ChatRecord
 
 __all__ = ["file_name", "from_json", "to_json", "to_markdown"]
 

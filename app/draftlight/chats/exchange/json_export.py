@@ -6,8 +6,8 @@ from typing import Any
 from draftlight_backend.events import Guess, Token, Trace
 from draftlight_models.errors import DraftlightError
 
-from .records import ChatRecord, RoundRecord, Turn
-from .stats_format import write_stats
+from ..records import ChatRecord, RoundRecord, Turn
+from ..stats_format import write_stats
 
 FORMAT = "draftlight-chat"
 VERSION = 1

@@ -2,10 +2,10 @@
 
 from html import escape
 
+from draftlight.chats.records import ChatRecord, Turn
 from draftlight_assets import read
 
-from ..chats.records import ChatRecord, Turn
-from .turn_view import Place, TurnView
+from .turn import Place, TurnView
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 

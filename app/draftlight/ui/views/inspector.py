@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from html import escape
 
+from draftlight.figures import DRAFTER_NAMES
 from draftlight_backend.events import Candidate, Token, Trace
 from draftlight_backend.requests import LOSSY_RULES
 
-from ..figures import DRAFTER_NAMES
 from .explanation import explain, percent, visible
 
 AT_TEMPERATURE_1 = "<small>Probabilities are as at temperature 1; at 0 the likeliest token takes all.</small>"

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from draftlight_backend.events import Trace
 
-from .records import ChatRecord, Turn
+from ..records import ChatRecord, Turn
 from .store import ChatStore, ChatSummary, StoreError
 
 SAVE_EVERY_S = 0.25  # leaves a slow disk time to have all but the last second

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from draftlight.figures import progress_amount
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.loading.loader import Checked
 from draftlight_backend.serving.slot import Slot
@@ -14,8 +15,6 @@ from draftlight_models.hub.catalog import DRAFT_FOR, PAIRS, QUICK_START, KnownPa
 from draftlight_models.hub.choice import Choice
 from draftlight_models.hub.sources import own_folder
 from draftlight_models.progress import size_in_words
-
-from ..figures import progress_amount
 
 Json = dict[str, Any]
 MOST_FOLDERS = 500

@@ -6,14 +6,22 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
+from draftlight.chats.records import Turn
+from draftlight.chats.storage.keeper import Keeper
 from draftlight_backend.events import EngineInfo
 from draftlight_backend.serving.slot import Status
 
-from ..chats.keeper import Keeper
-from ..chats.records import Turn
-from .tabs import Tab, Tabs
-from .turn_view import Pieces, Place, TurnView
-from .view import attachment_chips, chosen_k, context_meter, model_label, note, status_banner, waiting_for
+from ..tabs import Tab, Tabs
+from ..views.surroundings import (
+    attachment_chips,
+    chosen_k,
+    context_meter,
+    model_label,
+    note,
+    status_banner,
+    waiting_for,
+)
+from ..views.turn import Pieces, Place, TurnView
 
 FRAME_S = 0.05
 # On a CPU, each frame that the browser draws is taken from the model. So a frame waits for a few tokens.

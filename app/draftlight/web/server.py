@@ -8,6 +8,16 @@ import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 
+from draftlight.api.errors import ApiError
+from draftlight.api.routes import api_routes
+from draftlight.chats.storage.keeper import Keeper
+from draftlight.settings import ReplySettings
+from draftlight.ui.controls import Controls
+from draftlight.ui.page import Page, appearance
+from draftlight.ui.routes import links
+from draftlight.ui.routes.chats import chat_routes
+from draftlight.ui.routes.models import model_routes
+from draftlight.ui.tabs import Tabs
 from draftlight_assets import FOLDER as ASSETS
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.requests import Speculation
@@ -15,17 +25,7 @@ from draftlight_backend.serving.slot import Status
 from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
 
-from .api.errors import ApiError
-from .api.routes import api_routes
-from .chats.keeper import Keeper
 from .guard import Access, Guard
-from .settings import ReplySettings
-from .ui import link_routes
-from .ui.chat_routes import chat_routes
-from .ui.controls import Controls
-from .ui.model_routes import model_routes
-from .ui.page import Page, appearance
-from .ui.tabs import Tabs
 
 
 def create_server(
@@ -35,7 +35,7 @@ def create_server(
     app, tabs = FastAPI(openapi_url=None), Tabs(worker, keeper, flags.system)
     app.include_router(api_routes(worker, flags, Speculation(**speculation)))
     app.include_router(model_routes(worker.slot))
-    app.include_router(link_routes.router)
+    app.include_router(links.router)
     app.include_router(chat_routes(tabs, closing=lambda: server.should_exit))
 
     @app.exception_handler(DraftlightError)

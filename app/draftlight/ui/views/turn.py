@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
+from draftlight.chats.records import Turn
+from draftlight.chats.storage.keeper import Mark
+from draftlight.figures import reply_figures
 from draftlight_backend.events import Token
 
-from ..chats.keeper import Mark
-from ..chats.records import Turn
-from ..figures import reply_figures
+from ..markup.render import ReplyRenderer
 from .explanation import SHOWN_CHARACTERS
-from .render import ReplyRenderer
+from .surroundings import note
 from .timeline import Timeline
-from .view import note
 
 Pieces = dict[str, list[str]]
 

@@ -9,18 +9,18 @@ from fastapi import APIRouter, Body, Depends, Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
+from draftlight.chats.attachments import read_attachment
+from draftlight.chats.exchange.file_names import file_name, from_json, to_json, to_markdown
+from draftlight.chats.prompting import check_room
+from draftlight.chats.records import Turn
+from draftlight.lab.draws import Draws
+from draftlight.settings import ReplySettings
 from draftlight_models.errors import DraftlightError
 
-from ..chats.attachments import read_attachment
-from ..chats.files import file_name, from_json, to_json, to_markdown
-from ..chats.prompting import check_room
-from ..chats.records import Turn
-from ..lab.draws import Draws
-from ..settings import ReplySettings
-from .export_html import to_html
-from .inspector import inspect
+from ..tabs import TURNS_AT_A_TIME, Tab, Tabs
+from ..views.export_html import to_html
+from ..views.inspector import inspect
 from .stream import patches
-from .tabs import TURNS_AT_A_TIME, Tab, Tabs
 
 Json = dict[str, Any]
 Text = Annotated[str, Body(embed=True)]

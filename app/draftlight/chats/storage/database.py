@@ -10,8 +10,8 @@ from pathlib import Path
 
 from draftlight_models.errors import DraftlightError
 
+from ..fields import Malformed
 from . import schema
-from .fields import Malformed
 
 LOCK_WAIT_S = 5.0
 WHOLLY_CHECKED_BYTES = 128 * 2**20

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from html import escape
 
+from draftlight.chats.conversation import Running
+from draftlight.chats.records import Attachment, Turn
+from draftlight.figures import describe_engine, progress_amount
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.serving.slot import Status
 from draftlight_models.progress import Progress
-
-from ..chats.conversation import Running
-from ..chats.records import Attachment, Turn
-from ..figures import describe_engine, progress_amount
 
 SKIP_COMPILING = (
     "<small>You can chat meanwhile, uncompiled.</small>"

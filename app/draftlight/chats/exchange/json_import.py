@@ -3,15 +3,15 @@
 import json
 from typing import get_args
 
+from draftlight.inputs import decode_text
 from draftlight_backend.events import Candidate, Guess, Origin, Token, Trace
 from draftlight_backend.requests import AUTO, DRAFTERS, RULES
 from draftlight_models.errors import DraftlightError
 
-from ..inputs import decode_text
-from .fields import Field, Malformed
+from ..fields import Field, Malformed
+from ..records import Attachment, ChatRecord, Ending, RoundRecord, Turn
+from ..stats_format import read_stats
 from .json_export import FORMAT, VERSION
-from .records import Attachment, ChatRecord, Ending, RoundRecord, Turn
-from .stats_format import read_stats
 
 _ORIGINS, _ENDINGS = get_args(Origin), get_args(Ending)
 _DRAFTERS = tuple(name for name in DRAFTERS if name != AUTO)

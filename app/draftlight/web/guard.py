@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from draftlight.api.errors import ApiError
 from draftlight_models.errors import DraftlightError
-
-from .api.errors import ApiError
 
 MAX_BODY_BYTES = 4 << 20
 MAX_FILE_BYTES = 256 << 20  # a long chat with its traces

@@ -9,7 +9,7 @@ from typing import Any
 
 from draftlight_backend.events import Candidate, Guess, Token, Trace
 
-from .records import RoundRecord
+from ..records import RoundRecord
 
 NO_TRACE = (-1, "")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ..records import ChatRecord, Turn
 from .inert_markdown import fenced, inert, literal, quoted
-from .records import ChatRecord, Turn
 
 _ENDINGS = {
     "length": "Cut off at the length limit.",

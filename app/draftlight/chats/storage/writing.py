@@ -4,10 +4,10 @@ from sqlite3 import Connection
 
 from draftlight_backend.events import Token
 
+from ..records import ChatRecord, Turn
+from ..stats_format import write_stats
 from . import packing, search
 from .packing import compact
-from .records import ChatRecord, Turn
-from .stats_format import write_stats
 
 RUN_TOKENS = 32  # the traces that are unpacked to read one
 

@@ -1,0 +1,1 @@
+"""This part exports a chat as JSON or Markdown, and imports it from JSON."""

@@ -1,0 +1,1 @@
+"""This part saves chats and settings in SQLite. `ChatStore` is its entry point."""

@@ -1,0 +1,1 @@
+"""This part gives the app a window of its own, and keeps it to one running instance."""

@@ -1,0 +1,1 @@
+"""These are the routes that the page's own scripts call."""
