@@ -26,9 +26,10 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 TORCH = "torch==2.13.0"
 TORCH_INDEX = "https://download.pytorch.org/whl/"
-BUILD_KERNELS = (
-    "from draftlight_models.kernels.cpu import pool, variants; pool.Pool(variants.best_variant(), 1)"
-)
+BUILD_KERNELS = """
+from draftlight_models.kernels.cpu import pool, variants
+pool.Pool(variants.best_variant(), 1)
+"""
 
 
 class SetupError(Exception):

@@ -11,7 +11,7 @@ SHARED_GROUPS = ("models", "speculation", "replies")
 
 
 def pages() -> dict[str, str]:
-    return {"cli-reference.md": "\n".join(_reference()), "how-it-works.md": read("how_it_works.md")}
+    return {"cli-reference.md": "\n".join(_reference()), "how-it-works.md": read("html/how_it_works.md")}
 
 
 def _reference() -> Iterator[str]:

@@ -52,7 +52,7 @@ def trace_cost(engine, temperature):
         return result
 
     step.__call__, passes, rest = timed, 0.0, {False: 0.0, True: 0.0}
-    for task in read_tasks(FOLDER / "bench_prompts.jsonl")[:4]:
+    for task in read_tasks(FOLDER / "prompts/bench_prompts.jsonl")[:4]:
         list(engine.reply(request(task.prompt, 3), Steering(Speculation(4))))  # reads the prompt
         for trace in (False, True):
             asked = request(task.prompt, 96, trace=trace, temperature=temperature, seed=1)

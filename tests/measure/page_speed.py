@@ -34,7 +34,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--port", type=int, default=7860, help="of an app run with --temperature 0 --max-tokens 96"
     )
-    parser.add_argument("--prompts", type=Path, default=FOLDER / "bench_prompts.jsonl")
+    parser.add_argument("--prompts", type=Path, default=FOLDER / "prompts/bench_prompts.jsonl")
     flags = parser.parse_args()
     app, tokens, api_s, page_s = SimpleNamespace(address=f"http://127.0.0.1:{flags.port}"), 0, 0, 0
     with chromium() as browser, httpx.Client(base_url=app.address, trust_env=False, timeout=600) as http:

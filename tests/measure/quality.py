@@ -55,7 +55,7 @@ def compare(exact, quantised, prompts, max_tokens):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--prompts", type=Path, default=FOLDER / "bench_prompts.jsonl")
+    parser.add_argument("--prompts", type=Path, default=FOLDER / "prompts/bench_prompts.jsonl")
     parser.add_argument("--quant", choices=["int8", "int4"], default="int8")
     flags = parser.parse_args()
     quantised = load_engine(LoadOptions(flags.model, device="cpu", quant=flags.quant))

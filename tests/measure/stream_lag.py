@@ -22,7 +22,7 @@ CODE = (
     + "for item in basket:\n    total += item.price * (1 - rate)  # after discounts\n" * 12
     + "```\n\n"
 )
-PIECES = re.findall(r"\s*\w{1,6}|\s*\W", read("how_it_works.md") + "\n" + CODE)
+PIECES = re.findall(r"\s*\w{1,6}|\s*\W", read("html/how_it_works.md") + "\n" + CODE)
 # After each frame is painted, notes the time and the last token on show.
 WATCH = """() => {
   window.seen = [];

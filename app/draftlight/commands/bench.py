@@ -34,7 +34,7 @@ def run(flags: argparse.Namespace) -> None:
 
         bench_shape.run(flags)
         return
-    tasks = read_tasks(Path(flags.prompts) if flags.prompts else ASSETS / "bench_prompts.jsonl")
+    tasks = read_tasks(Path(flags.prompts) if flags.prompts else ASSETS / "prompts/bench_prompts.jsonl")
     given, chosen = reply_settings(flags), speculation(flags)
     if not chosen.k:
         raise DraftlightError("bench compares -k with plain decoding, so -k must be at least 1.")

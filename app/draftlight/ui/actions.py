@@ -49,5 +49,5 @@ def _subject(tab: Tab, typed: str, settings: ReplySettings) -> Request:
     turns = tab.conversation.shown()
     if typed.strip() or tab.attachments:
         turns.append(Turn(typed, attachments=tuple(tab.attachments)))
-    *history, last = turns or [Turn(read("examples.txt").splitlines()[0])]
+    *history, last = turns or [Turn(read("prompts/examples.txt").splitlines()[0])]
     return request_for(history, last, settings)

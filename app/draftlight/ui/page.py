@@ -36,7 +36,7 @@ def appearance() -> dict[str, Any]:
     ).set(
         body_text_color_subdued="#63666c", body_background_fill="#fcfcfb", body_background_fill_dark="#17181b"
     )
-    return {"theme": theme, "css": "".join(read(f"{name}.css") for name in STYLES)}
+    return {"theme": theme, "css": "".join(read(f"styles/{name}.css") for name in STYLES)}
 
 
 def _fixed_html(html: str, elem_id: str, script: str | None = None) -> gr.HTML:
@@ -53,21 +53,23 @@ class Page:
             with gr.Column(elem_id="app"):
                 self._lay_out_chat()
                 self._lay_out_composer()
-                how = MarkdownIt("js-default").render(read("how_it_works.md").partition("\n")[2])
-                _fixed_html(read("overlays.html").replace("<!--how-->", how), elem_id="overlays")
+                how = MarkdownIt("js-default").render(read("html/how_it_works.md").partition("\n")[2])
+                _fixed_html(read("html/overlays.html").replace("<!--how-->", how), elem_id="overlays")
             self._connect()
 
     def _lay_out_chat(self) -> None:
         with gr.Row(elem_id="top"):
-            _fixed_html(read("header.html").replace("<!--icon-->", read("icon.svg")), elem_id="brand")
+            _fixed_html(
+                read("html/header.html").replace("<!--icon-->", read("html/icon.svg")), elem_id="brand"
+            )
             self._new_chat = gr.Button("New chat", elem_id="new-chat", size="sm", scale=0, min_width=0)
-            _fixed_html(read("models.html"), elem_id="models", script=read("models.js"))
-            _fixed_html(read("tools.html"), elem_id="tools")
-        prompts = read("examples.txt").splitlines()
+            _fixed_html(read("html/models.html"), elem_id="models", script=read("scripts/models.js"))
+            _fixed_html(read("html/tools.html"), elem_id="tools")
+        prompts = read("prompts/examples.txt").splitlines()
         examples = "".join(f'<button type="button" class="dl-example">{escape(p)}</button>' for p in prompts)
         self._transcript = _fixed_html(
-            read("transcript.html").replace("<!--examples-->", examples),
-            script="".join(read(f"{name}.js") for name in SCRIPTS),
+            read("html/transcript.html").replace("<!--examples-->", examples),
+            script="".join(read(f"scripts/{name}.js") for name in SCRIPTS),
             elem_id="transcript",
         )
 
@@ -80,7 +82,7 @@ class Page:
             )
             with gr.Column(elem_id="composer"):
                 with gr.Row(elem_id="entry"):
-                    _fixed_html(read("attach.html"), elem_id="attaching")
+                    _fixed_html(read("html/attach.html"), elem_id="attaching")
                     self._message = gr.Textbox(
                         label="Message",
                         show_label=False,
@@ -94,9 +96,10 @@ class Page:
                     self._stop = gr.Button("Stop", elem_id="stop", scale=0, min_width=0)
                 with gr.Row(elem_id="steering"):
                     self._controls.lay_out_steering()
-                    _fixed_html(read("explore.html"), elem_id="explore")
+                    _fixed_html(read("html/explore.html"), elem_id="explore")
             _fixed_html(
-                read("footnotes.html").replace("<!--legend-->", read("legend.html")), elem_id="legend"
+                read("html/footnotes.html").replace("<!--legend-->", read("html/legend.html")),
+                elem_id="legend",
             )
 
     def _connect(self) -> None:

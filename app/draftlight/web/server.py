@@ -56,7 +56,7 @@ def create_server(
         Page(tabs, Controls(keeper, flags, speculation)).blocks,
         "/",
         server_name=access.host,
-        favicon_path=str(ASSETS / "icon.svg"),
+        favicon_path=str(ASSETS / "html/icon.svg"),
         footer_links=[],
         run_history=False,  # it would copy messages to the browser's storage
         ssr_mode=False,

@@ -11,7 +11,7 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def to_html(chat: ChatRecord) -> str:
-    styles = "".join(map(read, ("colours.css", "reply.css", "markup.css", "export.css")))
+    styles = "".join(read(f"styles/{name}.css") for name in ("colours", "reply", "markup", "export"))
     system = f'<p class="dl-system">System prompt: {escape(chat.system)}</p>' if chat.system else ""
     title, articles = escape(chat.title), "".join(map(_article, chat.branch(chat.leaf)))
     return (
@@ -19,7 +19,7 @@ def to_html(chat: ChatRecord) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{title}</title><style>{styles}</style><body><h1>{title}</h1>{system}"
-        f'<main class="dl-turns">{articles}</main>{read("legend.html")}</body></html>'
+        f'<main class="dl-turns">{articles}</main>{read("html/legend.html")}</body></html>'
     )
 
 

@@ -1,4 +1,4 @@
-// The Models panel (ui/model_routes.py). Gradio runs this with `element` in scope.
+// The Models panel (ui/routes/models.py). Gradio runs this with `element` in scope.
 // Names and messages reach the page only as text nodes.
 const part = (id) => element.querySelector("#" + id);
 const panel = part("models-panel");

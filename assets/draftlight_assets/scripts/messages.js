@@ -13,7 +13,7 @@ async function copy(button, text) {
 }
 on("click", ".dl-copy", (button) => copy(button, button.closest(".dl-code").querySelector("code").textContent));
 
-// The app's own window reaches nothing but the app (window.py).
+// The app's own window reaches nothing but the app (desktop/window.py).
 for (const type of new URLSearchParams(location.search).has("window") ? ["click", "auxclick"] : []) {
   on(type, ".dl-reply a", (link, event) => {
     if (event.button > 1) return;

@@ -29,7 +29,7 @@ async function ask(route, query, options) {
 const post = (route, body = {}) =>
   ask(route, {}, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 
-const MAX_FILE_BYTES = 256 << 20; // as in guard.py, which would cut the upload off
+const MAX_FILE_BYTES = 256 << 20; // as in web/guard.py, which would cut the upload off
 function upload(route, file) {
   if (file.size <= MAX_FILE_BYTES) return ask(`files/${route}`, { name: file.name }, { method: "POST", body: file });
   showProblem(`${file.name} is too large: ${Math.round(file.size / 1e6)} MB.`);
@@ -55,7 +55,7 @@ function on(type, selector, handler) {
   });
 }
 
-// Each part of a patch (ui/stream.py) goes to those who asked for it. Its HTML was escaped by the server.
+// Each part of a patch (ui/routes/stream.py) goes to those who asked for it. Its HTML was escaped by the server.
 const patchHandlers = [];
 const onPatch = (name, handler) => patchHandlers.push([name, handler]);
 
