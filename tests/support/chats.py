@@ -7,7 +7,7 @@ from draftlight.chats.records import Attachment, ChatRecord, RoundRecord, Turn
 from draftlight_backend.events import Candidate, Guess, Stats, Token, Trace
 from draftlight_backend.requests import RULES
 
-FIXTURES = Path(__file__).parents[1] / "app" / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "app" / "chats" / "fixtures"
 PIECES = ("", " the", "Zoë", "猫", "🦊", "\n", "\r\n", "\0", "'", '"', "\\", "<b>", "\u2028", "\ufeff", "12")
 ORIGINS = ("accepted", "resampled", "bonus", "plain")
 ENDINGS = ("stop", "length", "cancelled", "failed", "interrupted")

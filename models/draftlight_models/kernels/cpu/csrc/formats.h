@@ -1,4 +1,4 @@
-/* The packed formats. tests/models/native_reference.py holds the same arithmetic in PyTorch. */
+/* The packed formats. tests/models/kernels/cpu/native_reference.py holds the same arithmetic in PyTorch. */
 #pragma once
 #include "simd.h"
 

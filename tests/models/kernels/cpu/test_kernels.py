@@ -16,7 +16,7 @@ from draftlight_models.kernels.cpu.variants import best_variant, usable_variants
 from draftlight_models.kernels.kv_cache import Placement
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.rope import rotation_table
-from tests.models import native_reference as reference
+from tests.models.kernels.cpu import native_reference as reference
 from tests.support.emulated_arm import EmulatedPool
 
 SPEC = ModelSpec(300, 96, 160, layers=1, heads=6, kv_heads=2, head_dim=32, max_context=128)
