@@ -33,7 +33,7 @@ def test_a_layer_imports_nothing_above_it(layer):
 @pytest.mark.parametrize(
     ("module", "library"),
     [
-        ("server", "torch"),
+        ("web.server", "torch"),
         ("commands.serve", "torch"),
         ("commands.serve", "gradio"),  # a second launch only opens the first
         ("commands.generate", "gradio"),

@@ -2,11 +2,11 @@
 
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from os import PathLike, fspath
 from typing import Literal, Self
 
 from draftlight_backend.events import Finished, Notice, Round
+from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import (
     AUTO,
     DEFAULT_THRESHOLD,
@@ -19,7 +19,6 @@ from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 
-from .commands import load
 from .settings import ReplySettings
 
 CLOSE_WAIT_S = 30
@@ -42,7 +41,7 @@ class Engine:
     ) -> None:
         target, draft = (None if name is None else fspath(name) for name in (model, draft_model))
         options = LoadOptions(target, draft, True, device, quant, dtype, compile, context, threads)
-        self._worker = Worker(partial(load, options), lambda status: None)
+        self._worker = Worker(Loader(options), lambda status: None)
         self._close = weakref.finalize(self, self._worker.close, CLOSE_WAIT_S)
         self._worker.start()
         self._worker.wait_until_loaded()
@@ -90,7 +89,7 @@ class Engine:
         chat = [Message("user", messages)] if isinstance(messages, str) else list(map(_message, messages))
         if not chat:
             raise DraftlightError("There is no message to reply to.")
-        request = settings.request(chat, self._worker.wait_until_loaded().sampling)
+        request = settings.request(chat)
         for event in self._worker.events(request, Steering(Speculation(k, drafter, rule, threshold))):
             if isinstance(event, Round | Notice | Finished):
                 yield event

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation
@@ -19,16 +19,17 @@ class ReplySettings:
     thinking: bool | None = None
 
     def __post_init__(self) -> None:
-        self.request((), Sampling())
+        self.request(())  # which checks every field
 
-    def request(self, messages: Sequence[Message], model_defaults: Sampling) -> Request:
+    def request(self, messages: Sequence[Message]) -> Request:
         system = [] if self.system is None else [Message("system", self.system)]
         return Request(
             (*system, *messages),
-            replace(model_defaults, **self.sampling),
+            Sampling(**self.sampling),
             self.max_tokens,
             self.stop,
             thinking=self.thinking,
+            left_to_model=tuple(name for name in SAMPLING_FIELDS if name not in self.sampling),
         )
 
 

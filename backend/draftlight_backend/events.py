@@ -113,6 +113,7 @@ class Stats:
 class Started:
     prompt_token_ids: tuple[int, ...]
     left_out: int = 0  # how many of the oldest messages, the system prompt apart
+    sampling: Sampling | None = None  # with the model's defaults filled in
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,11 @@ class Failed:
     """Ends a queued reply in place of Finished."""
 
     message: str
+
+
+@dataclass(frozen=True)
+class Unavailable(Failed):
+    """The model that the request was prepared for has gone. The request may succeed if it is sent again."""
 
 
 Event = Started | Prefill | Notice | Round | Finished | Failed

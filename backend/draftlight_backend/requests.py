@@ -114,6 +114,7 @@ class Request:
     cold: bool = False  # read the whole prompt, whatever is cached
     thinking: bool | None = None  # None leaves it to the model's template
     continues: tuple[int, ...] = ()  # the ids of a reply that was cut off
+    left_to_model: tuple[str, ...] = ()  # the fields of `sampling` that the model's own defaults replace
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:
@@ -125,6 +126,10 @@ class Request:
                 text.encode()
         except UnicodeEncodeError as error:
             raise DraftlightError("The message is not valid UTF-8 text.") from error
+
+    def sampling_with(self, model_defaults: Sampling) -> Sampling:
+        """The engine calls this, since a request may be made before its model has loaded."""
+        return replace(self.sampling, **{name: getattr(model_defaults, name) for name in self.left_to_model})
 
     def texts(self) -> list[str]:
         return [self.raw_prompt] if isinstance(self.raw_prompt, str) else [m.content for m in self.messages]

@@ -9,8 +9,9 @@ import torch
 
 from draftlight.inputs import read_tasks
 from draftlight_assets import FOLDER
-from draftlight_backend.loading.building import load_engine
+from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.requests import LoadOptions, Speculation, Steering
+from draftlight_backend.running.steps.interface import Pass
 from tests.support.replies import request
 
 SHORT, LONG = 128, 4000
@@ -19,12 +20,12 @@ SHORT, LONG = 128, 4000
 @torch.inference_mode()
 def long_context(runner):
     tokens = torch.randint(runner.vocabulary, (LONG + 4,), generator=torch.Generator().manual_seed(0))
-    runner.logits(tokens.tolist())
+    runner.score(tokens.tolist())
     times = {(context, rows): [] for context in (SHORT, LONG) for rows in (1, 4)}
     for _ in range(25):
         for (context, rows), seconds in times.items():
             began = time.perf_counter()
-            runner.step(tokens[context : context + rows], context, rows)
+            runner.step(Pass(tokens[context : context + rows], context, rows))
             seconds.append(time.perf_counter() - began)
     ms = {case: 1000 * statistics.median(seconds) for case, seconds in times.items()}
     spec, weights = runner.step.network.spec, runner.step.network.bytes_read_each_pass()

@@ -9,7 +9,7 @@ import torch
 from draftlight.inputs import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_backend.events import Finished, Round, Started
-from draftlight_backend.loading.building import load_engine
+from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
 from draftlight_models.hub.catalog import DEFAULT_MODEL
 from draftlight_models.text.message import Message
@@ -34,7 +34,7 @@ def log_probabilities(engine, ids, start):
     firsts = range(start, len(ids), ROWS)
     ends = [min(first + ROWS, len(ids)) for first in firsts]
     rows = [
-        engine.pair.target.logits(ids[: end - 1], end - first)
+        engine.pair.target.score(ids[: end - 1], end - first).logits
         for first, end in zip(firsts, ends, strict=True)
     ]
     return torch.cat(rows).double().log_softmax(-1)

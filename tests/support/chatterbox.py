@@ -4,6 +4,7 @@ import itertools
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from draftlight.chats.conversation import Conversation
 from draftlight.chats.records import ChatRecord
@@ -36,7 +37,7 @@ def counted(length):
 
 
 def new_chat(keeper):
-    worker = Worker(lambda report: Counter(), lambda status: None)
+    worker = Worker(SimpleNamespace(load=lambda choice, report: Counter()), lambda status: None)
     worker.start()
     return Conversation(ChatRecord(), worker, keeper)
 

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-extern const Kernel pack, embed, quantise, matmul, remember, attend;
-static const Kernel *const kernels[] = {&pack, &embed, &quantise, &matmul, &remember, &attend};
+extern const Kernel pack, embed, quantise, matmul, write_cache, attend;
+static const Kernel *const kernels[] = {&pack, &embed, &quantise, &matmul, &write_cache, &attend};
 static Pool pool;
 
 static void *help(void *thread) {

@@ -16,7 +16,7 @@ from draftlight_models.kernels.cpu import build
 from draftlight_models.kernels.cpu.pool import CALL_WORDS
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
-KERNELS = ["pack", "embed", "quantise", "matmul", "remember", "attend"]
+KERNELS = ["pack", "embed", "quantise", "matmul", "write_cache", "attend"]
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from draftlight_backend.machine import plan
+from draftlight_backend.loading import probe
 from draftlight_backend.machine.device import Device
 
 aten = torch.ops.aten
@@ -61,5 +61,5 @@ def pretend_gpu(monkeypatch, **changes):
     """From here on, a load finds this device whatever it asks for."""
     usual = {"is_gpu": True, "free_bytes": 10**10, "capture": StandInCapture()}
     device = Device(torch.device("cpu"), "Pretend GPU", **usual | changes)
-    monkeypatch.setattr(plan, "open_device", lambda name: device)
+    monkeypatch.setattr(probe, "open_device", lambda name: device)
     return device

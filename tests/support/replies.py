@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import torch
 
 from draftlight_backend.events import Finished, Notice, Round
-from draftlight_backend.loading.building import load_engine
+from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.machine.budget import Setting
 from draftlight_backend.machine.device import CPU
 from draftlight_backend.machine.findings import Findings
 from draftlight_backend.machine.plan import Plan
-from draftlight_backend.reply.engine import Engine
+from draftlight_backend.reply.engine import ReplyEngine
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.speculation.pair import pair_of
+from draftlight_backend.running.steps.interface import Scores
+from draftlight_backend.speculation.pair import Pair
 from draftlight_models.text.message import Message
 
 END = 256
@@ -62,12 +63,18 @@ class ScriptedStep:
         self.cache = []
         self.rows_read = 0
 
-    def __call__(self, tokens, start, outputs):
-        assert start <= len(self.cache) and 0 < len(tokens) <= self.max_rows
-        self.cache[start:] = tokens.tolist()
-        self.rows_read += len(tokens)
-        ends = range(len(self.cache) - outputs + 1, len(self.cache) + 1)
-        return torch.stack([self.logits_after(self.cache[:end]) for end in ends]) if outputs else None
+    def __call__(self, forward):
+        assert forward.start <= len(self.cache) and 0 < len(forward.tokens) <= self.max_rows
+        self.cache[forward.start :] = forward.tokens.tolist()
+        self.rows_read += len(forward.tokens)
+        if not forward.num_scored:
+            return None
+        ends = range(len(self.cache) - forward.num_scored + 1, len(self.cache) + 1)
+        logits = torch.stack([self.logits_after(self.cache[:end]) for end in ends])
+        return Scores(logits, hidden=forward.tokens[-forward.num_scored :, None].float())
+
+    def commit(self, start, path):
+        self.cache[start:] = [self.cache[start + offset] for offset in path]
 
 
 class Bytes:
@@ -103,7 +110,7 @@ def scripted(target, draft=None, context=256, draft_context=None, vocabulary=VOC
         runners.append(Runner(ScriptedStep(draft), draft_context or context, vocabulary))
     plan = Plan(CPU, torch.float32, Setting("none", context), 1, None, "never", "Try less.")
     names = ["scripted", "scripted draft"][: len(runners)]
-    return Engine(names, pair_of(runners, plan, Findings()), Bytes(), Bytes(), frozenset([END]), Sampling())
+    return ReplyEngine(names, Pair(runners, plan, Findings()), Bytes(), Bytes(), frozenset([END]), Sampling())
 
 
 def thinker(model):

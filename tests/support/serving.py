@@ -2,7 +2,6 @@
 
 import threading
 from contextlib import contextmanager
-from functools import partial
 from types import SimpleNamespace
 
 from draftlight.chats.storage.keeper import Keeper
@@ -58,7 +57,7 @@ def serving(load, api_key=None, speculation=FIXED_K, database=None, port=0, **se
 
     has_options = isinstance(load, LoadOptions)
     loader = TappedLoader(load if has_options else LoadOptions(device="cpu"))
-    worker, listener = Worker(partial(loader.load, None), lambda status: None, loader), listen(port)
+    worker, listener = Worker(loader, lambda status: None), listen(port)
     app.keeper = Keeper(database)
     server = create_server(
         worker, ReplySettings(**settings), speculation, Access(api_key=api_key), app.keeper

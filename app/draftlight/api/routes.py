@@ -11,10 +11,10 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from draftlight_backend.events import EngineInfo, Event, Failed, Finished, Notice, Round, Token
+from draftlight_backend.events import EngineInfo, Event, Failed, Finished, Notice, Round, Token, Unavailable
 from draftlight_backend.reply.prompt import PromptTooLong
 from draftlight_backend.requests import Speculation, Steering
-from draftlight_backend.serving.worker import Job, QueueFull, Worker
+from draftlight_backend.serving.worker import Job, NoModel, QueueFull, Worker
 from draftlight_models.errors import DraftlightError
 
 from ..settings import ReplySettings
@@ -40,13 +40,17 @@ def api_routes(worker: Worker, flags: ReplySettings, speculation: Speculation) -
         return await complete(http, is_chat=False)
 
     async def complete(http: Request, is_chat: bool) -> Response:
+        body = await http.body()
         info = _ready(worker)
-        call = parse_call(await http.body(), is_chat, flags, speculation, info)
+        call = parse_call(body, is_chat, flags, speculation, info)
         try:
             # Tokenised here, so that a refusal does not wait in the queue.
             prompt = await run_in_threadpool(worker.whole_prompt, call.request)
             inbox = Inbox(http, Steering(call.speculation))
-            worker.submit(Job(replace(call.request, raw_prompt=prompt), inbox.steering, inbox.deliver))
+            request = replace(call.request, raw_prompt=prompt)
+            worker.submit(Job(request, inbox.steering, inbox.deliver, info.model))
+        except NoModel as error:
+            raise ApiError(503, "The model is being switched.", code="model_loading") from error
         except QueueFull as error:
             raise ApiError(429, str(error), code="queue_full") from error
         except DraftlightError as error:
@@ -54,6 +58,8 @@ def api_routes(worker: Worker, flags: ReplySettings, speculation: Speculation) -
             raise ApiError(400, str(error), "messages" if is_chat else "prompt", code) from error
         answer = (ChatAnswer if is_chat else TextAnswer)(call, info.model, len(prompt))
         if call.stream:
+            if worker.slot.attempt or worker.slot.model != info.model:
+                await inbox.wait_for_start()  # a switch may come first, and a stream cannot change its status
             headers = {"Cache-Control": "no-store"}
             return StreamingResponse(_stream(inbox, answer), media_type="text/event-stream", headers=headers)
         tokens: list[Token] = []
@@ -87,20 +93,31 @@ class Inbox:
         with contextlib.suppress(RuntimeError):  # the server has shut down
             self._loop.call_soon_threadsafe(self._events.put_nowait, event)
 
+    async def wait_for_start(self) -> None:
+        await self._next_event()
+
     async def replies(self, answer: Answer) -> AsyncIterator[Round | Finished]:
         while True:
-            match event := await self._events.get():
+            match event := await self._next_event():
                 case Notice(text):
                     answer.notices.append(text)
-                case Failed(message):
-                    raise ApiError(500, message)
-                case Finished(reason="cancelled"):
-                    raise ApiError(503, "The reply was cancelled.")
                 case Finished():
                     yield event
                     return
                 case Round():
                     yield event
+
+    async def _next_event(self) -> Event:
+        """Raises in place of an event that ends the reply badly."""
+        event = await self._events.get()
+        match event:
+            case Unavailable(message):
+                raise ApiError(503, message, code="model_loading")
+            case Failed(message):
+                raise ApiError(500, message)
+            case Finished(reason="cancelled"):
+                raise ApiError(503, "The reply was cancelled.")
+        return event
 
     async def _cancel_on_disconnect(self, http: Request) -> None:
         # The server also reports a disconnect once the response is complete, which ends this task.

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from draftlight_backend.events import EngineInfo
 from draftlight_backend.reply.prompt import PromptTooLong
-from draftlight_backend.requests import Request, Sampling
-from draftlight_backend.serving.worker import Worker
+from draftlight_backend.requests import Request
+from draftlight_backend.serving.worker import NoModel, Worker
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 
@@ -17,7 +16,7 @@ from .records import Turn
 
 def request_for(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
     earlier = [message for each in history for message in _messages_of(each)]
-    return settings.request([*earlier, _asked(turn)], Sampling())
+    return settings.request([*earlier, _asked(turn)])
 
 
 def reply_request(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
@@ -37,10 +36,10 @@ def turns_holding(history: Sequence[Turn], messages: int) -> int:
 
 def check_room(worker: Worker, turn: Turn, settings: ReplySettings) -> None:
     """Refuses a turn that would not fit even alone, while the user still has its text and files."""
-    if not isinstance(worker.status, EngineInfo):
-        return  # the engine will tell, once it has loaded
     try:
         worker.whole_prompt(reply_request([], turn, settings))
+    except NoModel:
+        pass  # the engine will tell, once it has loaded
     except PromptTooLong as error:
         raise DraftlightError(_no_room(turn, error)) from error
 

@@ -2,27 +2,23 @@
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
+from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import LoadOptions
-from draftlight_backend.serving.slot import Replier
 from draftlight_backend.serving.worker import Worker
-from draftlight_models.progress import Progress, Report
 
 from .terminal import StatusPrinter
+
+if TYPE_CHECKING:
+    from draftlight_backend.reply.engine import ReplyEngine
 
 CLOSE_WAIT_S = 2
 
 
-def load(options: LoadOptions, report: Report) -> Replier:
-    report(Progress("Starting PyTorch"))
-    from draftlight_backend.loading.building import load_engine  # here, so that nothing else waits for torch
-
-    return load_engine(options, report)
-
-
-def load_in_terminal(options: LoadOptions, status: StatusPrinter) -> Replier:
+def load_in_terminal(options: LoadOptions, status: StatusPrinter) -> "ReplyEngine":
     try:
-        engine = load(options, status.progress)
+        engine = Loader(options).load(None, status.progress)
     finally:
         status.clear()
     status.ready(engine.info)

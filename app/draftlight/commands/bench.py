@@ -6,7 +6,6 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from draftlight_assets import FOLDER as ASSETS
 from draftlight_backend.measure.bench import SWEPT_LENGTHS, lanes_for, schedule
@@ -46,18 +45,16 @@ def run(flags: argparse.Namespace) -> None:
     sampling = {"temperature": 0, "seed": 1} | given.sampling
     settings = replace(given, sampling=sampling, max_tokens=given.max_tokens or REPLY_TOKENS)
     status = StatusPrinter(sys.stderr)
-    loaded = load_in_terminal(load_options(flags), status)
+    engine = load_in_terminal(load_options(flags), status)
 
     from draftlight_backend.measure.bandwidth import bandwidth_gb_s  # these need torch, which is there by now
-    from draftlight_backend.reply.engine import Engine
 
-    engine = cast(Engine, loaded)
     while compiling := engine.info.compiling:  # time what the app settles on
         status.progress(compiling)
         time.sleep(POLL_S)
         engine.advance_compiling()
 
-    requests = [settings.request([Message("user", task.prompt)], engine.info.sampling) for task in tasks]
+    requests = [settings.request([Message("user", task.prompt)]) for task in tasks]
     for number, request in enumerate(requests, start=1):
         try:
             engine.whole_prompt(request)

@@ -6,8 +6,8 @@ import signal
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
+from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import AUTO, Speculation, Steering
 from draftlight_backend.serving.slot import Status
 from draftlight_backend.serving.worker import Worker
@@ -16,7 +16,7 @@ from draftlight_models.progress import Progress
 from draftlight_models.text.message import Message
 
 from ..settings import ReplySettings, load_options, read_k, reply_settings, speculation
-from . import close_or_exit, load
+from . import close_or_exit
 from .terminal import StatusPrinter, TokenPrinter, show_reply
 
 HELP = """\
@@ -35,7 +35,7 @@ def run(flags: argparse.Namespace) -> None:
         if isinstance(state, Progress):
             status.progress(state)
 
-    worker = Worker(partial(load, options), show_loading)
+    worker = Worker(Loader(options), show_loading)
     chat = TerminalChat(worker, reply_settings(flags), speculation(flags), status)
     worker.start()
     try:
@@ -99,7 +99,7 @@ class TerminalChat:
         info, steering = self._worker.wait_until_loaded(), Steering(self._speculation)
         self._status.ready(info)  # news of a finished compilation, or of a step down
         messages = [*self._history, Message("user", text)]
-        events = self._worker.events(self._settings.request(messages, info.sampling), steering)
+        events = self._worker.events(self._settings.request(messages), steering)
         usual = signal.signal(signal.SIGINT, lambda *_: setattr(steering, "cancelled", True))
         try:
             reply = show_reply(events, self._status, TokenPrinter(sys.stdout)).text()

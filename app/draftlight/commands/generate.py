@@ -25,7 +25,7 @@ def run(flags: argparse.Namespace) -> None:
         raise DraftlightError("The prompt is empty.")
     status = StatusPrinter(sys.stderr)
     engine = load_in_terminal(load_options(flags), status)
-    events = engine.reply(settings.request([Message("user", prompt)], engine.info.sampling), steering)
+    events = engine.reply(settings.request([Message("user", prompt)]), steering)
     reply = show_reply(events, status, None if flags.json else TokenPrinter(sys.stdout))
     if flags.json:
         result = {

@@ -8,6 +8,7 @@ import threading
 import webbrowser
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from draftlight.chats.storage.keeper import Keeper
@@ -17,17 +18,43 @@ from draftlight.web.guard import Access
 from draftlight.web.listening import address_of, listen
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.loading.loader import Loader
-from draftlight_backend.serving.slot import Replier, Status
+from draftlight_backend.requests import LoadOptions
+from draftlight_backend.serving.slot import Status
 from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import Cancelled, DraftlightError, NoSuchDevice
 from draftlight_models.folders import data_folder
+from draftlight_models.hub.choice import PairChoice
 from draftlight_models.progress import Report
 
 from ..settings import load_options, named_speculation, reply_settings, speculation
 from . import close_or_exit
 from .terminal import StatusPrinter
 
+if TYPE_CHECKING:
+    from draftlight_backend.reply.engine import ReplyEngine
+
 FAILURE_SHOWN_S = 2  # long enough for an open page to be told why
+
+
+class _StartUpLoader(Loader):
+    """A mistake in the flags ends the command. Anything else can be put right in the Models panel."""
+
+    def __init__(self, options: LoadOptions, on_bad_flags: Callable[[], None]) -> None:
+        super().__init__(options)
+        self._on_bad_flags = on_bad_flags
+        self._has_loaded = False
+
+    def load(self, choice: PairChoice | None, report: Report) -> "ReplyEngine":
+        try:
+            engine = super().load(choice, report)
+        except Exception as error:
+            named = self.options.model is not None or self.options.draft_model is not None
+            in_flags = isinstance(error, NoSuchDevice) or (named and not isinstance(error, Cancelled))
+            if in_flags and choice is None and not self._has_loaded:
+                self._on_bad_flags()
+            raise
+        self._has_loaded = True
+        return engine
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -49,18 +76,7 @@ def run(flags: argparse.Namespace) -> None:
             held.announce(address)
     from draftlight.web.server import create_server  # only now, since Gradio takes seconds to import
 
-    loader, cannot_start = Loader(options), threading.Event()
-
-    def load_first(report: Report) -> Replier:
-        """A mistake in the flags ends the command. Anything else can be put right in the Models panel."""
-        try:
-            return loader.load(None, report)
-        except Exception as error:
-            named = options.model is not None or options.draft_model is not None
-            in_flags = isinstance(error, NoSuchDevice) or (named and not isinstance(error, Cancelled))
-            if in_flags and not announced.is_set():
-                cannot_start.set()
-            raise
+    cannot_start = threading.Event()
 
     def show(status: Status) -> None:
         if isinstance(status, EngineInfo):
@@ -79,7 +95,7 @@ def run(flags: argparse.Namespace) -> None:
         else:
             printer.progress(status)
 
-    worker = Worker(load_first, show, loader)
+    worker = Worker(_StartUpLoader(options, cannot_start.set), show)
     keeper = Keeper(data_folder() / "chats.sqlite")
     server = create_server(worker, settings, named_speculation(flags), access, keeper)
     printer.line(f"Draftlight is at {address} (Ctrl-C quits)")

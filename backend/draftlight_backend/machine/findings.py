@@ -1,38 +1,52 @@
-"""What the self-check found, and what the user must be told."""
+"""The findings record what the self-check made of each fast path, and what the user must be told."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
 
 from draftlight_backend.events import Check
 
-# What runs when each path does not.
-INSTEAD = {
-    "device": "Running on the CPU",
-    "CPU kernels": "Running unquantised, where speculation rarely pays",
-    "quantised kernel": "Running quantised weights through slower PyTorch code",
-    "graphs": "Running without CUDA graphs",
-    "compiled": "Running uncompiled",
+
+class FastPath(StrEnum):
+    """The values are the names that `doctor` and the notices show."""
+
+    DEVICE = "device"
+    CPU_KERNELS = "CPU kernels"
+    QUANTISED_KERNEL = "quantised kernel"
+    GRAPHS = "graphs"
+    COMPILED = "compiled"
+
+
+FALLBACKS = {
+    FastPath.DEVICE: "Running on the CPU",
+    FastPath.CPU_KERNELS: "Running unquantised, where speculation rarely pays",
+    FastPath.QUANTISED_KERNEL: "Running quantised weights through slower PyTorch code",
+    FastPath.GRAPHS: "Running without CUDA graphs",
+    FastPath.COMPILED: "Running uncompiled",
 }
 
 
+@dataclass
 class Findings:
-    def __init__(self) -> None:
-        self.checks: dict[str, Check] = {}
-        self.notices: list[str] = []
+    checks: dict[FastPath, Check] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
 
     def tell(self, notice: str) -> None:
         self.notices.append(notice)
 
-    def passed(self, path: str, difference: float) -> None:
-        self.checks[path] = Check(path, "passed", f"differs from the reference by {difference:.2%}")
+    def passed(self, path: FastPath, difference: float) -> None:
+        self.checks[path] = Check(path.value, "passed", f"differs from the reference by {difference:.2%}")
 
-    def skip(self, path: str, reason: str, *, tell: bool = False) -> None:
-        self.checks[path] = Check(path, "off", reason)
+    def skip(self, path: FastPath, reason: str, *, tell: bool = False) -> None:
+        self.checks[path] = Check(path.value, "off", reason)
         if tell:
-            self.tell(f"{INSTEAD[path]}: {reason}.")
+            self.tell(f"{FALLBACKS[path]}: {reason}.")
 
-    def failed(self, path: str, error: Exception) -> str:
+    def failed(self, path: FastPath, error: Exception) -> str:
+        """Records the failure, and returns the notice that tells the user of it."""
         reason = str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__
-        self.checks[path] = Check(path, "failed", reason)
-        self.tell(f"{INSTEAD[path]}. What failed: {path} ({reason}).")
+        self.checks[path] = Check(path.value, "failed", reason)
+        self.tell(f"{FALLBACKS[path]}. What failed: {path} ({reason}).")
         return self.notices[-1]
 
-    def is_on(self, path: str) -> bool:
-        return path in self.checks and self.checks[path].result == "passed"
+    def paths_that(self, result: str) -> frozenset[FastPath]:
+        return frozenset(path for path, check in self.checks.items() if check.result == result)

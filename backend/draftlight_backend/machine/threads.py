@@ -11,20 +11,20 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
+import psutil
 
 from .linux_files import control_groups, read_or_empty
 
 MOST_THREADS = 16  # decoding is bound by memory, which fewer cores than this saturate
 ENOUGH_FAST_CORES = 4  # with fewer, the slow cores add more than they hold up
-FAST_SHARE = 0.7  # of the fastest core's capacity; an Arm chip's middle cores are above it
-PHYSICAL_CORES = torch.get_num_threads()  # read before a load changes it
+FAST_FRACTION = 0.7  # of the fastest core's capacity; an Arm chip's middle cores are above it
 
 
 def automatic_threads() -> int:
     if sys.platform == "linux":
         return linux_threads(Path("/"), os.sched_getaffinity(0))
-    return _choose(PHYSICAL_CORES, _apple_fast_cores() if sys.platform == "darwin" else 0)
+    cores = psutil.cpu_count(logical=False) or 1
+    return _choose(cores, _apple_fast_cores() if sys.platform == "darwin" else 0)
 
 
 def linux_threads(root: Path, allowed: set[int]) -> int:
@@ -35,7 +35,7 @@ def linux_threads(root: Path, allowed: set[int]) -> int:
         return len({about(cpu, "topology/thread_siblings_list") or cpu for cpu in cpus})
 
     capacity = {cpu: int(about(cpu, "cpu_capacity") or 1) for cpu in allowed}
-    fast = {cpu for cpu in allowed if capacity[cpu] >= FAST_SHARE * max(capacity.values())}
+    fast = {cpu for cpu in allowed if capacity[cpu] >= FAST_FRACTION * max(capacity.values())}
     fast -= _cpu_set(read_or_empty(root / "sys/devices/cpu_atom/cpus"))  # Intel's efficiency cores
     return min([_choose(cores(allowed), cores(fast)), *(max(int(quota), 1) for quota in _quotas(root))])
 
@@ -46,8 +46,8 @@ def _choose(cores: int, fast_cores: int) -> int:
 
 def _quotas(root: Path) -> Iterator[float]:
     """In CPUs."""
-    for folder, is_old in control_groups(root):
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_old else ("cpu.max",)
+    for folder, is_version_1 in control_groups(root):
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_version_1 else ("cpu.max",)
         match " ".join(read_or_empty(folder / file) for file in files).split():
             case [quota, period] if quota.isdecimal():
                 yield int(quota) / int(period)

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
-from draftlight_backend.loading.building import load_engine, load_random_pair, with_default_pair
+from draftlight_backend.loading.default_pair import with_default_pair
+from draftlight_backend.loading.pipeline import load_engine, load_random_pair
+from draftlight_backend.loading.probe import probe_machine
 from draftlight_backend.machine.device import unused_card
-from draftlight_backend.machine.findings import Findings
+from draftlight_backend.machine.findings import FastPath, Findings
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.catalog import DRAFT_FOR
@@ -57,17 +59,18 @@ def diagnose(options: LoadOptions, report: Report) -> dict[str, Any]:
     }
     try:
         facts["machine"] = describe_machine()
+        machine = probe_machine(options, report)
         choosing = Findings()
-        chosen = with_default_pair(options, choosing)
+        chosen = with_default_pair(options, machine, choosing)
         facts["model"] = chosen.model
         if options.model is None and not _is_on_disk(chosen):
             facts["model"] = f"tiny random weights, since the default pair ({chosen.model}) is not downloaded"
-            paths = load_random_pair("tiny", options, report).fast_paths
+            paths = load_random_pair("tiny", machine, report).fast_paths
         else:
-            paths = load_engine(chosen, report).pair.fast_paths
+            paths = load_engine(chosen, report, machine).pair.fast_paths
         if paths.compiling:
             paths.compile_now(report)
-        facts["running"], facts["compiled"] = paths.describe(), paths.findings.is_on("compiled")
+        facts["running"], facts["compiled"] = paths.describe(), FastPath.COMPILED in paths.active
         facts["context"] = paths.plan.setting.context
         facts["checks"] = [asdict(check) for check in paths.findings.checks.values()]
         facts["notices"] = [*choosing.notices, *paths.findings.notices]

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 import torch
 
 from draftlight_backend.events import Check
-from draftlight_backend.loading.building import load_random_pair
+from draftlight_backend.loading.pipeline import load_random_pair
+from draftlight_backend.loading.probe import probe_machine
+from draftlight_backend.machine.findings import FastPath
 from draftlight_backend.requests import MAX_K, LoadOptions, Sampling, Speculation, Steering
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.running.steps import Step
-from draftlight_backend.speculation.decode import Outcome, decode
+from draftlight_backend.running.steps.interface import Pass, Step
+from draftlight_backend.speculation.decode import decode
+from draftlight_backend.speculation.outcome import Outcome
 from draftlight_backend.speculation.pair import Pair
 from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import Progress, Report
@@ -62,7 +65,7 @@ def round_cost(k: int, ms: float, plain_ms: float) -> RoundCost:
 @torch.inference_mode()
 def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Report) -> ShapeReport:
     # Compiling is put off until the uncompiled paths have been timed.
-    pair = load_random_pair(shape, options, report, defer_compiling=True)
+    pair = load_random_pair(shape, probe_machine(options, report), report, defer_compiling=True)
     paths, plan = pair.fast_paths, pair.fast_paths.plan
     if pair.target.context < CONTEXT_NEEDED:
         raise DraftlightError(f"This benchmark needs a context of at least {CONTEXT_NEEDED} tokens.")
@@ -72,11 +75,11 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
     one_row = {"native": _pass_ms(pair.target, 1)} if plan.pool else {}
     if eager := paths.eager.get(pair.target):
         one_row["eager"] = _pass_ms(pair.target, 1, eager)
-    if paths.findings.is_on("graphs"):
+    if FastPath.GRAPHS in paths.active:
         one_row["graphs"] = _pass_ms(pair.target, 1)
     if paths.compiling:
         paths.compile_now(report)
-    if paths.findings.is_on("compiled"):
+    if FastPath.COMPILED in paths.active:
         one_row["compiled"] = _pass_ms(pair.target, 1)
 
     report(Progress("Timing rounds"))
@@ -103,19 +106,19 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
 
 
 def _pass_ms(runner: Runner, rows: int, other_step: Step | None = None) -> float:
-    runner.logits(list(range(PROMPT_TOKENS)))
+    runner.score(list(range(PROMPT_TOKENS)))
     step = other_step or runner.step
-    ids = torch.arange(rows, device=step.device)
-    return statistics.median(times_ms(lambda: step(ids, PROMPT_TOKENS, rows), step.device))
+    forward = Pass(torch.arange(rows, device=step.device), PROMPT_TOKENS, rows)
+    return statistics.median(times_ms(lambda: step(forward), step.device))
 
 
 def _round_ms(pair: Pair, k: int, sampling: Sampling) -> float:
     """Through the real decode loop, with drafting, sampling and the host read."""
     prompt, times = list(range(PROMPT_TOKENS)), []
     limit = pair.target.context - PROMPT_TOKENS
-    for step in decode(pair, prompt, limit, replace(sampling, seed=k), Steering(Speculation(k, "model"))):
-        if isinstance(step, Outcome) and step.drafted == k:
-            times.append(1000 * step.seconds)
+    for event in decode(pair, prompt, limit, replace(sampling, seed=k), Steering(Speculation(k, "model"))):
+        if isinstance(event, Outcome) and event.num_drafted == k:
+            times.append(1000 * event.timing.total_s)
         if len(times) == WARM_UPS + REPEATS:
             break
     return statistics.median(times[WARM_UPS:])

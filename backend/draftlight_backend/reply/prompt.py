@@ -1,7 +1,7 @@
-"""Fitting a chat into the context."""
+"""This fits a chat into the context, by leaving out its oldest turns."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -9,7 +9,12 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 
 REPLY_ROOM = 512
+# Prose has about 4 characters a token. A text with more than the second figure is refused unread.
+USUAL_CHARACTERS_PER_TOKEN = 5
+MOST_CHARACTERS_PER_TOKEN = 64
 LEFT_OUT_NOTICE = "The chat outgrew the context, so its first {} messages were left out."
+
+Encode = Callable[[Sequence[Message]], list[int]]
 
 
 class PromptTooLong(DraftlightError):
@@ -18,7 +23,8 @@ class PromptTooLong(DraftlightError):
             f"The prompt has {size}, which leaves no room to reply in a context of {context}. "
             "Shorten it, or raise --context."
         )
-        self.size, self.context = size, context
+        self.size = size
+        self.context = context
 
 
 class Prompt(NamedTuple):
@@ -26,36 +32,46 @@ class Prompt(NamedTuple):
     left_out: int  # how many of the oldest messages
 
 
-def fit_prompt(
-    messages: Sequence[Message],
-    encode: Callable[[Sequence[Message]], list[int]],
-    context: int,
-    limit: int | None,
-) -> Prompt:
+def fit_prompt(messages: Sequence[Message], encode: Encode, context: int, limit: int | None) -> Prompt:
     """Leaves out the oldest turns until there is room to reply. The system prompt and last turn stay.
 
     A prompt that starts anew must be read anew, which takes a CPU half a minute. So the cut is made at the
     roundest turn that keeps at least half of what would fit. That turn seldom changes as the chat grows,
     and it follows from the messages alone, so a seed still repeats its reply.
     """
+    check_characters([message.content for message in messages[-1:]], context)
     room = context - min(limit or REPLY_ROOM, REPLY_ROOM, max(context // 4, 1))
     system = [message for message in messages[:1] if message.role == "system"]
-    turns = messages[len(system) :]
-    starts = [0, *(index for index, message in enumerate(turns) if index and message.role == "user")]
+    history = messages[len(system) :]
+    turn_starts = [0, *(index for index, message in enumerate(history) if index and message.role == "user")]
+    last_turn = len(turn_starts) - 1
 
     @cache
     def ids_from(turn: int) -> list[int]:
-        return encode([*system, *turns[starts[turn] :]])
+        return encode([*system, *history[turn_starts[turn] :]])
 
-    def first_within(length: int) -> int:
-        return bisect_left(range(len(starts) - 1), True, key=lambda turn: len(ids_from(turn)) <= length)
+    # The search starts from the chat's end and widens, so turns far out of reach are never tokenised.
+    oldest = bisect_left(turn_starts, _first_within(history, room * USUAL_CHARACTERS_PER_TOKEN), hi=last_turn)
+    while oldest > 0 and len(ids_from(oldest)) <= room:
+        oldest = max(2 * oldest - last_turn - 1, 0)
+
+    def first_turn_within(length: int) -> int:
+        return bisect_left(range(last_turn), True, lo=oldest, key=lambda turn: len(ids_from(turn)) <= length)
 
     cut = 0
-    if len(ids_from(0)) > room:
-        earliest, needed = first_within(room), len(ids_from(len(starts) - 1))
-        cuts = range(earliest, first_within((needed + room) // 2))
-        cut = max(cuts, key=lambda turn: turn & -turn, default=earliest)  # its largest power of two
-    return Prompt(with_room_to_reply(ids_from(cut), context), starts[cut])
+    if len(ids_from(oldest)) > room:
+        earliest = first_turn_within(room)
+        halfway = (len(ids_from(last_turn)) + room) // 2
+        cuts = range(earliest, first_turn_within(halfway))
+        cut = max(cuts, key=lambda turn: turn & -turn, default=earliest)  # by its largest power of two
+    return Prompt(with_room_to_reply(ids_from(cut), context), turn_starts[cut])
+
+
+def check_characters(texts: Iterable[str], context: int) -> None:
+    """Refuses a text that cannot possibly fit, since tokenising it would take seconds."""
+    characters = sum(map(len, texts))
+    if characters > context * MOST_CHARACTERS_PER_TOKEN:
+        raise PromptTooLong(f"{characters} characters", context)
 
 
 def with_room_to_reply(ids: list[int], context: int) -> list[int]:
@@ -64,3 +80,12 @@ def with_room_to_reply(ids: list[int], context: int) -> list[int]:
     if len(ids) >= context:
         raise PromptTooLong(f"{len(ids)} tokens", context)
     return ids
+
+
+def _first_within(messages: Sequence[Message], characters: int) -> int:
+    """Gives the index from which the last messages have at most this many characters together."""
+    for index in reversed(range(len(messages))):
+        characters -= len(messages[index].content) + 1
+        if characters < 0:
+            return index + 1
+    return 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from draftlight_backend.events import Logprob, Token
 from draftlight_backend.requests import Request
-from draftlight_backend.speculation.decode import Outcome
+from draftlight_backend.speculation.outcome import Outcome
 from draftlight_models.text.tokenizer import Tokenizer
 
 from .reasoning import CLOSE, OPEN, ReasoningSplitter
@@ -20,7 +20,7 @@ class Shown(NamedTuple):
     rejected: int  # drafts past the end of a reply are nobody's failure
 
 
-class ReplyText:
+class ReplyTokens:
     def __init__(
         self,
         tokenizer: Tokenizer,
@@ -48,12 +48,13 @@ class ReplyText:
         tokens: list[Token] = []
         spell, rejected = self._tokenizer.token_bytes, 0
         traced = iter(traces(outcome, round_number, greedy, spell))
-        for (token, origin), scored in zip(outcome.tokens, outcome.judgement.logprobs, strict=True):
+        judgement = outcome.judgement
+        for token, origin, top in zip(judgement.committed, outcome.origins, judgement.logprobs, strict=True):
             if origin == "resampled":
-                rejected = outcome.drafted - outcome.accepted
+                rejected = outcome.num_drafted - outcome.num_accepted
             self.met_end_token = token in self._end_tokens
             if not self.met_end_token:
-                logprobs = tuple(Logprob(spell(each), value) for each, value in scored)
+                logprobs = tuple(Logprob(spell(each), value) for each, value in top)
                 tokens += self._stream.push(token, origin, logprobs, next(traced, None))
             if self.has_ended:
                 break

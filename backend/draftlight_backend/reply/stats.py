@@ -1,32 +1,8 @@
 """Rounds to the figures that every front end shows."""
 
-import statistics
-from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from draftlight_backend.events import Stats, Token
-
-
-class PlainSpeed:
-    """How long a plain round takes on this machine, from the latest ones that really ran."""
-
-    BAND_TOKENS = 256
-    REMEMBERED = 15
-    TRUSTED = 3
-
-    def __init__(self) -> None:
-        self._seconds: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=self.REMEMBERED))
-
-    def record(self, context: int, seconds: float) -> None:
-        self._seconds[context // self.BAND_TOKENS].append(seconds)
-
-    def round_seconds(self, context: int) -> float | None:
-        """Errs short, so that the speedup errs low: it falls back on shorter contexts only, and the latest
-        round overrules slower ones from a busy spell, such as a first start."""
-        for band in range(context // self.BAND_TOKENS, -1, -1):
-            if len(seconds := self._seconds[band]) >= self.TRUSTED:
-                return min(statistics.median(seconds), seconds[-1])
-        return None
 
 
 class Tally:

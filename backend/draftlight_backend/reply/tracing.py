@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 from draftlight_backend.events import Candidate, Guess, Trace
-from draftlight_backend.sampling.readout import Evidence, Scored
-from draftlight_backend.speculation.decode import Outcome
+from draftlight_backend.sampling.readout import Evidence, TopTokens
+from draftlight_backend.speculation.outcome import Outcome
 
 
 def traces(
@@ -16,22 +16,22 @@ def traces(
     def spelt(*tokens: int) -> str:
         return b"".join(map(token_bytes, tokens)).decode(errors="backslashreplace")
 
-    def candidates(scored: Scored) -> tuple[Candidate, ...]:
-        return tuple(Candidate(spelt(token), share) for token, share in scored)
+    def candidates(top: TopTokens) -> tuple[Candidate, ...]:
+        return tuple(Candidate(spelt(token), probability) for token, probability in top)
 
-    def guess(position: int, seen: Evidence) -> Guess:
-        chance, number = float(position < outcome.accepted), None  # nothing is left to luck
+    def guess(position: int, evidence: Evidence) -> Guess:
+        chance, number = float(position < outcome.num_accepted), None  # nothing is left to chance
         if rule == "exact" and not greedy:
-            chance, number = min(seen.guess_q / seen.guess_p, 1.0), judgement.numbers[position]
+            chance, number = min(evidence.guess_q / evidence.guess_p, 1.0), judgement.uniforms[position]
         elif rule == "coupled" and not greedy:
-            chance, number = seen.chance, math.log(seen.guess_noise)
-        return Guess(spelt(judgement.drafted[position]), seen.guess_p, seen.guess_q, chance, number)
+            chance, number = evidence.chance, math.log(evidence.guess_noise)
+        return Guess(spelt(judgement.drafted[position]), evidence.guess_p, evidence.guess_q, chance, number)
 
-    def trace(position: int, seen: Evidence) -> Trace:
-        is_own, was_guessed = position == outcome.accepted, position < outcome.drafted
+    def trace(position: int, evidence: Evidence) -> Trace:
+        is_own, was_guessed = position == outcome.num_accepted, position < outcome.num_drafted
         number = None
         if is_own and not greedy:
-            number = math.log(seen.noise) if rule == "coupled" else judgement.numbers[-1]
+            number = math.log(evidence.noise) if rule == "coupled" else judgement.uniforms[-1]
         from_leftover = is_own and was_guessed and rule == "exact" and not greedy
         return Trace(
             round=round_number,
@@ -40,15 +40,15 @@ def traces(
             threshold=outcome.speculation.threshold,
             greedy=greedy,
             spelling=spelt(judgement.committed[position]),
-            q=seen.q,
-            p=seen.p if was_guessed else None,
+            q=evidence.q,
+            p=evidence.p if was_guessed else None,
             number=number,
-            guess=guess(position, seen) if was_guessed else None,
-            leftover_share=seen.leftover_share if from_leftover else None,
-            target_top=candidates(seen.target),
-            draft_top=candidates(seen.draft),
-            leftover_top=candidates(seen.leftover) if from_leftover else (),
+            guess=guess(position, evidence) if was_guessed else None,
+            leftover_share=evidence.leftover_share if from_leftover else None,
+            target_top=candidates(evidence.target),
+            draft_top=candidates(evidence.draft),
+            leftover_top=candidates(evidence.leftover) if from_leftover else (),
             rejected=spelt(*judgement.drafted[position:]) if is_own else "",
         )
 
-    return [trace(position, seen) for position, seen in enumerate(judgement.evidence)]
+    return [trace(position, evidence) for position, evidence in enumerate(judgement.evidence)]

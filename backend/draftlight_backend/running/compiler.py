@@ -26,6 +26,7 @@ from draftlight_models.network.transformer import Layer, run_layer
 from draftlight_models.weights.checkpoint import RandomWeights, load_transformer
 
 from .steps.eager import EagerStep
+from .steps.interface import Pass
 from .steps.static import StaticStep
 
 SHAPE_DONE = b"shape done\n"
@@ -51,7 +52,7 @@ def compile_layer() -> Callable[..., Tensor]:
     return layer
 
 
-class Rehearsal(NamedTuple):
+class CompileJob(NamedTuple):
     """All that the compiled code of one model depends on."""
 
     kernels: TorchKernels
@@ -62,7 +63,7 @@ class Rehearsal(NamedTuple):
 class BackgroundCompiler:
     """A process, not a thread: compiling holds the interpreter, and its device calls can break a capture."""
 
-    def __init__(self, rehearsals: Sequence[Rehearsal]) -> None:
+    def __init__(self, jobs: Sequence[CompileJob]) -> None:
         self.shapes_done = 0
         self._failure: str | None = None
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - open for as long as the child runs
@@ -75,7 +76,7 @@ class BackgroundCompiler:
         )
         self.close = weakref.finalize(self, self._process.kill)  # also at exit
         self._watcher = threading.Thread(
-            target=self._watch, args=(pickle.dumps((torch.get_num_threads(), rehearsals)),), daemon=True
+            target=self._watch, args=(pickle.dumps((torch.get_num_threads(), jobs)),), daemon=True
         )
         self._watcher.start()
 
@@ -85,10 +86,10 @@ class BackgroundCompiler:
             raise RuntimeError(self._failure)
         return not self._watcher.is_alive() and not self._failure
 
-    def _watch(self, job: bytes) -> None:
+    def _watch(self, pickled_jobs: bytes) -> None:
         with self._process as process, self._errors as errors:
             assert process.stdin and process.stdout
-            process.stdin.write(job)
+            process.stdin.write(pickled_jobs)
             process.stdin.close()
             for line in process.stdout:
                 self.shapes_done += line == SHAPE_DONE
@@ -99,9 +100,9 @@ class BackgroundCompiler:
 
 
 @torch.inference_mode()
-def rehearse(rehearsals: Sequence[Rehearsal]) -> None:
+def fill_disk_cache(jobs: Sequence[CompileJob]) -> None:
     """Compiles for one layer of random weights, which leaves in the cache just what the real model needs."""
-    for kernels, context, row_counts in rehearsals:
+    for kernels, context, row_counts in jobs:
         if kernels.device.type == "cuda":
             torch.cuda.set_device(kernels.device)
         spec = replace(kernels.spec, layers=1, vocab_rows=64)
@@ -110,14 +111,14 @@ def rehearse(rehearsals: Sequence[Rehearsal]) -> None:
         )
         step = StaticStep(eager, row_counts, compile_layer(), capture=None)
         for rows in row_counts:
-            step(torch.zeros(rows, dtype=torch.int64, device=kernels.device), 0, 1)
+            step(Pass(torch.zeros(rows, dtype=torch.int64, device=kernels.device), 0, 1))
             os.write(1, SHAPE_DONE)
 
 
 if __name__ == "__main__":
     try:
-        threads, job = pickle.load(sys.stdin.buffer)  # from our parent, through a private pipe
+        threads, jobs = pickle.load(sys.stdin.buffer)  # from our parent, through a private pipe
         torch.set_num_threads(threads)  # part of the cache's key
-        rehearse(job)
+        fill_disk_cache(jobs)
     except Exception as error:
         sys.exit(str(error).strip().partition("\n")[0] or type(error).__name__)

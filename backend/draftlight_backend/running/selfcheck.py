@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from draftlight_backend.machine.graphs import Capture, upload
-from draftlight_backend.requests import Sampling
+from draftlight_backend.requests import Sampling, Speculation
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.kernels.cpu.native import NativeKernels
@@ -23,8 +23,8 @@ from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.transformer import Layer, Transformer, run_layer
 from draftlight_models.weights.checkpoint import RandomWeights, load_transformer
 
-from .steps import Step
 from .steps.eager import EagerStep
+from .steps.interface import Pass, Scores, Step
 from .steps.native import NativeStep
 from .steps.static import StaticStep
 
@@ -43,11 +43,8 @@ class Mismatch(RuntimeError):
     pass
 
 
-def compare(
-    actual: Tensor | None, expected: Tensor | None, limit: float, given: Tensor | None = None
-) -> float:
+def compare(actual: Tensor, expected: Tensor, limit: float, given: Tensor | None = None) -> float:
     """The worst row's error, relative to the spread of its reference, or of its input if that is larger."""
-    assert actual is not None and expected is not None
     actual, expected = actual.float().cpu(), expected.float().cpu()
     spread = expected.std(-1).clamp(min=1e-12)
     if given is not None:  # a late layer may cancel a huge activation, and leave only its rounding
@@ -56,6 +53,11 @@ def compare(
     if not difference <= limit:  # NaN fails too
         raise Mismatch(f"its results differ from the reference by {difference:.1%}")
     return difference
+
+
+def _compare_logits(actual: Scores | None, expected: Scores | None, limit: float) -> float:
+    assert actual is not None and expected is not None
+    return compare(actual.logits, expected.logits, limit)
 
 
 def check_device(device: torch.device, dtype: torch.dtype) -> float:
@@ -87,8 +89,8 @@ def _eager_probe(device: torch.device, dtype: torch.dtype) -> EagerStep:
 
 def _against_float32(step: Step, limit: float) -> float:
     ids = torch.arange(PROBE_TOKENS)
-    expected = _eager_probe(HOST, torch.float32)(ids, 0, len(ids))
-    return compare(step(ids.to(step.device), 0, len(ids)), expected, limit)
+    expected = _eager_probe(HOST, torch.float32)(Pass(ids, 0, len(ids)))
+    return _compare_logits(step(Pass(ids.to(step.device), 0, len(ids))), expected, limit)
 
 
 def check_linear(
@@ -133,12 +135,12 @@ def check_static_step(step: StaticStep, rows: int, dtype: torch.dtype) -> float:
     later_windows = step.windows[1:] if step.is_replayed else []
     for start in (0, history, *(window - rows for window in later_windows)):
         if start == history > 0:
-            eager(some_ids(history), 0, 0)
-        ids = some_ids(rows)
-        replayed = step(ids, start, rows) if step.is_replayed else None
-        logits = direct(ids, start, rows)
+            eager(Pass(some_ids(history), 0, 0))
+        forward = Pass(some_ids(rows), start, rows)
+        replayed = step(forward) if step.is_replayed else None
+        expected = direct(forward)
         if step.is_replayed:
-            differences.append(compare(replayed, logits, NETWORK_LIMITS[dtype]))
+            differences.append(_compare_logits(replayed, expected, NETWORK_LIMITS[dtype]))
     return max(differences)
 
 
@@ -158,7 +160,7 @@ def check_sampler(vocabulary: int, device: torch.device, capture: Capture | None
         ):
             sampler.begin_reply(sampling, [0])
             for rows in logits.to(sampler.device):
-                sampler.begin_round()
+                sampler.begin_round(0, Speculation())
                 for index in range(2):
                     sampler.draw_draft_token(rows[index : index + 1], index)
                 results.append(sampler.judge(rows[2:], sampler.draft(2)))

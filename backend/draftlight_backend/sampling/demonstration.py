@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from .coupled import noise_at
-from .rules import Luck, apply_rule, draw_guess
+from .rules import Randomness, apply_rule, draw_guess
 from .verify import Draft
 
 
@@ -18,8 +18,8 @@ def first_tokens(
     uniforms = torch.rand(draws, 2, 2, generator=torch.Generator().manual_seed(seed))
     noise = noise_at(seed, 0, draws * target.numel(), target.device).view(draws, *target.shape)
     counts = [0] * len(q)
-    for luck in map(Luck, uniforms[:, 0], uniforms[:, 1], noise):
-        guess = draw_guess(rule, drafted[0], luck, 0)
-        accepted, own = apply_rule(rule, Draft(guess, drafted), target, luck, least)
+    for randomness in map(Randomness, uniforms[:, 0], uniforms[:, 1], noise):
+        guess = draw_guess(rule, drafted[0], randomness, 0)
+        accepted, own = apply_rule(rule, Draft(guess, drafted), target, randomness, least)
         counts[int(guess if accepted else own)] += 1
     return counts

@@ -13,7 +13,7 @@ from .verify import Draft, Verdict, leftover
 LEAST_LOGPROB = -9999.0  # JSON has no infinity
 ALTERNATIVES = 5
 
-Scored = list[tuple[int, float]]  # tokens with their probabilities or log-probabilities
+TopTokens = list[tuple[int, float]]  # tokens with their probabilities or log-probabilities
 
 
 class Evidence(NamedTuple):
@@ -27,13 +27,13 @@ class Evidence(NamedTuple):
     noise: float  # exp(g)
     guess_noise: float
     leftover_share: float
-    target: Scored
-    draft: Scored
-    leftover: Scored
+    target: TopTokens
+    draft: TopTokens
+    leftover: TopTokens
 
 
-NUMBERS = Evidence._fields.index("target")
-EVIDENCE_WIDTH = NUMBERS + 3 * 2 * ALTERNATIVES
+NUM_SCALARS = Evidence._fields.index("target")
+EVIDENCE_WIDTH = NUM_SCALARS + 3 * 2 * ALTERNATIVES
 
 
 def chosen_tokens(draft: Draft, verdict: Verdict) -> Tensor:
@@ -41,17 +41,17 @@ def chosen_tokens(draft: Draft, verdict: Verdict) -> Tensor:
     return torch.cat([draft.tokens, verdict.token]).scatter(0, verdict.accepted, verdict.token).unsqueeze(1)
 
 
-def logprob_table(logits: Tensor, chosen: Tensor, scored: int) -> Tensor:
+def logprob_table(logits: Tensor, chosen: Tensor, count: int) -> Tensor:
     logprobs = logits.log_softmax(-1).nan_to_num(LEAST_LOGPROB, 0, LEAST_LOGPROB)
-    ids = torch.cat([chosen, logprobs.topk(scored - 1).indices], dim=1)
+    ids = torch.cat([chosen, logprobs.topk(count - 1).indices], dim=1)
     return _paired(ids, logprobs.gather(1, ids))
 
 
 def evidence_table(draft: Draft, q: Tensor, verdict: Verdict, noise: Tensor | None) -> Tensor:
     k, chosen = len(draft.tokens), chosen_tokens(draft, verdict)
     table = q.new_zeros(k + 1, EVIDENCE_WIDTH)
-    numbers, tops = table[:, :NUMBERS].split(1, dim=1), table[:, NUMBERS:].chunk(3, dim=1)
-    columns = dict(zip(Evidence._fields, (*numbers, *tops), strict=True))
+    scalars, tops = table[:, :NUM_SCALARS].split(1, dim=1), table[:, NUM_SCALARS:].chunk(3, dim=1)
+    columns = dict(zip(Evidence._fields, (*scalars, *tops), strict=True))
     guesses, p = draft.tokens.unsqueeze(1), draft.probabilities
     values = {"q": q.gather(1, chosen), "target": _likeliest(q)}
     if k:
@@ -61,28 +61,28 @@ def evidence_table(draft: Draft, q: Tensor, verdict: Verdict, noise: Tensor | No
         values |= {"noise": noise.gather(1, chosen), "guess_noise": noise.gather(1, guesses)}
         values["chance"] = chance_of_agreeing(draft, q).unsqueeze(1)
     elif k:
-        shares = F.normalize(leftover(draft, q, verdict.accepted), p=1, dim=0).unsqueeze(0)
-        values["leftover"] = _likeliest(shares).expand(k, -1)
-        values["leftover_share"] = shares.index_select(1, verdict.token).expand(k, -1)
+        probabilities = F.normalize(leftover(draft, q, verdict.accepted), p=1, dim=0).unsqueeze(0)
+        values["leftover"] = _likeliest(probabilities).expand(k, -1)
+        values["leftover_share"] = probabilities.index_select(1, verdict.token).expand(k, -1)
     for name, value in values.items():
         columns[name][: len(value)] = value
     return table
 
 
 def read_evidence(row: list[float]) -> Evidence:
-    starts = range(NUMBERS, EVIDENCE_WIDTH, 2 * ALTERNATIVES)
+    starts = range(NUM_SCALARS, EVIDENCE_WIDTH, 2 * ALTERNATIVES)
     tops = [[pair for pair in read_pairs(row[at : at + 2 * ALTERNATIVES]) if pair[1] > 0] for at in starts]
-    return Evidence._make([*row[:NUMBERS], *tops])
+    return Evidence._make([*row[:NUM_SCALARS], *tops])
 
 
-def read_pairs(values: list[float]) -> Scored:
+def read_pairs(values: list[float]) -> TopTokens:
     return list(zip(map(int, values[::2]), values[1::2], strict=True))
 
 
-def _likeliest(shares: Tensor) -> Tensor:
+def _likeliest(probabilities: Tensor) -> Tensor:
     """The top tokens lie in the chunks with the highest peaks. Finding those first is far quicker."""
-    padding = max(-shares.shape[1] % CHUNK, ALTERNATIVES * CHUNK - shares.shape[1])
-    chunks = (F.pad(shares, (0, padding)) if padding else shares).unflatten(1, (-1, CHUNK))
+    padding = max(-probabilities.shape[1] % CHUNK, ALTERNATIVES * CHUNK - probabilities.shape[1])
+    chunks = (F.pad(probabilities, (0, padding)) if padding else probabilities).unflatten(1, (-1, CHUNK))
     best = chunks.amax(-1).topk(ALTERNATIVES).indices
     top = chunks.gather(1, best.unsqueeze(-1).expand(-1, -1, CHUNK)).flatten(1).topk(ALTERNATIVES)
     return _paired(best.gather(1, top.indices // CHUNK) * CHUNK + top.indices % CHUNK, top.values)

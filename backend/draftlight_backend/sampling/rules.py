@@ -10,7 +10,7 @@ from .probabilities import draw
 from .verify import Draft, Verdict, verify
 
 
-class Luck(NamedTuple):
+class Randomness(NamedTuple):
     """A round's random numbers, by position."""
 
     draft: Tensor
@@ -18,13 +18,17 @@ class Luck(NamedTuple):
     noise: Tensor  # [position][token]: what both share under the coupled rule
 
 
-def draw_guess(rule: str, p: Tensor, luck: Luck, index: int) -> Tensor:
-    return draw_coupled(p[None], luck.noise[index]) if rule == "coupled" else draw(p, luck.draft[index])
+def draw_guess(rule: str, p: Tensor, randomness: Randomness, index: int) -> Tensor:
+    return (
+        draw_coupled(p[None], randomness.noise[index])
+        if rule == "coupled"
+        else draw(p, randomness.draft[index])
+    )
 
 
-def apply_rule(rule: str, draft: Draft, q: Tensor, luck: Luck, threshold: Tensor) -> Verdict:
+def apply_rule(rule: str, draft: Draft, q: Tensor, randomness: Randomness, threshold: Tensor) -> Verdict:
     if rule == "coupled":
-        return verify_coupled(draft, q, luck.noise[: len(q)])
+        return verify_coupled(draft, q, randomness.noise[: len(q)])
     if rule == "exact":
-        return verify(draft, q, luck.target[: len(q)])
-    return verify_lossy(draft, q, luck.target, threshold if rule == "threshold" else None)
+        return verify(draft, q, randomness.target[: len(q)])
+    return verify_lossy(draft, q, randomness.target, threshold if rule == "threshold" else None)

@@ -3,17 +3,18 @@
 import gc
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-from draftlight_backend.events import EngineInfo, Event, Failed
+from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.loading.loader import Loader
-from draftlight_backend.requests import Request, Steering
 from draftlight_models.errors import Cancelled, DraftlightError
-from draftlight_models.hub.choice import Choice, remember
+from draftlight_models.hub.choice import PairChoice, save_choice
 from draftlight_models.progress import Progress, Report
+
+if TYPE_CHECKING:
+    from draftlight_backend.reply.engine import ReplyEngine
 
 log = logging.getLogger(__name__)
 
@@ -22,26 +23,14 @@ CANCELLED = "Cancelled. Choose a model under Models; a download goes on from whe
 CLOSED = "The engine has been closed."
 
 
-class Replier(Protocol):
-    @property
-    def info(self) -> EngineInfo: ...
-
-    def advance_compiling(self, skip: bool = False) -> None: ...
-
-    def whole_prompt(self, request: Request) -> tuple[int, ...]: ...
-
-    def reply(self, request: Request, steering: Steering) -> Iterator[Event]: ...
-
-
 Status = Progress | EngineInfo | Failed  # loading, ready, or unable to load
-Load = Callable[[Report], Replier]
 
 
 @dataclass(eq=False)
 class Attempt:
     """A pair on its way in: the first one, or a switch."""
 
-    choice: Choice | None = None  # None for the first
+    choice: PairChoice | None = None  # None for the first
     progress: Progress = field(default_factory=lambda: Progress("Starting"))
     downloaded: threading.Event = field(default_factory=threading.Event)
     cancelled: bool = False
@@ -54,15 +43,11 @@ class Attempt:
 
 class Slot:
     def __init__(
-        self,
-        load: Load,
-        loader: Loader,
-        on_status: Callable[[Status], None],
-        queue: Callable[[Attempt], None],
+        self, loader: Loader, on_status: Callable[[Status], None], queue: Callable[[Attempt], None]
     ) -> None:
-        """`load` gives the first pair, and `loader` later ones. `queue` leads to a call of `take_up`."""
+        """`queue` hands an attempt to the thread that owns the models, which then calls `take_up`."""
         self.status: Status = Progress("Starting")
-        self.engine: Replier | None = None
+        self.engine: ReplyEngine | None = None
         self.model: str | None = None  # the last to have loaded
         self.why_empty = Failed(CANCELLED)
         self.switch_problem = ""  # what went wrong in the last switch, if the app still has a model
@@ -70,22 +55,24 @@ class Slot:
         self.closing = False
         self.loader = loader
         first = Attempt()
-        first.downloaded.set()  # `load` downloads for itself
+        first.downloaded.set()  # with no old pair to keep answering, the load can download for itself
         self.attempt: Attempt | None = first
-        self._load = load  # gives the current pair again, after a switch that failed
+        self._choice: PairChoice | None = None  # the pair in use, to load again after a switch that failed
         self._on_status, self._queue = on_status, queue
         self._lock, self._loaded = threading.Lock(), threading.Event()
 
     # For any thread.
 
     def wait_until_loaded(self) -> EngineInfo:
-        while not self._loaded.wait(POLL_S) or isinstance(status := self.status, Progress):
-            pass
-        if isinstance(status, Failed):
-            raise DraftlightError(status.message)
-        return status
+        while True:
+            is_settled = self._loaded.wait(POLL_S)
+            status = self.status
+            if is_settled and isinstance(status, Failed):
+                raise DraftlightError(status.message)
+            if is_settled and isinstance(status, EngineInfo):
+                return status
 
-    def switch(self, choice: Choice) -> None:
+    def switch(self, choice: PairChoice) -> None:
         """Takes the place of any load under way. The current pair answers until the new one is on disk."""
         attempt = Attempt(choice)
         with self._lock:
@@ -135,25 +122,23 @@ class Slot:
             attempt.report(progress)
             self._set_status(progress)
 
-        if had_engine := self.engine is not None:
+        had_engine = self.engine is not None
+        if had_engine:
             self._free()
-        failure = self._try(
-            partial(self.loader.load, attempt.choice) if attempt.choice else self._load, report
-        )
+        failure = self._try_load(attempt.choice, report)
         if not failure and attempt.choice:
             try:
-                remember(attempt.choice)
+                save_choice(attempt.choice)
             except DraftlightError as error:
                 self.switch_problem = f"This choice will not be remembered: {error}"
         if failure and had_engine and not self.closing:
             gc.collect()
-            if also := self._try(self._load, self._set_status):
-                self.why_empty = failure = Failed(
-                    f"{failure.message} The old model failed too: {also.message}"
-                )
+            if second_failure := self._try_load(self._choice, self._set_status):
+                failure = Failed(f"{failure.message} The old model failed too: {second_failure.message}")
+                self.why_empty = failure
         self._end(attempt, failure)
 
-    def _download(self, attempt: Attempt, choice: Choice) -> None:
+    def _download(self, attempt: Attempt, choice: PairChoice) -> None:
         try:
             attempt.choice = self.loader.download(choice, attempt.report)
             attempt.report(Progress("Waiting for the reply to end"))
@@ -169,12 +154,12 @@ class Slot:
         self.engine, self.skip_compiling = None, False
         gc.collect()
 
-    def _try(self, load: Load, report: Report) -> Failed | None:
+    def _try_load(self, choice: PairChoice | None, report: Report) -> Failed | None:
         try:
-            self.engine = load(report)
+            self.engine = self.loader.load(choice, report)
         except Exception as error:
             return failure_of(error)
-        self._load, self.model = load, self.engine.info.model
+        self._choice, self.model = choice, self.engine.info.model
         return None
 
     def _end(self, attempt: Attempt, failure: Failed | None) -> None:

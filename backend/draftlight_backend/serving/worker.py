@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from draftlight_backend.events import EngineInfo, Event, Failed, Finished, Stats
+from draftlight_backend.events import EngineInfo, Event, Failed, Finished, Stats, Unavailable
 from draftlight_backend.loading.loader import Loader
-from draftlight_backend.requests import LoadOptions, Request, Steering
+from draftlight_backend.requests import Request, Steering
 from draftlight_models.errors import DraftlightError
 
-from .slot import CLOSED, POLL_S, Attempt, Load, Slot, Status, failure_of
+from .slot import CLOSED, POLL_S, Attempt, Slot, Status, failure_of
 
 MAX_QUEUED = 64  # replies waiting or running
 
@@ -20,19 +20,23 @@ class QueueFull(DraftlightError):
     pass
 
 
+class NoModel(DraftlightError):
+    """No model is loaded just now, as in the middle of a switch."""
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     request: Request
     steering: Steering
     deliver: Callable[[Event], None]  # called on the worker's thread, so it must be quick
+    model: str | None = None  # the model that must answer, if the request was tokenised for one
 
 
 class Worker:
-    def __init__(self, load: Load, on_status: Callable[[Status], None], loader: Loader | None = None) -> None:
-        """`load` gives the first pair, and `loader` those that are switched to."""
+    def __init__(self, loader: Loader, on_status: Callable[[Status], None]) -> None:
         self._queue: queue.SimpleQueue[Job | Attempt | None] = queue.SimpleQueue()
-        self.slot = Slot(load, loader or Loader(LoadOptions()), on_status, self._queue.put)
-        self._unfinished: dict[Job, str | None] = {}  # each with the model that it was sent to
+        self.slot = Slot(loader, on_status, self._queue.put)
+        self._unfinished: set[Job] = set()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="draftlight-engine", daemon=True)
 
@@ -50,7 +54,7 @@ class Worker:
                 raise DraftlightError(CLOSED)
             if sum(not other.steering.cancelled for other in self._unfinished) >= MAX_QUEUED:
                 raise QueueFull(f"{MAX_QUEUED} replies are queued already. Try again shortly.")
-            self._unfinished[job] = self.slot.model
+            self._unfinished.add(job)
             self._queue.put(job)
 
     def events(self, request: Request, steering: Steering) -> Iterator[Event]:
@@ -73,8 +77,9 @@ class Worker:
         return self.slot.wait_until_loaded()
 
     def whole_prompt(self, request: Request) -> tuple[int, ...]:
-        if not (engine := self.slot.engine):
-            raise DraftlightError("No model is loaded.")
+        engine = self.slot.engine
+        if not engine:
+            raise NoModel("No model is loaded.")
         return engine.whole_prompt(request)
 
     def close(self, timeout: float) -> bool:
@@ -94,27 +99,28 @@ class Worker:
                 self.slot.settle()
                 self._run(work)
                 with self._lock:
-                    del self._unfinished[work]
+                    self._unfinished.remove(work)
             else:
                 self.slot.take_up(work)
         self.slot.engine = None
 
     def _next_work(self) -> Job | Attempt | None:
         while True:
-            is_compiling = getattr(self.slot.settle(), "compiling", None)
+            status = self.slot.settle()
+            is_compiling = isinstance(status, EngineInfo) and status.compiling
             try:
                 return self._queue.get(timeout=POLL_S if is_compiling else None)
             except queue.Empty:
                 self.slot.advance_compiling()
 
     def _run(self, job: Job) -> None:
-        was_switched = self._unfinished[job] not in (None, self.slot.model)
-        if not (engine := self.slot.engine):
-            job.deliver(self.slot.why_empty)
+        engine = self.slot.engine
+        if not engine:
+            job.deliver(Unavailable(self.slot.why_empty.message))
         elif job.steering.cancelled:
             job.deliver(Finished("cancelled", (), Stats()))
-        elif isinstance(job.request.raw_prompt, tuple) and was_switched:
-            job.deliver(Failed("The model was switched after this prompt was tokenised. Send it again."))
+        elif job.model not in (None, self.slot.model):
+            job.deliver(Unavailable("The model was switched while this request waited. Send it again."))
         else:
             try:
                 for event in engine.reply(job.request, job.steering):

@@ -1,32 +1,43 @@
-"""Splits a round's time between drafting and verifying, without making a CUDA card wait."""
+"""The stopwatch splits a round's time between drafting and verifying, without making a CUDA card wait."""
 
 import time
+from typing import NamedTuple
 
 import torch
+
+
+class Timing(NamedTuple):
+    draft_s: float
+    verify_s: float
+
+    @property
+    def total_s(self) -> float:
+        return self.draft_s + self.verify_s
 
 
 class Stopwatch:
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._marks = [self._mark()] if device.type == "cuda" and torch.cuda.is_available() else []
-        self._began = self._split = time.perf_counter()
+        self._events = [self._record_event()] if device.type == "cuda" and torch.cuda.is_available() else []
+        self._began = time.perf_counter()
+        self._drafted = self._began
 
-    def split(self) -> None:
-        if self._marks:
-            self._marks.append(self._mark())
+    def end_draft(self) -> None:
+        if self._events:
+            self._events.append(self._record_event())
         elif self._device.type == "mps":
             torch.mps.synchronize()
-        self._split = time.perf_counter()
+        self._drafted = time.perf_counter()
 
-    def stop(self) -> tuple[float, float]:
-        """The seconds before and after the split. Call it after a host read, which the marks precede."""
-        total = time.perf_counter() - self._began
-        first = (
-            self._marks[0].elapsed_time(self._marks[1]) / 1000 if self._marks else self._split - self._began
-        )
-        return min(first, total), max(total - first, 0)
+    def stop(self) -> Timing:
+        """Call this after a host read, so that the card has passed both events."""
+        total_s = time.perf_counter() - self._began
+        draft_s = self._drafted - self._began
+        if self._events:
+            draft_s = min(self._events[0].elapsed_time(self._events[1]) / 1000, total_s)
+        return Timing(draft_s, total_s - draft_s)
 
-    def _mark(self) -> torch.cuda.Event:
-        mark = torch.cuda.Event(enable_timing=True)
-        mark.record(torch.cuda.current_stream(self._device))
-        return mark
+    def _record_event(self) -> torch.cuda.Event:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record(torch.cuda.current_stream(self._device))
+        return event

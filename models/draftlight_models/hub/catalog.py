@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from draftlight_models.config.spec import ModelSpec
 
-from .choice import Choice
+from .choice import PairChoice
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class KnownPair(NamedTuple):
     target: KnownModel
     draft: KnownModel
 
-    def choice(self) -> Choice:
-        return Choice(self.target.name, self.draft.name)
+    def choice(self) -> PairChoice:
+        return PairChoice(self.target.name, self.draft.name)
 
 
 def _known_model(name: str, shape: list[Any], tied_head: bool, **facts: Any) -> KnownModel:

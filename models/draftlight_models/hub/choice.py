@@ -12,7 +12,7 @@ from draftlight_models.folders import data_folder
 VERSION = 1
 
 
-class Choice(NamedTuple):
+class PairChoice(NamedTuple):
     model: str
     draft: str | None = None  # None drafts by context lookup
 
@@ -24,7 +24,7 @@ def choice_file() -> Path:
     return data_folder() / "model.json"
 
 
-def recall() -> Choice | None:
+def load_choice() -> PairChoice | None:
     path = choice_file()
     if not os.path.lexists(path):
         return None
@@ -36,12 +36,12 @@ def recall() -> Choice | None:
         case {"version": int(version)} if version > VERSION:
             raise DraftlightError(f"{path} is from a newer Draftlight. Upgrade, or delete it.")
         case {"version": 1, "model": str(model), "draft": str() | None as draft} if model:
-            return Choice(model, draft)
+            return PairChoice(model, draft)
     raise DraftlightError(f"{path} is damaged. Mend or delete it.")
 
 
-def remember(choice: Choice) -> None:
-    recall()  # raises, so that a file which cannot be read is not overwritten
+def save_choice(choice: PairChoice) -> None:
+    load_choice()  # raises, so that a file which cannot be read is not overwritten
     path = choice_file()
     unfinished = path.with_suffix(f".{os.getpid()}.tmp")
     try:

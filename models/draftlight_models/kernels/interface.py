@@ -1,5 +1,6 @@
 """What the network needs from a set of kernels."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -25,6 +26,9 @@ class Kernels(Protocol):
         """Two matrices in the form that `norm_gated` takes."""
 
     def new_cache(self, capacity: int) -> LayerCache: ...
+
+    def move_slots(self, cache: LayerCache, sources: Sequence[int], start: int) -> None:
+        """Copies the keys and values in the `sources` slots to consecutive slots from `start` on."""
 
     def embed(self, tokens: Tensor, table: Matrix) -> Tensor: ...
 

@@ -1,5 +1,7 @@
 """The operations in plain PyTorch: the path for GPUs and unquantised CPUs, and the reference for the rest."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -35,6 +37,10 @@ class TorchKernels:
     def new_cache(self, capacity: int) -> LayerCache:
         shape = (self.spec.kv_heads, capacity, self.spec.head_dim)
         return LayerCache(*(torch.zeros(shape, device=self.device, dtype=self.dtype) for _ in range(2)))
+
+    def move_slots(self, cache: LayerCache, sources: Sequence[int], start: int) -> None:
+        for tensor in cache:
+            tensor[:, start : start + len(sources)] = tensor[:, list(sources)]
 
     def embed(self, tokens: Tensor, table: Matrix) -> Tensor:
         return F.embedding(tokens, table)

@@ -1,6 +1,6 @@
 """The decoder, defined once for every family and every set of kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,6 +55,12 @@ class Transformer:
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.kernels.norm_linear(hidden, self.final_norm, self.head)[:, : self.spec.vocab_rows]
+
+    def keep_path(self, cache: list[LayerCache], start: int, path: Sequence[int]) -> None:
+        """Moves the slots at these offsets from `start` together. A chain's are in place already."""
+        if list(path) != list(range(len(path))):
+            for layer_cache in cache:
+                self.kernels.move_slots(layer_cache, [start + offset for offset in path], start)
 
     def bytes_read_each_pass(self) -> int:
         return _bytes_in((*self.layers, self.final_norm, self.head))

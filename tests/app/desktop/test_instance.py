@@ -11,7 +11,7 @@ from draftlight_models.errors import DraftlightError
 
 HOLDER = """
 import pathlib, sys
-from draftlight.instance import claim
+from draftlight.desktop.instance import claim
 held = claim(pathlib.Path(sys.argv[1]))
 held.announce("first")
 print(flush=True)

@@ -189,7 +189,7 @@ def test_a_slowdown_is_shown_as_one(browser):
     def engine_with_a_fast_baseline(report):
         engine = scripted(says("abcdefgh"), says("zzzzzzzz"))
         for _ in range(15):
-            engine.plain_speed.record(0, 1e-9)
+            engine.pair.chooser.plain_speed.record(0, 1e-9)
         return engine
 
     with serving(engine_with_a_fast_baseline) as app, opened(browser, app) as page:
@@ -203,9 +203,7 @@ def test_the_page_says_what_stepped_down_and_compiling_can_be_skipped(browser, p
 
     pretend_gpu(monkeypatch, capture=no_capture)
     endless = SimpleNamespace(is_finished=lambda: False, shapes_done=3, close=lambda: None)
-    monkeypatch.setattr(
-        "draftlight_backend.running.fast_paths.BackgroundCompiler", lambda rehearsals: endless
-    )
+    monkeypatch.setattr("draftlight_backend.running.fast_paths.BackgroundCompiler", lambda jobs: endless)
     with serving(lambda report: load(*pair), max_tokens=9) as app, opened(browser, app) as page:
         expect(page.locator("#model")).to_contain_text("Pretend GPU, float32, eager")
         expect(page.locator(".dl-banner")).to_contain_text(

@@ -7,19 +7,18 @@ from dataclasses import replace
 import pytest
 import torch
 
-from draftlight_backend.loading import default_pair as machine
-from draftlight_backend.loading.building import with_default_pair
-from draftlight_backend.loading.default_pair import Machine
-from draftlight_backend.machine import plan
-from draftlight_backend.machine.budget import Setting, weight_bytes
+from draftlight_backend.loading import default_pair, probe
+from draftlight_backend.loading.default_pair import best_pair, with_default_pair
+from draftlight_backend.machine.budget import Budget, weight_bytes
 from draftlight_backend.machine.device import CPU, Device
 from draftlight_backend.machine.findings import Findings
-from draftlight_backend.machine.host_memory import HostBudget, HostMemory, linux_memory
+from draftlight_backend.machine.hardware import Machine
+from draftlight_backend.machine.host_memory import HostMemory, within_control_groups
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.config.spec import read_spec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.catalog import DEFAULT_MODEL, MODELS
-from draftlight_models.hub.choice import Choice, choice_file, remember
+from draftlight_models.hub.choice import PairChoice, choice_file, save_choice
 from draftlight_models.hub.sources import locate
 from draftlight_models.progress import ignore_progress
 from tests.support.checkpoints import MEDIUM, SMALL
@@ -33,14 +32,14 @@ GB = 10**9
 
 @pytest.fixture
 def roomy(hub, monkeypatch):
-    monkeypatch.setattr(machine, "free_disk_bytes", lambda: 1000 * GB)
-    monkeypatch.setattr(machine, "host_memory", lambda: HostMemory(16 * GB, 16 * GB))
+    monkeypatch.setattr(default_pair, "free_disk_bytes", lambda: 1000 * GB)
+    monkeypatch.setattr(probe, "host_memory", lambda: HostMemory(16 * GB, 16 * GB))
 
 
 def best_on_gpu(gigabytes, **options):
     card = Device(torch.device("cpu"), "card", True, torch.bfloat16, int(gigabytes * GB))
     computer = Machine(LoadOptions(**options), card, HostMemory(64 * GB, 64 * GB))
-    pair = computer.best_pair()
+    pair = best_pair(computer)
     return pair.target.name, computer.fit([model.spec for model in pair]).setting.quant
 
 
@@ -62,9 +61,9 @@ def test_a_gpu_gets_the_best_pair_whose_draft_pays(roomy, gigabytes, name, quant
 
 def test_flags_the_disk_and_earlier_downloads_bear_on_the_choice(roomy, monkeypatch):
     assert best_on_gpu(24, quant="none") == ("Qwen/Qwen3-8B", "none")
-    monkeypatch.setattr(machine, "free_disk_bytes", lambda: 40 * GB)
+    monkeypatch.setattr(default_pair, "free_disk_bytes", lambda: 40 * GB)
     assert best_on_gpu(79)[0] == "Qwen/Qwen3-14B"
-    monkeypatch.setattr(machine, "bytes_to_download", lambda pair: int("8B" not in pair.target.name))
+    monkeypatch.setattr(default_pair, "bytes_to_download", lambda pair: int("8B" not in pair.target.name))
     assert best_on_gpu(79)[0] == "Qwen/Qwen3-8B"
 
 
@@ -72,7 +71,7 @@ def test_flags_the_disk_and_earlier_downloads_bear_on_the_choice(roomy, monkeypa
     ("total", "free", "name"), [(256, 256, DEFAULT_MODEL), (4, 4, MEDIUM), (16, 2, MEDIUM)]
 )
 def test_a_cpu_gets_smollm2(roomy, total, free, name):
-    assert Machine(LoadOptions(), CPU, HostMemory(total * GB, free * GB)).best_pair().target.name == name
+    assert best_pair(Machine(LoadOptions(), CPU, HostMemory(total * GB, free * GB))).target.name == name
 
 
 def test_the_catalogues_sizes_follow_from_its_shapes():
@@ -90,19 +89,20 @@ def test_the_catalogues_shapes_are_the_real_ones(name):
 
 def chosen(**options):
     findings = Findings()
-    options = with_default_pair(LoadOptions(device="cpu", **options), findings)
+    options = LoadOptions(device="cpu", **options)
+    options = with_default_pair(options, probe.probe_machine(options), findings)
     return options.model, options.load_draft and options.draft_model, findings.notices
 
 
 def test_the_last_choice_holds_until_a_flag_overrides_it_or_it_is_gone(roomy, pair):
     target, draft = map(str, pair)
-    remember(Choice(target, draft))
+    save_choice(PairChoice(target, draft))
     assert json.loads(choice_file().read_text()) == {"version": 1, "model": target, "draft": draft}
     assert chosen() == (target, draft, [])
     assert chosen(model="a/b") == ("a/b", None, []) and chosen(load_draft=False) == (target, False, [])
-    remember(Choice(target))
+    save_choice(PairChoice(target))
     assert chosen() == (target, False, []) and chosen(draft_model="a/b") == (target, "a/b", [])
-    remember(Choice("test/tiny"))
+    save_choice(PairChoice("test/tiny"))
     model, _, (notice,) = chosen()
     assert model == DEFAULT_MODEL and "test/tiny is no longer on disk" in notice
 
@@ -115,12 +115,12 @@ def test_an_unreadable_choice_is_reported_and_kept(roomy, content, cause):
     choice_file().write_text(content)
     model, _, (notice,) = chosen()
     with pytest.raises(DraftlightError, match=cause):
-        remember(Choice("a/b"))
+        save_choice(PairChoice("a/b"))
     assert model == DEFAULT_MODEL and cause in notice and choice_file().read_text() == content
 
 
 def test_too_little_main_memory_is_refused_before_the_download(hub, monkeypatch):
-    monkeypatch.setattr(plan, "host_memory", lambda: HostMemory(GB, GB // 10))
+    monkeypatch.setattr(probe, "host_memory", lambda: HostMemory(GB, GB // 10))
     with pytest.raises(DraftlightError, match=r"0\.1 GB of memory free\. Try a smaller model"):
         load("test/tiny")
     assert hub.weight_requests == []
@@ -128,20 +128,20 @@ def test_too_little_main_memory_is_refused_before_the_download(hub, monkeypatch)
 
 @pytest.mark.parametrize(("free", "advice"), [(4, "int8 --context 4096"), (2.4, "int4 --context 4096")])
 def test_the_refusal_names_a_setting_that_fits(free, advice):
-    budget = HostBudget([MODELS[DEFAULT_MODEL].spec, MODELS[SMALL].spec], 4, int(free * GB))
+    budget = Budget([MODELS[DEFAULT_MODEL].spec, MODELS[SMALL].spec], 4, int(free * GB), False, True)
     with pytest.raises(DraftlightError, match=f"Try --quant {advice}"):
-        budget.check(Setting("none", 4096))
-    budget.check(Setting(advice[:4], 4096))
+        budget.choose("none", 4096)
+    assert budget.choose(advice[:4], 4096) == (advice[:4], 4096)
 
 
 def test_memory_that_runs_out_all_the_same_gives_advice(pair, monkeypatch):
     def refuse(*arguments, **options):
         raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
-    monkeypatch.setattr("draftlight_backend.speculation.pair.NativeStep", refuse)
+    monkeypatch.setattr("draftlight_backend.loading.networks.NativeStep", refuse)
     with pytest.raises(DraftlightError, match=r"Memory ran out while loading .*target\. Try"):
         load(*pair)
-    monkeypatch.setattr("draftlight_backend.speculation.pair.EagerStep", lambda *_: torch.empty(1 << 60))
+    monkeypatch.setattr("draftlight_backend.loading.networks.EagerStep", lambda *_: torch.empty(1 << 60))
     with pytest.raises(DraftlightError, match=r"Memory ran out while loading .*target\. Try"):
         load(*pair, quant="none")
 
@@ -151,10 +151,10 @@ def test_a_containers_limit_counts(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
 
-    write("proc/meminfo", "MemTotal:  9000 kB\nMemAvailable:  5000 kB\nSwapFree:  1000 kB\n")
+    whole = HostMemory(9000, 6000)
     write("proc/self/cgroup", "0::/a/b\n")
     write("sys/fs/cgroup/a/b/memory.max", "max\n")
-    assert linux_memory(tmp_path) == (9000 << 10, 6000 << 10)
+    assert within_control_groups(whole, tmp_path) == whole
     write("sys/fs/cgroup/a/memory.max", "4000\n")
     write("sys/fs/cgroup/a/memory.stat", "anon 1500\nfile 2000\n")
-    assert linux_memory(tmp_path) == (4000, 2500)
+    assert within_control_groups(whole, tmp_path) == (4000, 2500)

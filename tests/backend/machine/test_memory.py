@@ -2,16 +2,29 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from draftlight_backend.machine.budget import Budget, Setting, bits_for, cache_bytes, weight_bytes
+from draftlight_backend.loading.loader import Loader
+from draftlight_backend.machine.budget import (
+    CPU_OVERHEAD_BYTES,
+    Budget,
+    Setting,
+    bits_for,
+    cache_bytes,
+    weight_bytes,
+)
+from draftlight_backend.requests import LoadOptions
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.errors import DraftlightError
+from draftlight_models.hub.choice import PairChoice
+from draftlight_models.kernels.cpu import build
 from draftlight_models.kernels.pytorch import TorchKernels
+from draftlight_models.progress import ignore_progress
+from tests.support.checkpoints import write_checkpoint
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import load, reply
 
 
 def budget(gigabytes):
-    return Budget(SHAPES["qwen3-8b"], 2, int(gigabytes * 1e9))
+    return Budget(SHAPES["qwen3-8b"], 2, int(gigabytes * 1e9), on_gpu=True, can_quantise=True)
 
 
 def test_the_shapes_have_the_sizes_in_their_names():
@@ -83,7 +96,41 @@ def test_running_out_of_memory_gives_advice_and_the_next_message_works(pair, mon
         patch.setattr(TorchKernels, "new_cache", out_of_memory)
         with pytest.raises(DraftlightError, match=r"ran out of memory\. Try"):
             reply(engine, "a new and longer prompt")
-        patch.setattr("draftlight_backend.machine.plan.check_device", lambda *_: 0.0)
+        patch.setattr("draftlight_backend.loading.probe.check_device", lambda *_: 0.0)
         with pytest.raises(DraftlightError, match=r"Memory ran out while loading .*target\. Try"):
             load(*pair)
     assert reply(engine, "the fox", k=2, limit=9).ids == before and "CUDA graphs" in engine.info.path
+
+
+@pytest.mark.parametrize("quant", ["int8", "int4"])
+def test_the_sums_equal_what_the_cpu_kernels_hold(pair, quant):
+    loaded = load(*pair, quant=quant, context=200).pair
+    for runner in loaded.runners:
+        network, bits = runner.step.network, bits_for(quant, runner is loaded.draft)
+        held = tree_leaves([network.embedding, network.layers, network.final_norm, network.head])
+        weights = sum(t.nbytes for t in held if torch.is_tensor(t))
+        cache = sum(t.nbytes for t in tree_leaves(runner.step.cache))
+        assert weights == weight_bytes(network.spec, bits, 4, native=True)
+        assert cache == cache_bytes(network.spec, 200, 4, native=True)
+
+
+@pytest.mark.parametrize("fault", [None, "no compiler", "odd shape"])
+def test_a_check_foretells_the_precision_and_memory_that_load(pair, tmp_path, monkeypatch, fault):
+    folder = write_checkpoint(tmp_path / "odd", intermediate_size=100) if fault == "odd shape" else pair[0]
+    if fault == "no compiler":
+        monkeypatch.setenv("DRAFTLIGHT_HOME", str(tmp_path))
+        monkeypatch.setattr(build, "compilers", list)
+    loader, choice = Loader(LoadOptions(device="cpu")), PairChoice(str(folder))
+    fit = loader.check(choice, ignore_progress).fit
+    loaded = loader.load(choice, ignore_progress).pair
+    assert fit.setting == loaded.fast_paths.plan.setting == ("none" if fault else "int8", 512)
+    network = loaded.target.step.network
+    held = tree_leaves([network.embedding, network.layers, network.final_norm, network.head])
+    held += tree_leaves(loaded.target.step.cache)
+    assert fit.needed - CPU_OVERHEAD_BYTES == sum(t.nbytes for t in held if torch.is_tensor(t))
+
+
+def test_without_the_cpu_kernels_the_advice_does_not_name_them():
+    tight = Budget(SHAPES["smollm2-1.7b"], 4, int(9e9), on_gpu=False, can_quantise=False)
+    with pytest.raises(DraftlightError, match="Try --quant none --context 1024"):
+        tight.choose("none", 4096)

@@ -1,7 +1,8 @@
 import pytest
 
 from draftlight_backend.events import Token
-from draftlight_backend.reply.stats import PlainSpeed, Tally
+from draftlight_backend.reply.stats import Tally
+from draftlight_backend.speculation.plain_speed import PlainSpeed
 
 
 def test_figures_follow_their_definitions_and_a_slowdown_is_reported():

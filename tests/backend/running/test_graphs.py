@@ -6,14 +6,15 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
+from draftlight_backend.loading.networks import ModelToLoad, load_pair
 from draftlight_backend.machine.budget import Setting
 from draftlight_backend.machine.device import Device
 from draftlight_backend.machine.findings import Findings
 from draftlight_backend.machine.plan import Plan
 from draftlight_backend.requests import Sampling, Speculation, Steering
 from draftlight_backend.running.steps.static import ROW_COUNTS, StaticStep, attention_windows
-from draftlight_backend.speculation.decode import Outcome, decode
-from draftlight_backend.speculation.pair import Model, load_pair
+from draftlight_backend.speculation.decode import decode
+from draftlight_backend.speculation.outcome import Outcome
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.transformer import run_layer
@@ -140,7 +141,7 @@ def test_on_fake_cuda_nothing_mixes_devices_and_a_round_reads_once(monkeypatch, 
     monkeypatch.setattr(FakeTensor, "tolist", lambda tensor: reads.append(tensor) or [0] * len(tensor))
     device = Device(FAKE_CARD, "Fake", True, torch.bfloat16, no_triton="fake tensors")
     plan = Plan(device, torch.bfloat16, Setting(quant, 300), 2, None, "never", "")
-    models = [Model("fake", spec, EmptyWeights()) for spec in SHAPES["tiny"]]
+    models = [ModelToLoad("fake", spec, EmptyWeights()) for spec in SHAPES["tiny"]]
     with FakeTensorMode():
         pair = load_pair(models, 1000, plan, Findings(), ignore_progress)
         for runner, rows in zip((pair.target, pair.draft), ROW_COUNTS, strict=True):
@@ -161,12 +162,14 @@ def test_on_fake_cuda_nothing_mixes_devices_and_a_round_reads_once(monkeypatch, 
             )
             rounds = [step for step in steps if isinstance(step, Outcome)]
             assert len(reads) == len(rounds) == 3
-            assert bool(rounds[1].drafted) == bool(speculation.k)
+            assert bool(rounds[1].num_drafted) == bool(speculation.k)
 
 
 def test_a_round_that_waits_for_a_gpus_prefill_is_no_baseline(pair, monkeypatch):
     pretend_gpu(monkeypatch, capture=None)
     engine, contexts = load(*pair, compile=False), []
-    monkeypatch.setattr(engine.plain_speed, "record", lambda context, seconds: contexts.append(context))
+    monkeypatch.setattr(
+        engine.pair.chooser.plain_speed, "record", lambda context, seconds: contexts.append(context)
+    )
     prompt = len(reply(engine, limit=3).prompt_ids)
     assert contexts == [prompt + 1, prompt + 2]

@@ -42,7 +42,9 @@ def test_any_mix_of_actions_leaves_both_caches_true(pair, quant, tolerance, seed
 
         for used, cold in zip(runners(engine), runners(load(*pair, quant=quant)), strict=True):
             tokens = used._cached + chance.choice([[], [5]])
-            torch.testing.assert_close(used.logits(tokens), cold.logits(tokens), atol=tolerance, rtol=0)
+            torch.testing.assert_close(
+                used.score(tokens).logits, cold.score(tokens).logits, atol=tolerance, rtol=0
+            )
 
 
 @pytest.mark.parametrize("quant", ["int8", "none"])

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from draftlight_backend.events import Round
-from draftlight_backend.machine import device, plan
+from draftlight_backend.loading import probe
+from draftlight_backend.machine import device
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.running import fast_paths
 from draftlight_models.errors import DraftlightError
@@ -113,7 +114,7 @@ def test_without_triton_the_graphs_wrap_eager_code(pair, monkeypatch):
 
 def test_a_gpu_that_cannot_compute_gives_way_to_the_cpu(pair, monkeypatch):
     pretend_gpu(monkeypatch)
-    monkeypatch.setattr(plan, "check_device", failing)
+    monkeypatch.setattr(probe, "check_device", failing)
     info = load(*pair).info
     assert info.path.startswith("CPU, int8") and info.notices[0].startswith("Running on the CPU")
 

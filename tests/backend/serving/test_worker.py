@@ -1,7 +1,8 @@
 import queue
 import threading
+from types import SimpleNamespace
 
-from draftlight_backend.events import Failed, Finished
+from draftlight_backend.events import Failed, Finished, Unavailable
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.serving.worker import Job, Worker
 from draftlight_models.errors import DraftlightError
@@ -10,7 +11,10 @@ from tests.support.replies import Reply, request, says, scripted
 
 def run_jobs(load, *jobs):
     """Queues (prompt, cancelled) pairs before the model has loaded, and returns each one's events."""
-    worker, inboxes = Worker(load, lambda status: None), [queue.SimpleQueue() for _ in jobs]
+    worker, inboxes = (
+        Worker(SimpleNamespace(load=lambda choice, report: load(report)), lambda status: None),
+        [queue.SimpleQueue() for _ in jobs],
+    )
     for (prompt, cancelled), inbox in zip(jobs, inboxes, strict=True):
         worker.submit(Job(request(prompt), Steering(Speculation(2), cancelled), inbox.put))
     worker.start()
@@ -41,4 +45,4 @@ def test_waiting_jobs_learn_why_loading_failed():
     def load(report):
         raise DraftlightError("no such model")
 
-    assert run_jobs(load, ("?", False)) == [[Failed("no such model")]]
+    assert run_jobs(load, ("?", False)) == [[Unavailable("no such model")]]

@@ -44,10 +44,11 @@ def right_with(chance):
 def machine(monkeypatch):
     state, step = SimpleNamespace(now=0.0, verify=like_a_cpu, draft=0.005), ScriptedStep.__call__
 
-    def charged(self, tokens, start, outputs):
+    def charged(self, forward):
+        rows = len(forward.tokens)
         is_target = self is state.engine.pair.target.step
-        state.now += state.verify(len(tokens)) if is_target else max(state.draft, 0.0008 * len(tokens))
-        return step(self, tokens, start, outputs)
+        state.now += state.verify(rows) if is_target else max(state.draft, 0.0008 * rows)
+        return step(self, forward)
 
     def load(draft, target=writer):
         state.engine = scripted(target, draft, context=4000)

@@ -10,9 +10,9 @@ from transformers import generation
 
 from draftlight_backend.requests import Sampling
 from draftlight_backend.sampling import rules
-from draftlight_backend.sampling.probabilities import draw, penalised, shares_of, stages_and_numbers
+from draftlight_backend.sampling.probabilities import draw, penalised, stages_and_parameters, to_probabilities
 from draftlight_backend.sampling.verify import Draft, Verdict, verify
-from draftlight_backend.speculation.auto.policy import Choice, Policy
+from draftlight_backend.speculation.auto.policy import Policy
 from tests.support.replies import reply, scripted
 
 TOKENS, LENGTH, SAMPLES = 4, 4, 2500
@@ -89,8 +89,8 @@ def test_the_lossy_rules_fail_the_same_test(rule):
 
 def test_ending_a_draft_on_its_own_confidence_is_exact(monkeypatch):
     """`auto` with its timings taken out: the length then hangs on the very tokens drawn."""
-    monkeypatch.setattr(Policy, "choose", lambda self, now: Choice("model", now.room))
-    monkeypatch.setattr(Policy, "go_on", lambda self, confidence: confidence > 0.4)
+    monkeypatch.setattr(Policy, "choose", lambda self, offers, now: (offers[0], now.max_draft_length))
+    monkeypatch.setattr(Policy, "should_continue", lambda self, confidence: confidence > 0.4)
     p_value, origins = fit("model", SETTINGS["untruncated"], k="auto")
     assert p_value > 0.01 and min(origins.values()) > 30
 
@@ -111,9 +111,9 @@ def test_a_wrong_verifier_fails_the_same_test(monkeypatch, drafter, wrong):
     assert fit(drafter, SETTINGS["untruncated"])[0] < 1e-6
 
 
-@pytest.mark.parametrize("may_read", [True, False])
+@pytest.mark.parametrize("host_reads_are_free", [True, False])
 @pytest.mark.parametrize("seed", range(30))
-def test_probabilities_equal_transformers(seed, may_read):
+def test_probabilities_equal_transformers(seed, host_reads_are_free):
     torch.manual_seed(seed)
     settings = {
         "temperature": [0.3, 1.0, 3.0][seed % 3],
@@ -124,12 +124,12 @@ def test_probabilities_equal_transformers(seed, may_read):
     }
     logits = 2 * torch.randn(4, 1000)
     tokens = [*torch.randint(1000, (50,)).tolist(), *logits[1:].argmax(-1).tolist()]
-    stages, numbers = stages_and_numbers(Sampling(**settings), 1000, may_read)
+    stages, numbers = stages_and_parameters(Sampling(**settings), 1000, host_reads_are_free)
     counts = torch.stack(
         [torch.tensor(part).bincount(minlength=1000) for part in (tokens[:30], tokens[30:50])]
     )
     numbers = torch.tensor(numbers)
-    rows = shares_of(
+    rows = to_probabilities(
         penalised(logits, counts.float(), torch.tensor(tokens[50:]), numbers, stages), numbers, stages
     )
     for row in range(4):

@@ -9,6 +9,7 @@ import torch
 
 from draftlight_backend.machine.budget import Budget, Setting
 from draftlight_backend.running.steps.eager import EagerStep
+from draftlight_backend.running.steps.interface import Pass
 from draftlight_models.config.spec import read_generation_defaults, read_spec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.pytorch import TorchKernels
@@ -68,7 +69,7 @@ def refusal_of(folder):
     except DraftlightError as error:
         assert str(folder) in str(error) and len(str(error)) < 900
         return str(error)
-    assert EagerStep(network, 8, CPU)(torch.arange(3), 0, 1).shape == (1, 300)
+    assert EagerStep(network, 8, CPU)(Pass(torch.arange(3), 0, 1)).logits.shape == (1, 300)
     return None
 
 

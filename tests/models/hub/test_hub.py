@@ -11,7 +11,7 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
-from draftlight_backend.loading.building import load_engine
+from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.errors import Cancelled, DraftlightError
 from draftlight_models.hub import transfer

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from draftlight_backend.machine.budget import weight_bytes
 from draftlight_backend.reply.text_stream import TextStream
+from draftlight_backend.running.steps.interface import Pass
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.config.spec import read_spec
 from draftlight_models.kernels.pytorch import TorchKernels
@@ -56,7 +57,7 @@ def expected_logits(folder):
 def error_of(engine, expected):
     """Over passes of several sizes, before, across and long after the end of the first window."""
     passes = [(9, 9), (WINDOW + 2, 5), (WINDOW + 3, 1), (90, 9), (100, 10)]
-    ours = torch.cat([engine.pair.target.logits(TOKENS[:end].tolist(), rows) for end, rows in passes])
+    ours = torch.cat([engine.pair.target.score(TOKENS[:end].tolist(), rows).logits for end, rows in passes])
     theirs = torch.cat([expected[end - rows : end] for end, rows in passes])
     return (ours[:, :300] - theirs).std() / theirs.std()
 
@@ -151,9 +152,9 @@ def test_every_yarn_option_gives_transformers_rotations(tmp_path, spelling, rope
 
 @pytest.mark.parametrize("name", ["qwen2", "qwen3"])
 def test_biases_and_head_norms_come_back_from_the_packed_cache(tmp_path, monkeypatch, name):
-    cold = load(write_family(tmp_path, name)).pair.target.logits([5, 6, 7])
+    cold = load(write_family(tmp_path, name)).pair.target.score([5, 6, 7]).logits
     monkeypatch.setattr(Checkpoint, "read", lambda *_: pytest.fail("the checkpoint was read again"))
-    assert torch.equal(load(tmp_path).pair.target.logits([5, 6, 7]), cold)
+    assert torch.equal(load(tmp_path).pair.target.score([5, 6, 7]).logits, cold)
 
 
 @pytest.mark.parametrize("feature", ["qkv_bias", "head_norms"])
@@ -167,7 +168,7 @@ def test_the_memory_sums_count_biases_and_head_norms(feature):
 
 def test_more_outputs_than_rows_never_reach_the_native_kernels(pair):
     with pytest.raises(ValueError, match="more outputs than rows"):
-        load(pair[0]).pair.target.step(TOKENS[:64], 0, 150)
+        load(pair[0]).pair.target.step(Pass(TOKENS[:64], 0, 150))
 
 
 def test_head_norms_and_a_window_trace_as_whole_graphs(tmp_path, monkeypatch):

@@ -35,9 +35,9 @@ def test_logits_equal_transformers(tmp_path, variation):
     tokens = torch.randint(300, (150,), generator=torch.Generator().manual_seed(0))
     oracle = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
     expected = oracle(tokens[None]).logits[0, -9:]
-    exact = load(tmp_path, quant="none").pair.target.logits(tokens.tolist(), 9)
+    exact = load(tmp_path, quant="none").pair.target.score(tokens.tolist(), 9).logits
     torch.testing.assert_close(exact, expected, atol=2e-4, rtol=0)
-    quantised = load(tmp_path, quant="int8").pair.target.logits(tokens.tolist(), 9)
+    quantised = load(tmp_path, quant="int8").pair.target.score(tokens.tolist(), 9).logits
     assert 0 < (quantised - expected).std() < 0.15 * expected.std()  # rounding gives up to 0.09
 
 

@@ -34,7 +34,7 @@ def start(monkeypatch, cached):
     def start(folder, **options):
         reads.clear()
         engine = load(folder, **options)
-        logits = engine.pair.target.logits([5, 6, 7]).tolist()
+        logits = engine.pair.target.score([5, 6, 7]).logits.tolist()
         return SimpleNamespace(logits=logits, packed=bool(reads), notices=engine.info.notices)
 
     return start

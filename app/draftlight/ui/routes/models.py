@@ -11,7 +11,7 @@ from draftlight.api.errors import ApiError
 from draftlight_backend.serving.slot import Slot
 from draftlight_models.errors import DraftlightError, UnsuitableDraft
 from draftlight_models.hub import inventory
-from draftlight_models.hub.choice import Choice
+from draftlight_models.hub.choice import PairChoice
 from draftlight_models.progress import Progress, ignore_progress
 
 from ..views import models_panel
@@ -74,10 +74,10 @@ async def _names_in(http: Request) -> dict[str, str]:
     return {name: value.strip() for name, value in body.items() if value}
 
 
-def _choice(body: dict[str, str]) -> Choice:
+def _choice(body: dict[str, str]) -> PairChoice:
     if not body.get("model"):
         raise DraftlightError("Give a hub id such as owner/model, a hub URL or a folder.")
-    return Choice(body["model"], body.get("draft") or None)
+    return PairChoice(body["model"], body.get("draft") or None)
 
 
 def _remove(slot: Slot, name: str) -> None:

@@ -2,27 +2,29 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from draftlight.figures import progress_amount
 from draftlight_backend.events import EngineInfo, Failed
-from draftlight_backend.loading.loader import Checked
 from draftlight_backend.serving.slot import Slot
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub import inventory
 from draftlight_models.hub.cache import cache_root, free_disk_bytes
 from draftlight_models.hub.catalog import DRAFT_FOR, PAIRS, QUICK_START, KnownPair
-from draftlight_models.hub.choice import Choice
+from draftlight_models.hub.choice import PairChoice
 from draftlight_models.hub.sources import own_folder
 from draftlight_models.progress import size_in_words
+
+if TYPE_CHECKING:
+    from draftlight_backend.loading.checking import CheckedPair
 
 Json = dict[str, Any]
 MOST_FOLDERS = 500
 
 
-def in_use(slot: Slot) -> Choice | None:
+def in_use(slot: Slot) -> PairChoice | None:
     status = slot.status
-    return Choice(status.model, status.draft_model) if isinstance(status, EngineInfo) else None
+    return PairChoice(status.model, status.draft_model) if isinstance(status, EngineInfo) else None
 
 
 def activity(slot: Slot) -> Json:
@@ -55,7 +57,7 @@ def activity(slot: Slot) -> Json:
 
 def library(slot: Slot) -> Json:
     machine, current = slot.loader.machine, in_use(slot)
-    best = machine and machine.best_pair()
+    best = slot.loader.recommended_pair()
     on_gpu = bool(machine and machine.device.is_gpu)
     facts = [f"{size_in_words(free_disk_bytes())} free on disk"]
     if machine:
@@ -110,9 +112,9 @@ def _memory(needed: int, quant: str) -> str:
     return f"{size_in_words(needed)} of memory {'unquantised' if quant == 'none' else f'at {quant}'}"
 
 
-def verdict(checked: Checked) -> Json:
+def verdict(checked: "CheckedPair") -> Json:
     size, fit = checked.download_bytes, checked.fit
-    return checked.choice._asdict() | {
+    return checked.choice()._asdict() | {
         "download": size and size_in_words(size),
         "memory": _memory(fit.needed, fit.setting.quant),
     }

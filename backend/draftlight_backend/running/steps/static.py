@@ -1,4 +1,7 @@
-"""Decode passes in a few fixed shapes, to compile and to replay. Prefill stays eager, on the same cache."""
+"""This step runs a chain of tokens in a few fixed shapes, which can be compiled and replayed.
+
+Prefills and trees stay eager, on the same cache.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,6 +14,7 @@ from draftlight_backend.requests import MAX_K
 from draftlight_models.kernels.kv_cache import causal_placement
 
 from .eager import EagerStep
+from .interface import Pass, Scores
 
 # For the target, then for the draft, which reads two tokens after a fully accepted round.
 ROW_COUNTS = ((1, 5, 9, MAX_K + 1), (1, 2))
@@ -42,18 +46,24 @@ class StaticStep:
         self._ids = torch.zeros(max(row_counts), dtype=torch.int64, device=self.device)
         self._start = torch.zeros(1, dtype=torch.int64, device=self.device)
         self._logits = torch.zeros(max(row_counts), self.vocab_rows, device=self.device)
+        self._hidden = self.network.final_norm.new_zeros(max(row_counts), self.network.spec.hidden)
 
-    def __call__(self, ids: Tensor, start: int, outputs: int) -> Tensor | None:
-        real = len(ids)
-        rows = next((count for count in self.row_counts if count >= real), None)
-        if rows is None or not outputs:
-            return self.eager(ids, start, outputs)
+    def __call__(self, forward: Pass) -> Scores | None:
+        real_rows = len(forward.tokens)
+        rows = next((count for count in self.row_counts if count >= real_rows), None)
+        if rows is None or not forward.num_scored or forward.parents is not None:
+            return self.eager(forward)
         # Padding rows come last: no real row sees them, and their slots are overwritten before they are read.
-        window = next(window for window in self.windows if window >= start + rows)
-        self._ids[:real].copy_(ids)
-        self._start.fill_(start)
+        window = next(window for window in self.windows if window >= forward.start + rows)
+        self._ids[:real_rows].copy_(forward.tokens)
+        self._start.fill_(forward.start)
         self._replayer.run((rows, window), partial(self._pass, rows, window))
-        return self._logits[real - outputs : real].clone()  # the next replay overwrites the buffer
+        scored = slice(real_rows - forward.num_scored, real_rows)
+        # These are copies, since the next replay overwrites the buffers.
+        return Scores(self._logits[scored].clone(), self._hidden[scored].clone())
+
+    def commit(self, start: int, path: Sequence[int]) -> None:
+        self.eager.commit(start, path)
 
     def _pass(self, rows: int, window: int) -> None:
         eager = self.eager
@@ -61,4 +71,5 @@ class StaticStep:
         hidden = eager.network.hidden_states(
             self._ids[:rows], placement, eager.rotations, eager.cache, self.layer
         )
+        self._hidden[:rows].copy_(hidden)
         self._logits[:rows].copy_(eager.network.logits(hidden))

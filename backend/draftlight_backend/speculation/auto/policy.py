@@ -1,7 +1,8 @@
-"""Chooses each round's drafter and length for the most tokens a second.
+"""The policy chooses each round's drafter and length for the most tokens a second.
 
-With a best rate of r tokens a second on offer, a round is worth its expected tokens less r times its seconds.
-A choice never depends on the token that it is about, only on those before it, so the output stays exact.
+With a best rate of r tokens a second on offer, a round's value is its expected tokens less r times its
+seconds. A choice never depends on the token that it is about, only on those before it, so the output stays
+exact. The policy weighs one drafter that copies against one that runs a model.
 """
 
 from collections.abc import Sequence
@@ -11,115 +12,137 @@ from typing import NamedTuple
 
 from draftlight_backend.requests import MAX_K
 
-from .acceptance import Acceptance
-from .costs import Costs
+from ..drafters.interface import Offer
+from ..drafters.model import USUAL_UNCACHED
+from .acceptance import AcceptanceRates
+from .costs import CostModel
 
-# The share of decoding time that may go on trying a draft model that does not pay. It halves with each try.
-FIRST_PROBE_SHARE, LEAST_PROBE_SHARE = 0.16, 0.02
+# A probe is a one-token draft by a model that does not pay at present, to see whether it has recovered.
+# Probes may take this fraction of the decoding time, which halves with each of them.
+FIRST_PROBE_FRACTION = 0.16
+LEAST_PROBE_FRACTION = 0.02
 PROBE_WEIGHT = 4  # how many trials the old evidence is worth against a probe
-
-
-class Choice(NamedTuple):
-    drafter: str
-    k: int  # with the draft model on a CPU, the most: `go_on` ends the draft
 
 
 class Situation(NamedTuple):
     context: int
-    room: int  # the most tokens that may be drafted
-    match: int  # how many of the last tokens stand earlier in the chat; 0 rules lookup out
-    behind: int | None  # how many tokens the draft model has yet to read; None rules it out
+    max_draft_length: int
     greedy: bool
-    reads_confidence: bool
+    reads_confidence: bool  # whether `should_continue` will be asked after each of the model's tokens
 
 
 class Policy:
-    def __init__(self, costs: Costs) -> None:
+    def __init__(self, costs: CostModel) -> None:
         self.costs = costs
-        self._acceptances = {False: Acceptance(), True: Acceptance()}  # by greediness
-        self._probe_share, self._probe_credit_s, self._probing = FIRST_PROBE_SHARE, 0.0, False
-        self._acceptance, self._prices = self._acceptances[True], costs.at(0).prices()
-        self._rate = 0.0
+        self._rates_by_greedy = {False: AcceptanceRates(), True: AcceptanceRates()}
+        self._probe_fraction = FIRST_PROBE_FRACTION
+        self._probe_budget_s = 0.0
+        # `choose` sets the rest for each round.
+        self._rates = self._rates_by_greedy[True]
+        self._forecast = costs.forecast(0)
+        self._best_tok_s = 0.0
         self._confidences: list[float] = []
+        self._is_probing = False
 
-    def avoids_the_model(self) -> bool:
-        """Then it is not worth reading a prompt with it in advance."""
-        return self._probe_share <= LEAST_PROBE_SHARE
+    def has_given_up_on_model(self) -> bool:
+        """If so, it is not worth reading a prompt with the draft model in advance."""
+        return self._probe_fraction <= LEAST_PROBE_FRACTION
 
-    def choose(self, now: Situation) -> Choice:
-        self._acceptance, self._prices = self._acceptances[now.greedy], self.costs.at(now.context).prices()
-        self._confidences, self._probing = [], False
-        prices, usual = self._prices, self._acceptance.model.value
-        by_model = self._rounds([usual] * MAX_K * (now.behind is not None), prices.draft_step)
-        self._rate = max(tokens / seconds for tokens, seconds in by_model)
-        pays = self._rate > 1 / prices.verify[0]
-        if pays:
-            self._probe_share, self._probe_credit_s = FIRST_PROBE_SHARE, 0.0
+    def choose(self, offers: Sequence[Offer], situation: Situation) -> tuple[Offer | None, int]:
+        """Returns the offer to take and the longest draft to ask for. A length of 0 decodes plainly."""
+        copying = next((offer for offer in offers if offer.match_length), None)
+        model = next((offer for offer in offers if offer.num_uncached is not None), None)
+        model_pays = self._begin_round(situation, has_model=model is not None)
+        if self.costs.plain_is_stale() or not situation.max_draft_length:
+            return None, 0
 
-        if self.costs.plain_is_stale():
-            return Choice("lookup", 0)
-        copying = (
-            [self._acceptance.of_match(now.match + i).value for i in range(now.room)] if now.match else []
-        )
-        worth, k = self._best(copying, prices.draft_catch_up * pays)  # the model has to read them later
-        choice = Choice("lookup", k)
-        if now.behind is None or not now.room:
-            return choice
-        if pays:
-            model_worth, k = self._best([usual] * now.room, prices.draft_step)
-            if k and model_worth >= worth:
-                return Choice("model", now.room if now.reads_confidence else k)
-        elif not k and self._probe_credit_s >= (price := self._probe_price(now.behind)):
-            self._probe_credit_s -= price
-            self._probing = True
-            return Choice("model", 1)
-        return choice
+        lengths = range(situation.max_draft_length)
+        chances = [self._rates.of_match(copying.match_length + n).value for n in lengths] if copying else []
+        # A model that pays will have to read the copied tokens later.
+        copy_value, copy_k = self._best_length(chances, self._forecast.draft_prefill if model_pays else 0)
+        if model and model_pays:
+            chances = [self._rates.model.value] * situation.max_draft_length
+            model_value, model_k = self._best_length(chances, self._forecast.draft_step)
+            if model_k and model_value >= copy_value:
+                return model, situation.max_draft_length if situation.reads_confidence else model_k
+        elif model and not copy_k and self._start_probe(model.num_uncached or 0):
+            return model, 1
+        return copying, copy_k
 
-    def go_on(self, confidence: float) -> bool:
-        """Told the draft model's confidence in each token that it draws: is another worth drafting?"""
+    def should_continue(self, confidence: float) -> bool:
+        """Takes the draft model's confidence in its latest token, and says whether another would pay."""
         self._confidences.append(confidence)
-        reach, drafted = 1.0, len(self._confidences)
+        num_drafted = len(self._confidences)
+        all_accepted = 1.0  # the chance that the verifier gets past every token so far
         for each in self._confidences:
-            reach *= self._acceptance.of_confidence(each).value
-        prices, gain = self._prices, 0.0
-        for k in range(drafted + 1, MAX_K + 1):
-            reach *= self._acceptance.model.value
-            gain += reach
-            seconds = (k - drafted) * prices.draft_step + prices.verify[k] - prices.verify[drafted]
-            if gain > self._rate * seconds:
+            all_accepted *= self._rates.of_confidence(each).value
+        costs = self._forecast
+        extra_tokens = 0.0
+        for k in range(num_drafted + 1, MAX_K + 1):
+            all_accepted *= self._rates.model.value
+            extra_tokens += all_accepted
+            extra_s = (k - num_drafted) * costs.draft_step + costs.verify[k] - costs.verify[num_drafted]
+            if extra_tokens > self._best_tok_s * extra_s:
                 return True
         return False
 
-    def learn(self, drafter: str | None, drafted: int, accepted: int, seconds: float) -> None:
-        """Only the tokens up to the first rejection were put to the test."""
-        self._probe_credit_s += self._probe_share * seconds
-        if drafter != "model":
+    def learn(self, offer: Offer | None, num_drafted: int, num_accepted: int, seconds: float) -> None:
+        """Counts the model's tokens up to the first rejection, since only those were put to the test."""
+        self._probe_budget_s += self._probe_fraction * seconds
+        if offer is None or offer.num_uncached is None:
             return
-        if self._probing:
-            self._acceptance.model.weight = PROBE_WEIGHT
-            self._probe_share = max(self._probe_share / 2, LEAST_PROBE_SHARE)
-            if accepted:  # try again at once, unless even a perfect draft would lose
-                self._probe_credit_s += self._probe_price(2) * (self._probe_price(2) < self._prices.verify[0])
-        for index in range(min(accepted + 1, drafted)):
-            self._acceptance.model.add(index < accepted)
+        if self._is_probing:
+            self._end_probe(succeeded=num_accepted > 0)
+        for index in range(min(num_accepted + 1, num_drafted)):
+            self._rates.model.add(index < num_accepted)
             if index < len(self._confidences):
-                self._acceptance.of_confidence(self._confidences[index]).add(index < accepted)
+                self._rates.of_confidence(self._confidences[index]).add(index < num_accepted)
 
-    def learn_lookup(self, match: int, hit: bool) -> None:
-        """Whether lookup would have been right costs nothing to see, so it needs no probes."""
-        self._acceptance.of_match(match).add(hit)
+    def learn_match(self, length: int, was_right: bool) -> None:
+        """Whether a copy would have been right costs nothing to see, so copying needs no probes."""
+        self._rates.of_match(length).add(was_right)
 
-    def _rounds(self, chances: Sequence[float], draft_step: float) -> list[tuple[float, float]]:
-        """For each k from 0: the tokens to expect, and the seconds."""
+    def _begin_round(self, situation: Situation, has_model: bool) -> bool:
+        """Works out the best rate on offer, and returns whether the model beats plain decoding."""
+        self._rates = self._rates_by_greedy[situation.greedy]
+        self._forecast = self.costs.forecast(situation.context)
+        self._confidences = []
+        self._is_probing = False
+        chances = [self._rates.model.value] * MAX_K if has_model else []
+        rounds = self._expected_rounds(chances, self._forecast.draft_step)
+        self._best_tok_s = max(tokens / seconds for tokens, seconds in rounds)
+        model_pays = self._best_tok_s > 1 / self._forecast.verify[0]
+        if model_pays:
+            self._probe_fraction = FIRST_PROBE_FRACTION
+            self._probe_budget_s = 0.0
+        return model_pays
+
+    def _expected_rounds(self, chances: Sequence[float], token_s: float) -> list[tuple[float, float]]:
+        """Gives the expected tokens and the seconds of a round, for each k from 0."""
         tokens = accumulate(accumulate(chances, mul, initial=1.0))
-        return [(count, k * draft_step + self._prices.verify[k]) for k, count in enumerate(tokens)]
+        return [(count, k * token_s + self._forecast.verify[k]) for k, count in enumerate(tokens)]
 
-    def _best(self, chances: Sequence[float], draft_step: float) -> tuple[float, int]:
-        worths = [tokens - self._rate * seconds for tokens, seconds in self._rounds(chances, draft_step)]
-        return max(worths), worths.index(max(worths))
+    def _best_length(self, chances: Sequence[float], token_s: float) -> tuple[float, int]:
+        rounds = self._expected_rounds(chances, token_s)
+        values = [tokens - self._best_tok_s * seconds for tokens, seconds in rounds]
+        return max(values), values.index(max(values))
 
-    def _probe_price(self, behind: int) -> float:
-        prices = self._prices
-        return (
-            behind * prices.draft_catch_up + prices.draft_step + max(prices.verify[1] - prices.verify[0], 0)
-        )
+    def _start_probe(self, num_uncached: int) -> bool:
+        """Spends the budget on a probe, if it is enough for one."""
+        seconds = self._probe_seconds(num_uncached)
+        self._is_probing = self._probe_budget_s >= seconds
+        if self._is_probing:
+            self._probe_budget_s -= seconds
+        return self._is_probing
+
+    def _end_probe(self, succeeded: bool) -> None:
+        self._rates.model.weight = PROBE_WEIGHT
+        self._probe_fraction = max(self._probe_fraction / 2, LEAST_PROBE_FRACTION)
+        # A success earns another try at once, unless even a perfect draft would lose.
+        seconds = self._probe_seconds(USUAL_UNCACHED)
+        if succeeded and seconds < self._forecast.verify[0]:
+            self._probe_budget_s += seconds
+
+    def _probe_seconds(self, num_uncached: int) -> float:
+        costs = self._forecast
+        return num_uncached * costs.draft_prefill + costs.draft_step + costs.verify[1] - costs.verify[0]

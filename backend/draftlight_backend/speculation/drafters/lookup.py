@@ -1,5 +1,6 @@
-"""Drafts by finding the latest tokens earlier in the chat and copying what followed them there."""
+"""This drafter finds the latest tokens earlier in the chat, and copies what followed them there."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 from draftlight_backend.machine.graphs import upload
@@ -7,12 +8,20 @@ from draftlight_backend.sampling.probabilities import point_masses
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
 
-from . import GoOn
+from .interface import Drafter, Offer, ShouldContinue
 from .suffixes import SuffixIndex
 
+# Matches are grouped by length. These are each group's shortest match and its usual acceptance.
+MATCH_LENGTHS = (0, 1, 2, 3, 4, 6, 9, 14, 24)
+MATCH_ACCEPTANCES = (0.0, 0.17, 0.45, 0.6, 0.7, 0.8, 0.86, 0.9, 0.93)
 
-class LookupDrafter:
-    """Within a reply the tokens only grow, so nothing here looks at the whole chat again."""
+
+def match_group(length: int) -> int:
+    return bisect_right(MATCH_LENGTHS, length) - 1
+
+
+class LookupDrafter(Drafter):
+    name = "lookup"
 
     def __init__(self) -> None:
         self._index = SuffixIndex()
@@ -20,26 +29,27 @@ class LookupDrafter:
     def begin_reply(self, prompt: list[int]) -> None:
         self._index.rewind_to(prompt)
 
-    def match_length(self, tokens: list[int]) -> int:
-        for token in tokens[len(self._index.tokens) :]:
-            self._index.add(token)
-        return self._index.match.length
+    def offer(self, tokens: list[int]) -> Offer:
+        self._index_new(tokens)
+        length = self._index.match.length
+        return Offer(self, MATCH_ACCEPTANCES[match_group(length)], match_length=length)
 
-    def hindsight(self, committed: list[int]) -> Iterator[tuple[int, bool]]:
-        """Reads on, giving for each token that had a match its length, and whether it foretold the token."""
-        for token in committed:
-            length, follower = self._index.match
-            if length:
-                yield length, self._index.tokens[follower] == token
-            self._index.add(token)
-
-    def propose(self, tokens: list[int], k: int, sampler: Sampler, go_on: GoOn | None = None) -> Draft:
-        if not self.match_length(tokens):
-            return sampler.draft(0)
+    def propose(
+        self, tokens: list[int], k: int, sampler: Sampler, should_continue: ShouldContinue | None
+    ) -> Draft:
         start = self._index.match.follower
         # A match that runs into the end is a repeating pattern.
-        proposal = upload((tokens[start : start + k] * k)[:k], sampler.device)
-        return Draft(proposal, point_masses(proposal, sampler.vocabulary))
+        copied = upload((tokens[start : start + k] * k)[:k], sampler.device)
+        return Draft(copied, point_masses(copied, sampler.vocabulary))
 
-    def reveal(self, draft: list[int]) -> None:
-        """It knew them already."""
+    def hindsight(self, tokens: list[int], committed: list[int]) -> Iterator[tuple[int, bool]]:
+        self._index_new(tokens)
+        for token in committed:
+            match = self._index.match
+            if match.length:
+                yield match.length, self._index.tokens[match.follower] == token
+            self._index.add(token)
+
+    def _index_new(self, tokens: list[int]) -> None:
+        for token in tokens[len(self._index.tokens) :]:
+            self._index.add(token)

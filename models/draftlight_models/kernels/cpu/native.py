@@ -1,6 +1,6 @@
 """The operations as int8 and int4 CPU kernels. Calling one records it; the recorded program does the work."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -35,6 +35,15 @@ def unsupported_shape(spec: ModelSpec) -> str | None:
         if size % multiple:
             return f"its {name}, {size}, is not a multiple of {multiple}"
     return None
+
+
+def packed_bytes(outputs: int, inputs: int, bits: int) -> int:
+    return -(-outputs // PANEL) * (inputs // GROUP) * GROUP_BYTES[bits]
+
+
+def cache_capacity(context: int) -> int:
+    """Gives an odd number of lines. With a power of two, every head would land on the same CPU cache sets."""
+    return (-(-context // CACHE_LINE_SLOTS) | 1) * CACHE_LINE_SLOTS
 
 
 def _bits_of(matrix: Tensor) -> int:
@@ -88,10 +97,8 @@ class NativeKernels:
         return packed
 
     def _room_for(self, panels: int, inputs: int, bits: int) -> tuple[Tensor, Tensor]:
-        packed = self.arena.take(panels * inputs // GROUP * GROUP_BYTES[bits]).view(
-            panels, -1, GROUP_BYTES[bits]
-        )
-        return packed, self._buffer("staging", PACK_ROWS, inputs)
+        packed = self.arena.take(packed_bytes(panels * PANEL, inputs, bits))
+        return packed.view(panels, -1, GROUP_BYTES[bits]), self._buffer("staging", PACK_ROWS, inputs)
 
     def _pack(self, staging: Tensor, into: Tensor) -> None:
         self.weights_are_finite &= bool(staging.sum().isfinite())
@@ -104,6 +111,16 @@ class NativeKernels:
             raise ValueError(f"the cache must hold a multiple of {CACHE_LINE_SLOTS} slots")
         size = self.spec.kv_heads * capacity * self.spec.head_dim * 2
         return LayerCache(*(untouched_zeros(size).view(torch.float16) for _ in range(2)))
+
+    def move_slots(self, cache: LayerCache, sources: Sequence[int], start: int) -> None:
+        """This runs at once and is not recorded. csrc/attention.c describes the two layouts."""
+        line = CACHE_LINE_SLOTS
+        keys = cache.keys.view(self.spec.kv_heads, -1, self.spec.head_dim, line)
+        values = cache.values.view(self.spec.kv_heads, self.spec.head_dim // line, -1, line)
+        old = torch.tensor(sources)
+        new = torch.arange(start, start + len(sources))
+        keys[:, new // line, :, new % line] = keys[:, old // line, :, old % line]
+        values[:, :, new] = values[:, :, old]
 
     def embed(self, tokens: Tensor, table: Tensor) -> Tensor:
         out = self._buffer("embed", MAX_ROWS, self.spec.hidden)
@@ -134,16 +151,15 @@ class NativeKernels:
         scores = self._buffer("scores", self._pool.threads * ATTENTION_TILE, capacity)
         tensors = (out, qkv, bias, head_gains, *cache, rotations, *placement, scores)
         sizes = (spec.heads, spec.kv_heads, spec.head_dim, capacity)
-        for kernel in ("remember", "attend"):
+        for kernel in ("write_cache", "attend"):
             self._program.add(kernel, *tensors, *sizes, float(spec.norm_epsilon))
         return out
 
     def _matmul(self, out: Tensor, x: Tensor, gain: Tensor | None, matrix: Tensor, finish: int) -> Tensor:
         inputs, bits = x.shape[1], _bits_of(matrix)
         quantised = self._buffer("quantised", MAX_ROWS, inputs // BLOCK * BLOCK_BYTES // 4)
-        streams = min(
-            max(len(matrix) // (4 * self._pool.threads), 1), MAX_STREAMS
-        )  # each thread gets 4 units
+        # A small matrix gets fewer streams, so that each thread still has 4 units of work.
+        streams = min(max(len(matrix) // (4 * self._pool.threads), 1), MAX_STREAMS)
         units = self._buffer("units", MAX_ROWS)
         self._program.add("quantise", quantised, units, x, gain, inputs, bits, float(self.spec.norm_epsilon))
         self._program.add("matmul", out, quantised, units, matrix, inputs, len(matrix), streams, bits, finish)

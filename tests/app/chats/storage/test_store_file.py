@@ -163,7 +163,7 @@ os._exit(0)"""
 
 def test_two_processes_make_and_fill_one_file(tmp_path):
     script = """import pathlib, sys
-from draftlight.chats.store import ChatStore
+from draftlight.chats.storage.store import ChatStore
 from tests.support.chats import fixture_chat
 for _ in range(10):
     ChatStore(pathlib.Path(sys.argv[1])).add_whole(fixture_chat())"""

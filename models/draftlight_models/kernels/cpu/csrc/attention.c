@@ -58,7 +58,7 @@ static float *rotated_head(const Attention *op, int64_t row, int64_t head) {
 }
 
 /* One unit is a key head with its value head and query heads, for every row. */
-static void run_remember(const void *arguments, Pass pass, int64_t kv_head, int thread) {
+static void run_write_cache(const void *arguments, Pass pass, int64_t kv_head, int thread) {
     const Attention *op = arguments;
     int64_t dim = op->head_dim, sharing = op->heads / op->kv_heads;
     uint16_t *keys = op->keys + kv_head * op->capacity * dim, *values = op->values + kv_head * op->capacity * dim;
@@ -75,11 +75,11 @@ static void run_remember(const void *arguments, Pass pass, int64_t kv_head, int 
     }
 }
 
-static Split split_remember(const void *arguments, Pass pass) {
+static Split split_write_cache(const void *arguments, Pass pass) {
     return (Split){((const Attention *)arguments)->kv_heads, 4, 16};
 }
 
-EXPORT const Kernel remember = {split_remember, run_remember};
+EXPORT const Kernel write_cache = {split_write_cache, run_write_cache};
 
 /* out[q][at .. at + 16] = the sum over i of factors[q][i] * lines[i] */
 INLINE void sum_lines(int queries, float *const *out, int64_t at, float *const *factors, const uint16_t *lines,
@@ -112,7 +112,7 @@ static void sum_lines_for(int queries, float *const *out, int64_t at, float *con
 
 /* Turns scores into unnormalised weights and returns their sum. Masked slots get exactly zero, so the slots
    that later rows fill change no bit. */
-static float soften(float *scores, const int8_t *mask, int64_t length, float scale) {
+static float masked_softmax(float *scores, const int8_t *mask, int64_t length, float scale) {
     f32x8 peak = splat(-1e30f), total = splat(0);
     for (int64_t i = 0; i < length; i += 8) peak = larger(peak, choose(-widen_bytes(mask + i), load(scores + i), peak));
     float top = largest_of(peak);
@@ -159,7 +159,7 @@ static void run_attend(const void *arguments, Pass pass, int64_t unit, int threa
     for (int64_t slot = 0; slot < length; slot += LINE) sum_lines_for(count, scores, slot, queries, keys + slot * dim, dim);
     for (int q = 0; q < count; q++) {
         const int8_t *mask = op->mask + (first + q) / sharing * op->capacity;
-        totals[q] = soften(scores[q], mask + skipped, length, 1 / __builtin_sqrtf(dim));
+        totals[q] = masked_softmax(scores[q], mask + skipped, length, 1 / __builtin_sqrtf(dim));
     }
     for (int64_t d = 0; d < dim; d += LINE) sum_lines_for(count, out, d, scores, values + d * op->capacity, length);
     for (int q = 0; q < count; q++)

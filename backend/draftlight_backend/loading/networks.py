@@ -1,0 +1,104 @@
+"""This loads a pair's weights into the kernels that the plan names, and turns on its fast paths."""
+
+import errno
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from draftlight_backend.machine.budget import bits_for
+from draftlight_backend.machine.findings import Findings
+from draftlight_backend.machine.plan import Plan
+from draftlight_backend.running.runner import Runner
+from draftlight_backend.running.steps.eager import EagerStep
+from draftlight_backend.running.steps.interface import Step
+from draftlight_backend.running.steps.native import NativeStep
+from draftlight_backend.speculation.pair import Pair
+from draftlight_models.config.spec import ModelSpec
+from draftlight_models.errors import DraftlightError
+from draftlight_models.kernels.cpu.native import NativeKernels
+from draftlight_models.kernels.gpu.quantised import QuantisedKernels
+from draftlight_models.kernels.pytorch import TorchKernels
+from draftlight_models.network.transformer import Transformer
+from draftlight_models.progress import Progress, Report
+from draftlight_models.weights.checkpoint import Checkpoint, Weights, load_transformer
+from draftlight_models.weights.packed_cache import PackedCache
+
+
+class ModelToLoad(NamedTuple):
+    name: str
+    spec: ModelSpec
+    weights: Weights
+
+
+def load_pair(
+    models: Sequence[ModelToLoad], vocabulary: int, plan: Plan, findings: Findings, report: Report
+) -> Pair:
+    """`models` holds the target, and then the draft if there is one."""
+    # Beside the native kernels PyTorch only samples, and its idle threads would spin on their cores.
+    torch.set_num_threads(1 if plan.pool else plan.threads)
+    runners: list[Runner] = []
+    try:
+        for model in models:
+            context = min(plan.setting.context, model.spec.max_context)
+            step = _load_step(model, context, bool(runners), plan, findings, report)
+            runners.append(Runner(step, context, vocabulary))
+        pair = Pair(runners, plan, findings)
+        pair.fast_paths.start(report)
+    except Exception as error:
+        if not _is_out_of_memory(error):
+            raise
+        raise DraftlightError(f"Memory ran out while loading {model.name}. {plan.memory_advice}") from error
+    return pair
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """A GPU, Python, mmap and PyTorch's CPU allocator each refuse in their own way."""
+    return (
+        isinstance(error, torch.OutOfMemoryError | MemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or "DefaultCPUAllocator" in str(error)
+    )
+
+
+def _load_step(
+    model: ModelToLoad, context: int, is_draft: bool, plan: Plan, findings: Findings, report: Report
+) -> Step:
+    spec = model.spec
+    device = plan.device.place
+    bits = bits_for(plan.setting.quant, is_draft)
+
+    def on_layer(done: int) -> None:
+        report(Progress(f"Loading {model.name}", done, spec.layers))
+
+    if plan.pool and bits:
+        native = NativeKernels(spec, plan.pool, bits)
+        return NativeStep(_packed_network(model, native, is_draft, findings, on_layer), native, context)
+    kernels = (
+        QuantisedKernels(spec, device, plan.dtype, bits) if bits else TorchKernels(spec, device, plan.dtype)
+    )
+    return EagerStep(load_transformer(model.weights, spec, kernels, on_layer), context, device)
+
+
+def _packed_network(
+    model: ModelToLoad,
+    kernels: NativeKernels,
+    is_draft: bool,
+    findings: Findings,
+    on_layer: Callable[[int], None],
+) -> Transformer:
+    cache = PackedCache(model.weights.folder, kernels) if isinstance(model.weights, Checkpoint) else None
+    if cache and (network := cache.read(on_layer)):
+        return network
+    network = load_transformer(model.weights, model.spec, kernels, on_layer)
+    if not kernels.weights_are_finite and not is_draft:  # a damaged draft only wastes time
+        raise DraftlightError(f"The weights of {model.name} hold NaN or infinite values.")
+    if cache and kernels.weights_are_finite:
+        try:
+            cache.write(network)
+        except OSError as error:
+            findings.tell(
+                f"Cannot keep the packed weights of {model.name} in {cache.path.parent}: {error.strerror}. "
+                "Each start will pack them again."
+            )
+    return network

@@ -1,0 +1,77 @@
+"""A `Machine` holds what was found to work here, and says how a pair would be loaded on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+from draftlight_backend.requests import DEFAULT_CONTEXT, LoadOptions
+from draftlight_models.config.spec import ModelSpec
+from draftlight_models.errors import DraftlightError
+from draftlight_models.kernels.cpu.native import unsupported_shape
+from draftlight_models.kernels.cpu.pool import Pool
+from draftlight_models.kernels.gpu.quantised import can_quantise
+
+from .budget import Budget, Setting
+from .device import Device
+from .findings import FastPath, Findings
+from .host_memory import HostMemory
+
+
+class Fit(NamedTuple):
+    setting: Setting
+    needed: int  # in bytes
+
+
+@dataclass(frozen=True)
+class Machine:
+    """It is measured while no model is loaded, since a switch frees the old pair first."""
+
+    options: LoadOptions
+    device: Device
+    memory: HostMemory
+    threads: int = 1
+    pool: Pool | None = None  # set if the CPU kernels were wanted and have passed their check
+    findings: Findings = field(default_factory=Findings)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return dtype_for(self.options, self.device)
+
+    @property
+    def free_bytes(self) -> int:
+        return (self.device.free_bytes or 0) if self.device.is_gpu else self.memory.free
+
+    def budget(self, specs: Sequence[ModelSpec]) -> Budget:
+        if self.device.is_gpu:
+            quantisable = all(map(can_quantise, specs))
+        else:
+            kernels_failed = FastPath.CPU_KERNELS in self.findings.paths_that("failed")
+            quantisable = not kernels_failed and not any(map(unsupported_shape, specs))
+        return Budget(specs, self.dtype.itemsize, self.free_bytes, self.device.is_gpu, quantisable)
+
+    def fit(self, specs: Sequence[ModelSpec]) -> Fit:
+        """Says what a load would choose. If the pair does not fit, the error names a setting that would."""
+        budget = self.budget(specs)
+        quant = self.options.quant
+        context = self.options.context
+        if not self.device.is_gpu:
+            # A CPU gives up neither precision nor context unasked.
+            is_native = budget.can_quantise and wants_cpu_kernels(self.options)
+            quant = quant.replace("auto", "int8") if is_native else "none"
+            context = context or DEFAULT_CONTEXT
+        elif quant.startswith("int") and not budget.can_quantise:
+            raise DraftlightError(
+                f"{quant} on a GPU needs layer sizes that are multiples of 64. Use --quant none."
+            )
+        setting = budget.choose(quant, context)
+        return Fit(setting, budget.needed(setting))
+
+
+def dtype_for(options: LoadOptions, device: Device) -> torch.dtype:
+    return device.dtype if options.dtype == "auto" else getattr(torch, options.dtype)
+
+
+def wants_cpu_kernels(options: LoadOptions) -> bool:
+    return options.quant.startswith("int") or options.quant == options.dtype == "auto"
