@@ -97,3 +97,8 @@ def test_a_second_launch_leaves_a_running_install_alone(machine):
 )
 def test_the_torch_build_suits_the_machine(system, card, build):
     assert launch.torch_build(system, card) == build
+
+
+def test_the_launchers_trial_build_works_where_there_is_a_compiler():
+    """If it failed for another reason, every install would fetch a compiler that it does not need."""
+    exec(launch.BUILD_KERNELS, {})

@@ -3,8 +3,6 @@
 import codecs
 import json
 import re
-from pathlib import Path
-from typing import NamedTuple
 
 from draftlight_models.errors import DraftlightError
 
@@ -65,35 +63,15 @@ def _is_western(data: bytes) -> bool:
     return not_utf8 > high / 2 and in_long_runs < high / 3
 
 
-class Task(NamedTuple):
-    prompt: str
-    category: str = "all"
-
-
-def read_tasks(path: Path) -> list[Task]:
-    """The first turns of a Spec-Bench .jsonl file, or the lines of any other."""
+def parse_json(text: str, source: str) -> object:
     try:
-        lines = decode_text(path.read_bytes(), str(path)).split("\n")
-    except OSError as error:
-        raise DraftlightError(f"Cannot read {path}: {error.strerror}.") from error
-    tasks = [
-        _first_turn(line, f"Line {number} of {path}")
-        if path.suffix.lower() == ".jsonl"
-        else Task(line.strip())
-        for number, line in enumerate(lines, start=1)
-        if line.strip()
-    ]
-    if not tasks:
-        raise DraftlightError(f"{path} holds no prompts.")
-    return tasks
-
-
-def _first_turn(line: str, place: str) -> Task:
-    try:
-        row = json.loads(line)
+        return json.loads(text)
     except json.JSONDecodeError as error:
-        raise DraftlightError(f"{place} is not JSON: {error.msg}.") from error
-    match row:
-        case {"turns": [str(first), *_]}:
-            return Task(first, str(row.get("category") or "other"))
-    raise DraftlightError(f'{place} has no "turns" list that starts with a text.')
+        line = f"line {error.lineno}, " if "\n" in text else ""
+        raise DraftlightError(
+            f"{source} is not JSON, or is cut short: {error.msg} ({line}column {error.colno})."
+        ) from error
+    except ValueError as error:
+        raise DraftlightError(f"{source} holds a number with too many digits.") from error
+    except RecursionError as error:
+        raise DraftlightError(f"{source} is nested too deeply.") from error

@@ -7,7 +7,7 @@ import time
 
 import torch
 
-from draftlight.inputs import read_tasks
+from draftlight.commands.bench_prompts import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.requests import LoadOptions, Speculation, Steering

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import httpx
 
-from draftlight.inputs import read_tasks
+from draftlight.commands.bench_prompts import read_tasks
 from draftlight_assets import FOLDER
 from tests.support.browser import chromium, opened, send
 

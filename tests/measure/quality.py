@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from draftlight.inputs import read_tasks
+from draftlight.commands.bench_prompts import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_backend.events import Finished, Round, Started
 from draftlight_backend.loading.pipeline import load_engine

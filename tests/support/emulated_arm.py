@@ -27,6 +27,7 @@ def executable():
     output.parent.mkdir(parents=True, exist_ok=True)
     sources = [Path(__file__).with_suffix(".c"), *(s for s in build.SOURCES.glob("*.c") if s.stem != "pool")]
     flags = [flag for flag in build.FLAGS if flag != "-shared"] + build.VARIANT_FLAGS["neon"]
+    flags += [*build.WARNINGS, "-Werror"]
     subprocess.run([COMPILER, *flags, "-static", "-I", build.SOURCES, *sources, "-o", output], check=True)
     return output
 

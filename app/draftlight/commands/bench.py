@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from draftlight.settings import load_options, reply_settings, speculation
 from draftlight_assets import FOLDER as ASSETS
 from draftlight_backend.measure.bench import SWEPT_LENGTHS, lanes_for, schedule
 from draftlight_backend.requests import AUTO, MAX_K, Steering, check_number
@@ -15,10 +16,9 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import Progress
 from draftlight_models.text.message import Message
 
-from ..inputs import read_tasks
-from ..settings import load_options, reply_settings, speculation
 from . import load_in_terminal
 from .bench_plot import check_plot_path, save_plot
+from .bench_prompts import read_tasks
 from .bench_report import as_text, summarise
 from .terminal import StatusPrinter, printable
 
@@ -47,8 +47,6 @@ def run(flags: argparse.Namespace) -> None:
     status = StatusPrinter(sys.stderr)
     engine = load_in_terminal(load_options(flags), status)
 
-    from draftlight_backend.measure.bandwidth import bandwidth_gb_s  # these need torch, which is there by now
-
     while compiling := engine.info.compiling:  # time what the app settles on
         status.progress(compiling)
         time.sleep(POLL_S)
@@ -68,10 +66,10 @@ def run(flags: argparse.Namespace) -> None:
     status.ready(engine.info)
     status.clear()
 
-    weights_gb = engine.pair.target.step.network.bytes_read_each_pass() / 1e9
+    from draftlight_backend.measure.bandwidth import measure_traffic  # needs torch, which is there by now
+
     report = summarise(lanes, [task.category for task in tasks], requests[0].sampling, engine.info)
-    report |= {"weights_gb": weights_gb, "bandwidth_gb_s": bandwidth_gb_s(engine.pair.fast_paths.plan)}
-    report["bandwidth_share"] = weights_gb * report["plain_tok_s"] / report["bandwidth_gb_s"]
+    report |= measure_traffic(engine.pair, report["plain_tok_s"])._asdict()
     print(json.dumps(report) if flags.json else printable(as_text(report)), flush=True)
     if flags.plot:
         save_plot(report, Path(flags.plot))

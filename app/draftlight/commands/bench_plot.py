@@ -3,10 +3,10 @@
 import importlib.util
 from pathlib import Path
 
+from draftlight.figures import setting_name
 from draftlight_backend.requests import AUTO
 from draftlight_models.errors import DraftlightError
 
-from ..figures import setting_name
 from .bench_report import Figures, conditions
 
 FORMATS = (".png", ".svg", ".pdf")

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from draftlight.figures import setting_name
 from draftlight_backend.events import EngineInfo
 from draftlight_backend.measure.bench import Lane, decode_tok_s
 from draftlight_backend.requests import LOSSY_RULES, Sampling
 from draftlight_models.errors import DraftlightError
-
-from ..figures import setting_name
 
 Figures = dict[str, Any]
 SHOWN_POSITIONS = 8

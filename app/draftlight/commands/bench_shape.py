@@ -5,10 +5,10 @@ import json
 import sys
 from dataclasses import asdict
 
+from draftlight.settings import load_options, reply_settings
 from draftlight_backend.measure.shape_bench import ACCEPTANCES, PROMPT_TOKENS, ShapeReport, time_shape
 from draftlight_backend.requests import Sampling
 
-from ..settings import load_options, reply_settings
 from .terminal import StatusPrinter, printable
 
 

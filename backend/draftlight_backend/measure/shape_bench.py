@@ -18,7 +18,7 @@ from draftlight_backend.speculation.pair import Pair
 from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import Progress, Report
 
-from .bandwidth import REPEATS, WARM_UPS, bandwidth_gb_s, times_ms
+from .bandwidth import REPEATS, WARM_UPS, measure_traffic, times_ms
 from .bench import SWEPT_LENGTHS
 
 PROMPT_TOKENS = 128
@@ -87,17 +87,16 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
     draft_ms = _pass_ms(pair.draft, 1)
     plain_ms = _round_ms(pair, 0, sampling)
     rounds = [round_cost(k, _round_ms(pair, k, sampling), plain_ms) for k in SWEPT_LENGTHS]
-    weights_gb = pair.target.step.network.bytes_read_each_pass() / 1e9
-    bandwidth = bandwidth_gb_s(plan)
+    traffic = measure_traffic(pair, 1000 / plain_ms)
     return ShapeReport(
         shape=shape,
         path=paths.describe(),
         notices=paths.findings.notices,
         checks=list(paths.findings.checks.values()),
         plain_tok_s=1000 / plain_ms,
-        weights_gb=weights_gb,
-        bandwidth_gb_s=bandwidth,
-        bandwidth_share=weights_gb * 1000 / plain_ms / bandwidth,
+        weights_gb=traffic.weights_gb,
+        bandwidth_gb_s=traffic.bandwidth_gb_s,
+        bandwidth_share=traffic.bandwidth_share,
         one_row_ms=one_row,
         verify_ms=verify_ms,
         draft_step_ms=draft_ms,

@@ -62,11 +62,14 @@ class Transformer:
             for layer_cache in cache:
                 self.kernels.move_slots(layer_cache, [start + offset for offset in path], start)
 
+    def tensors_read_each_pass(self) -> list[Tensor]:
+        return _tensors_in((*self.layers, self.final_norm, self.head))
+
     def bytes_read_each_pass(self) -> int:
-        return _bytes_in((*self.layers, self.final_norm, self.head))
+        return sum(tensor.nbytes for tensor in self.tensors_read_each_pass())
 
 
-def _bytes_in(part: object) -> int:
+def _tensors_in(part: object) -> list[Tensor]:
     if isinstance(part, tuple):
-        return sum(map(_bytes_in, part))
-    return part.nbytes if isinstance(part, Tensor) else 0
+        return [tensor for each in part for tensor in _tensors_in(each)]
+    return [part] if isinstance(part, Tensor) else []

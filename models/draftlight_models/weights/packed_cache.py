@@ -51,7 +51,10 @@ class PackedCache:
         stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in files]
         digest = hashlib.sha256(repr((kernels.spec, stamps)).encode())
         for pattern in FORMAT_SOURCES:
-            for path in sorted(PACKAGE.glob(pattern)):
+            paths = sorted(PACKAGE.glob(pattern))
+            if not paths:  # or a change to the moved file would go unnoticed
+                raise RuntimeError(f"FORMAT_SOURCES names {pattern}, which does not exist")
+            for path in paths:
                 digest.update(path.read_bytes())
         self._key = digest.hexdigest()
 

@@ -95,3 +95,9 @@ def test_a_full_disk_is_reported_and_the_model_runs(model, start, cached, monkey
     result = start(model)
     assert "disk is nearly full" in result.notices[0] and not cached()
     assert torch.tensor(result.logits).isfinite().all()
+
+
+def test_a_format_source_that_has_moved_is_an_error(model, start, monkeypatch):
+    monkeypatch.setattr(packed_cache, "FORMAT_SOURCES", ("moved_away.py",))
+    with pytest.raises(RuntimeError, match="moved_away"):
+        start(model)

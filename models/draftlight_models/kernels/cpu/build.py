@@ -1,5 +1,7 @@
-"""Compiles the C kernels on first use and keeps the library in the user's cache folder."""
+"""This compiles the C kernels on first use, and keeps the library in the user's cache folder."""
 
+import contextlib
+import ctypes
 import hashlib
 import importlib.util
 import os
@@ -16,7 +18,9 @@ from draftlight_models.folders import cache_folder
 
 SOURCES = Path(__file__).with_name("csrc")
 # No contraction: the compiler could fuse differently for different row counts, and change the bits.
-FLAGS = ["-O3", "-std=gnu11", "-shared", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-w"]
+FLAGS = ["-O3", "-std=gnu11", "-shared", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
+# Every kernel has one signature, and no vector is passed between libraries.
+WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter", "-Wno-psabi"]
 VARIANT_FLAGS = {
     "avx2": ["-mavx2", "-mfma", "-mf16c"],
     "neon": ["-DUSE_NEON", "-march=armv8.2-a+dotprod"],
@@ -26,7 +30,7 @@ ZIG_SPELLING = {"-march=armv8.2-a+dotprod": "-mcpu=baseline+v8_2a+dotprod"}
 
 
 class KernelBuildError(DraftlightError):
-    """No compiler on this machine could build the kernels."""
+    """No compiler on this machine could build kernels that load."""
 
 
 def compilers() -> list[list[str]]:
@@ -47,39 +51,55 @@ def _may_use_system_compiler() -> bool:
     return subprocess.run(["/usr/bin/xcode-select", "-p"], capture_output=True, check=False).returncode == 0
 
 
-def build_library(variant: str) -> Path:
-    """The path of the built kernels, compiled now unless these very sources were built before."""
-    flags = FLAGS + VARIANT_FLAGS[variant] + ([] if os.name == "nt" else ["-fPIC"])
-    digest = hashlib.sha256(repr((flags, sys.platform, platform.machine())).encode())
-    for source in sorted(SOURCES.glob("*.[ch]")):
-        digest.update(source.read_bytes())
-    suffix = ".dll" if os.name == "nt" else ".so"
-    library = cache_folder() / "kernels" / f"{variant}-{digest.hexdigest()[:16]}{suffix}"
-    if library.exists():
-        return library
-    try:
-        library.parent.mkdir(parents=True, exist_ok=True)
-        # Built aside and moved in whole, so that a kill or a second launch never leaves half a library.
-        with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-            _compile(flags, Path(scratch, library.name))
-            Path(scratch, library.name).replace(library)
-    except OSError as error:
-        raise KernelBuildError(f"cannot write to {library.parent}: {error.strerror}") from error
-    return library
+def load_library(variant: str) -> ctypes.CDLL:
+    """Loads the kernels. They are built first, unless a sound build of these very sources is at hand."""
+    flags = FLAGS + WARNINGS + VARIANT_FLAGS[variant] + ([] if os.name == "nt" else ["-fPIC"])
+    recipe = [repr((flags, sys.platform, platform.machine())).encode()]
+    recipe += [source.read_bytes() for source in sorted(SOURCES.glob("*.[ch]"))]
+    prefix = cache_folder() / "kernels" / f"{variant}-{_digest(b''.join(recipe))}"
+    for path in prefix.parent.glob(f"{prefix.name}-*"):
+        with contextlib.suppress(OSError):
+            return _load_or_discard(path)
 
-
-def _compile(flags: list[str], output: Path) -> None:
     failures = []
     for compiler in compilers():
+        try:
+            return _load_or_discard(_build(compiler, flags, prefix))
+        except OSError as error:
+            failures.append(f"{compiler[0]}: {error.strerror or error}")
+    raise KernelBuildError("; ".join(failures) or "there is no C compiler and no ziglang package")
+
+
+def _load_or_discard(path: Path) -> ctypes.CDLL:
+    try:
+        # Loading a library that is cut short would crash the process, so its name ends with its checksum.
+        if not path.stem.endswith(_digest(path.read_bytes())):
+            raise OSError("the library is damaged")
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            path.unlink()
+        reason = str(error).removeprefix(f"{path}: ")
+        raise OSError(f"its library cannot be loaded: {reason}") from error
+
+
+def _build(compiler: list[str], flags: list[str], prefix: Path) -> Path:
+    """Builds aside and moves the result in whole, so a kill or a second launch leaves no half library."""
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(dir=prefix.parent)
+    except OSError as error:
+        raise KernelBuildError(f"cannot write to {prefix.parent}: {error.strerror}") from error
+    with scratch:
+        output = Path(scratch.name, "kernels.dll" if os.name == "nt" else "kernels.so")
         spelt = [ZIG_SPELLING.get(flag, flag) for flag in flags] if "ziglang" in compiler else flags
         command = [*compiler, *spelt, *map(str, sorted(SOURCES.glob("*.c"))), "-o", str(output)]
-        try:
-            result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        except OSError as error:
-            failures.append(f"{compiler[0]}: {error.strerror}")
-            continue
-        if result.returncode == 0:
-            return
-        errors = [line for line in result.stderr.splitlines() if "error" in line]
-        failures.append(f"{compiler[0]}: {errors[0] if errors else f'exit status {result.returncode}'}")
-    raise KernelBuildError("; ".join(failures) or "there is no C compiler and no ziglang package")
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if result.returncode:
+            errors = [line for line in result.stderr.splitlines() if "error" in line]
+            raise OSError(errors[0] if errors else f"exit status {result.returncode}")
+        return output.replace(f"{prefix}-{_digest(output.read_bytes())}{output.suffix}")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

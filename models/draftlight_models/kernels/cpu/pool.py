@@ -8,10 +8,11 @@ from functools import partial
 
 from torch import Tensor
 
-from .build import build_library
+from .build import load_library
 
 Argument = Tensor | int | float | None
-CALL_WORDS = 17  # a Call in pool.c: the kernel and 16 arguments
+MAX_ARGUMENTS = 16
+CALL_WORDS = 1 + MAX_ARGUMENTS  # a Call in pool.c holds the kernel's address and its arguments
 
 
 class Pool:
@@ -20,7 +21,7 @@ class Pool:
     def __init__(self, variant: str, threads: int) -> None:
         self.variant = variant
         self.threads = threads
-        self.library = ctypes.CDLL(str(build_library(variant)))
+        self.library = load_library(variant)
         pointer, number = ctypes.c_void_p, ctypes.c_int64
         self.library.pool_init.argtypes = self.library.pool_help.argtypes = [pointer, number]
         self.library.pool_run.argtypes = [pointer, pointer, number, number, number]
@@ -70,6 +71,8 @@ class Program:
 
     def add(self, kernel: str, *arguments: Argument) -> None:
         """The arguments are the fields of the kernel's struct, in order."""
+        if len(arguments) > MAX_ARGUMENTS:
+            raise ValueError(f"a kernel takes at most {MAX_ARGUMENTS} arguments, not {len(arguments)}")
         address = ctypes.addressof(ctypes.c_char.in_dll(self._pool.library, kernel))
         self._calls += b"".join(map(self._word, (address, *arguments))).ljust(8 * CALL_WORDS, b"\0")
         self._last_ends[kernel] = len(self._calls)

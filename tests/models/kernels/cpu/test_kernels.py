@@ -187,22 +187,19 @@ def test_results_depend_on_neither_rows_nor_threads(variant, bits):
         assert torch.equal(product, results[0][0]) and torch.equal(attended, results[0][1])
 
 
-@pytest.mark.parametrize("variant", usable_variants())
-def test_the_first_compiler_is_enough(variant, monkeypatch):
-    """Or a fault in the C would be hidden wherever a second compiler lets it pass."""
-    first = build.compilers()[:1]
-    monkeypatch.setattr(build, "compilers", lambda: first)
-    monkeypatch.setattr(build, "FLAGS", [*build.FLAGS, "-DBUILT_AGAIN"])
-    assert build.build_library(variant).exists()
+@pytest.mark.parametrize("streams", [1, 3, 8])
+@pytest.mark.parametrize("size", [8, 4096, 1_000_001])
+def test_the_bandwidth_probe_touches_every_cache_line_once(streams, size):
+    data, sums = torch.randint(256, [size], dtype=torch.uint8), torch.zeros(3, 8, dtype=torch.int64)
+    program = Pool(best_variant(), 3).new_program()
+    program.add("read_memory", sums, data, size, streams)
+    program.run(1)
+    assert sums.sum() == data[::64].sum()
 
 
-def test_a_broken_compiler_gives_way_to_the_next(tmp_path, monkeypatch):
-    monkeypatch.setenv("DRAFTLIGHT_HOME", str(tmp_path))
-    monkeypatch.setenv("CC", "no-such-compiler")
-    library = build.build_library("portable")
-    assert [path.name for path in library.parent.iterdir()] == [library.name]
-    monkeypatch.setattr(build, "compilers", list)
-    assert build.build_library("portable") == library
+def test_a_call_with_too_many_arguments_is_refused():
+    with pytest.raises(ValueError, match="at most 16 arguments, not 17"):
+        Pool(best_variant(), 1).new_program().add("matmul", *range(17))
 
 
 def test_an_unknown_variant_is_refused(monkeypatch):
