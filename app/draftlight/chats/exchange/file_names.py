@@ -1,14 +1,9 @@
-"""A chat as a file to export or import."""
+"""This names an exported chat's file, in a way that is safe on every system."""
 
 import re
 import unicodedata
 
 from ..records import ChatRecord
-from .json_export import to_json
-from .json_import import from_json
-from .markdown_export import to_markdown
-
-__all__ = ["file_name", "from_json", "to_json", "to_markdown"]
 
 MAX_STEM_BYTES = 120
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\.|$)", re.IGNORECASE)

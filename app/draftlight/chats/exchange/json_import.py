@@ -1,66 +1,150 @@
-"""An exported chat back to its records. Every value is checked, since the page trusts their types."""
+"""This reads an exported chat back into its records. Every value is checked, since the page trusts them."""
 
 import json
-from typing import get_args
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
-from draftlight.inputs import decode_text
-from draftlight_backend.events import Candidate, Guess, Origin, Token, Trace
-from draftlight_backend.requests import AUTO, DRAFTERS, RULES
+from pydantic import AfterValidator, Field, Strict, ValidationError
+
+from draftlight.inputs import decode_text, parse_json
+from draftlight.validation import Amount, Count, Items, Number, StrictModel, Text, first_fault
+from draftlight_backend.events import Candidate, Guess, Origin, Stats, Token, Trace
 from draftlight_models.errors import DraftlightError
 
-from ..fields import Field, Malformed
 from ..records import Attachment, ChatRecord, Ending, RoundRecord, Turn
-from ..stats_format import read_stats
+from ..stats_format import StatsFormat
 from .json_export import FORMAT, VERSION
 
-_ORIGINS, _ENDINGS = get_args(Origin), get_args(Ending)
-_DRAFTERS = tuple(name for name in DRAFTERS if name != AUTO)
+MAX_SETTINGS_DEPTH = 16
+LATEST_TIME = 32e9  # Windows cannot show dates past the year 3000
+
+
+def _into(record: Callable[..., object]) -> AfterValidator:
+    """Turns a checked object into the record that has the same fields."""
+    return AfterValidator(lambda checked: record(**dict(checked)))
+
+
+def _storable(settings: dict[str, Any]) -> dict[str, Any]:
+    level: list[Any] = [settings]
+    for _ in range(MAX_SETTINGS_DEPTH + 1):
+        containers = [each for each in level if isinstance(each, dict | list)]
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+    if level:
+        raise ValueError(f"should be nested at most {MAX_SETTINGS_DEPTH} deep")
+    try:
+        json.dumps(settings, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:
+        raise ValueError("should hold only finite numbers and valid Unicode") from None
+    return settings
+
+
+Id = Annotated[str, Field(pattern="^[0-9a-f]{1,64}$")]
+Time = Annotated[float, Field(ge=0, le=LATEST_TIME)]
+DrafterName = Literal["model", "lookup"]
+CandidatePair = Annotated[tuple[Text, Amount], Strict(False), AfterValidator(Candidate._make)]
+Candidates = Annotated[Items[CandidatePair], AfterValidator(tuple)]
+
+
+class GuessFormat(StrictModel):
+    text: Text
+    p: Amount
+    q: Amount
+    chance: Amount
+    number: Number | None
+
+
+class TraceFormat(StrictModel):
+    round: Count
+    drafter: DrafterName | None
+    rule: Literal["exact", "coupled", "threshold", "strict"]
+    threshold: Amount
+    greedy: bool
+    spelling: Text
+    q: Amount
+    p: Amount | None
+    number: Number | None
+    guess: Annotated[GuessFormat, _into(Guess)] | None
+    leftover_share: Amount | None
+    target_top: Candidates
+    draft_top: Candidates
+    leftover_top: Candidates
+    rejected: Text
+
+
+class TokenFormat(StrictModel):
+    id: Count
+    text: Text
+    origin: Origin
+    trace: Annotated[TraceFormat, _into(Trace)] | None
+    reasoning: bool
+
+
+class RoundFormat(StrictModel):
+    drafter: DrafterName | None
+    drafted: Count
+    accepted: Count
+    draft_s: Amount
+    verify_s: Amount
+
+
+class AttachmentFormat(StrictModel):
+    name: Text
+    text: Text
+
+
+class TurnFormat(StrictModel):
+    id: Id
+    parent: Id | None
+    created: Time
+    message: Text
+    attachments: Annotated[Items[Annotated[AttachmentFormat, _into(Attachment)]], AfterValidator(tuple)]
+    model: Text
+    draft_model: Text | None
+    settings: Annotated[dict[str, Any], AfterValidator(_storable)]
+    ending: Ending
+    error: Text
+    notices: Items[Text]
+    stats: Annotated[StatsFormat, _into(Stats)]
+    prompt_tokens: Count
+    context: Count
+    left_out: Count
+    tokens: Items[Annotated[TokenFormat, _into(Token)]]
+    rounds: Items[Annotated[RoundFormat, _into(RoundRecord)]]
+
+
+class ChatFormat(StrictModel):
+    version: Annotated[int, Field(ge=1)]
+    id: Id
+    title: Text
+    system: Text | None
+    leaf: Id | None
+    updated: Time
+    turns: Items[TurnFormat]
 
 
 def from_json(data: bytes, source: str) -> ChatRecord:
-    document = _parse(decode_text(data, source), source)
+    document = parse_json(decode_text(data, source), source)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise DraftlightError(f"{source} is not a chat that Draftlight exported as JSON.")
+    if isinstance(document.get("version"), int) and document["version"] > VERSION:
+        raise DraftlightError(f"{source} comes from a newer version of Draftlight. Update Draftlight.")
     try:
-        version = Field(document)["version"]
-        if version.count() > VERSION:
-            raise DraftlightError(f"{source} comes from a newer version of Draftlight. Update Draftlight.")
-        if version.count() < 1:
-            version.refuse("at least 1")
-        return _chat(Field(document))
-    except Malformed as error:
-        raise DraftlightError(f"{source} cannot be imported: {error}.") from error
-
-
-def _parse(text: str, source: str) -> object:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise DraftlightError(f"{source} is not JSON, or is cut short: {error.msg} ({place}).") from error
+        return _chat(ChatFormat.model_validate(document))
     except ValueError as error:
-        raise DraftlightError(f"{source} holds a number with too many digits.") from error
-    except RecursionError as error:
-        raise DraftlightError(f"{source} is nested too deeply.") from error
+        fault = first_fault(error) if isinstance(error, ValidationError) else error
+        raise DraftlightError(f"{source} cannot be imported: {fault}.") from error
 
 
-def _chat(chat: Field) -> ChatRecord:
+def _chat(chat: ChatFormat) -> ChatRecord:
     turns: dict[str, Turn] = {}
-    for turn in chat["turns"].each(_turn):
-        if turns.setdefault(turn.id, turn) is not turn:
-            raise Malformed(f"two turns have the id {turn.id}")
+    for turn in chat.turns:
+        if turn.id in turns:
+            raise ValueError(f"two turns have the id {turn.id}")
+        turns[turn.id] = Turn(**dict(turn))
     _check_tree(turns)
-    leaf = chat["leaf"].optional(Field.id)
-    if leaf is not None and leaf not in turns:
-        chat["leaf"].refuse("the id of one of its turns")
-    return ChatRecord(
-        title=chat["title"].text(),
-        system=chat["system"].optional(Field.text),
-        leaf=leaf,
-        turns=turns,
-        id=chat["id"].id(),
-        updated=chat["updated"].time(),
-    )
+    if chat.leaf is not None and chat.leaf not in turns:
+        raise ValueError(f"leaf should be the id of one of its turns, not {chat.leaf!r}")
+    return ChatRecord(chat.title, chat.system, chat.leaf, turns, chat.id, chat.updated)
 
 
 def _check_tree(turns: dict[str, Turn]) -> None:
@@ -69,94 +153,9 @@ def _check_tree(turns: dict[str, Turn]) -> None:
         path = {turn.id}
         while turn.parent is not None and turn.parent not in rooted:
             if turn.parent not in turns:
-                raise Malformed(f"the parent of turn {turn.id} is missing")
+                raise ValueError(f"the parent of turn {turn.id} is missing")
             if turn.parent in path:
-                raise Malformed(f"turn {turn.id} is its own ancestor")
+                raise ValueError(f"turn {turn.id} is its own ancestor")
             turn = turns[turn.parent]
             path.add(turn.id)
         rooted |= path
-
-
-def _turn(turn: Field) -> Turn:
-    return Turn(
-        message=turn["message"].text(),
-        parent=turn["parent"].optional(Field.id),
-        attachments=tuple(turn["attachments"].each(_attachment)),
-        model=turn["model"].text(),
-        draft_model=turn["draft_model"].optional(Field.text),
-        settings=turn["settings"].plain_object(),
-        tokens=turn["tokens"].each(_token),
-        rounds=turn["rounds"].each(_round),
-        notices=turn["notices"].each(Field.text),
-        stats=read_stats(turn["stats"]),
-        prompt_tokens=turn["prompt_tokens"].count(),
-        context=turn["context"].count(),
-        left_out=turn["left_out"].count(),
-        ending=turn["ending"].word(_ENDINGS),
-        error=turn["error"].text(),
-        id=turn["id"].id(),
-        created=turn["created"].time(),
-    )
-
-
-def _attachment(file: Field) -> Attachment:
-    return Attachment(name=file["name"].text(), text=file["text"].text())
-
-
-def _drafter(name: Field) -> str:
-    return name.word(_DRAFTERS)
-
-
-def _round(record: Field) -> RoundRecord:
-    return RoundRecord(
-        drafter=record["drafter"].optional(_drafter),
-        drafted=record["drafted"].count(),
-        accepted=record["accepted"].count(),
-        draft_s=record["draft_s"].amount(),
-        verify_s=record["verify_s"].amount(),
-    )
-
-
-def _token(token: Field) -> Token:
-    return Token(
-        id=token["id"].count(),
-        text=token["text"].text(),
-        origin=token["origin"].word(_ORIGINS),
-        trace=token["trace"].optional(_trace),
-        reasoning=token["reasoning"].flag(),
-    )
-
-
-def _trace(trace: Field) -> Trace:
-    return Trace(
-        round=trace["round"].count(),
-        drafter=trace["drafter"].optional(_drafter),
-        rule=trace["rule"].word(RULES),
-        threshold=trace["threshold"].amount(),
-        greedy=trace["greedy"].flag(),
-        spelling=trace["spelling"].text(),
-        q=trace["q"].amount(),
-        p=trace["p"].optional(Field.amount),
-        number=trace["number"].optional(Field.number),
-        guess=trace["guess"].optional(_guess),
-        leftover_share=trace["leftover_share"].optional(Field.amount),
-        target_top=tuple(trace["target_top"].each(_candidate)),
-        draft_top=tuple(trace["draft_top"].each(_candidate)),
-        leftover_top=tuple(trace["leftover_top"].each(_candidate)),
-        rejected=trace["rejected"].text(),
-    )
-
-
-def _guess(guess: Field) -> Guess:
-    return Guess(
-        text=guess["text"].text(),
-        p=guess["p"].amount(),
-        q=guess["q"].amount(),
-        chance=guess["chance"].amount(),
-        number=guess["number"].optional(Field.number),
-    )
-
-
-def _candidate(candidate: Field) -> Candidate:
-    text, probability = candidate.pair()
-    return Candidate(text=text.text(), probability=probability.amount())

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from draftlight_models.errors import DraftlightError
 
-from ..fields import Malformed
 from . import schema
 
 LOCK_WAIT_S = 5.0
@@ -26,7 +25,7 @@ _CAUSES = {
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
     sqlite3.SQLITE_NOTADB: "the file is damaged, or is not a Draftlight database. Move it away to start anew",
 }
-_UNDECODABLE = (Malformed, ValueError, TypeError, LookupError, zlib.error, struct.error)
+_UNDECODABLE = (ValueError, TypeError, LookupError, zlib.error, struct.error)
 
 
 class StoreError(DraftlightError):

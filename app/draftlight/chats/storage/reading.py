@@ -5,7 +5,6 @@ from sqlite3 import Connection, Row
 
 from draftlight_backend.events import Trace
 
-from ..fields import Field
 from ..records import Attachment, ChatRecord, Turn
 from ..stats_format import read_stats
 from . import packing
@@ -66,7 +65,7 @@ def _turn(db: Connection, row: Row, traced: bool, shared: packing.SharedTokens) 
         tokens=[token for run, traces in token_runs for token in packing.unpack_tokens(run, traces, shared)],
         rounds=[record for (run,) in round_runs for record in packing.unpack_rounds(run)],
         notices=json.loads(row["notices"]),
-        stats=read_stats(Field(json.loads(row["stats"]))),
+        stats=read_stats(row["stats"]),
         prompt_tokens=row["prompt_tokens"],
         context=row["context"],
         left_out=row["left_out"],

@@ -10,7 +10,10 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
 from draftlight.chats.attachments import read_attachment
-from draftlight.chats.exchange.file_names import file_name, from_json, to_json, to_markdown
+from draftlight.chats.exchange.file_names import file_name
+from draftlight.chats.exchange.json_export import to_json
+from draftlight.chats.exchange.json_import import from_json
+from draftlight.chats.exchange.markdown_export import to_markdown
 from draftlight.chats.prompting import check_room
 from draftlight.chats.records import Turn
 from draftlight.lab.draws import Draws

@@ -7,8 +7,10 @@ from dataclasses import fields
 import pytest
 from markdown_it import MarkdownIt
 
-from draftlight.chats.exchange.file_names import file_name, from_json, to_json, to_markdown
-from draftlight.chats.exchange.json_export import VERSION
+from draftlight.chats.exchange.file_names import file_name
+from draftlight.chats.exchange.json_export import VERSION, to_json
+from draftlight.chats.exchange.json_import import from_json
+from draftlight.chats.exchange.markdown_export import to_markdown
 from draftlight.chats.records import Attachment, ChatRecord
 from draftlight.chats.stats_format import write_stats
 from draftlight.chats.storage.store import ChatStore
@@ -71,22 +73,26 @@ def test_a_running_reply_is_exported_as_interrupted():
     [
         (["format"], "other", "not a chat"),
         (["version"], VERSION + 1, "newer version"),
-        (["id"], 'a" onclick="', "hex"),
-        (["title"], "\ud800", "title must be valid Unicode"),
-        (["updated"], 1e15, "updated must be a finite number"),
-        (["leaf"], "ff", "leaf must be the id of one of its turns"),
+        (["id"], 'a" onclick="', "id should match pattern"),
+        (["title"], "\ud800", "title should be valid Unicode"),
+        (["updated"], 1e15, "updated should be less than or equal to 32000000000"),
+        (["leaf"], "ff", "leaf should be the id of one of its turns"),
         (["turns", 0, "parent"], "a3", "own ancestor"),
         (["turns", 1, "parent"], "ff", "parent of turn a2 is missing"),
         (["turns", 1, "id"], "a1", "two turns"),
         (["turns", 0, "message"], ABSENT, r"turns\[0\].message is missing"),
-        (["turns", 0, "ending"], "done", "ending must be one of stop"),
-        (["turns", 0, "settings"], {"a": json.loads("[" * 40 + "]" * 40)}, "nested too deeply"),
+        (["turns", 0, "ending"], "done", "ending should be 'stop', 'length', .*, not 'done'"),
+        (
+            ["turns", 0, "settings"],
+            {"a": json.loads("[" * 40 + "]" * 40)},
+            "settings should be nested at most 16 deep",
+        ),
         (["turns", 0, "settings"], {"\ud800": 1}, "valid Unicode"),
-        (["turns", 0, "stats", "lossy_rule"], "<b>", "lossy_rule must be one of"),
-        (["turns", 0, "rounds", 1, "drafter"], "<b>", "drafter must be one of"),
-        (["turns", 0, "tokens", 1, "origin"], "<b>", "origin must be one of"),
-        (["turns", 0, "tokens", 1, "trace", "rule"], "<b>", "rule must be one of"),
-        (["turns", 0, "tokens", 1, "trace", "drafter"], "<b>", "drafter must be one of"),
+        (["turns", 0, "stats", "lossy_rule"], "<b>", "lossy_rule should be 'threshold' or"),
+        (["turns", 0, "rounds", 1, "drafter"], "<b>", "drafter should be 'model' or"),
+        (["turns", 0, "tokens", 1, "origin"], "<b>", "origin should be 'accepted',"),
+        (["turns", 0, "tokens", 1, "trace", "rule"], "<b>", "rule should be 'exact',"),
+        (["turns", 0, "tokens", 1, "trace", "drafter"], "<b>", "drafter should be 'model' or"),
     ],
 )
 def test_a_fault_is_named(place, value, cause):
