@@ -7,18 +7,25 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
+from typing import NoReturn
 
 from draftlight_backend.requests import DEFAULT_THRESHOLD, DRAFTERS, DTYPES, MAX_K, QUANTS, RULES
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.errors import DraftlightError
 
 from .commands.models_flags import add_model_actions
+from .commands.signals import exit_status, quitting_cleanly
 from .commands.terminal import printable
 from .settings import read_k
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # it quotes what the user typed
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="draftlight",
         description="Chat with a local model and watch speculative decoding at work.",
         epilog="With no command, serve runs. 'draftlight COMMAND --help' lists a command's flags.",
@@ -123,14 +130,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot encode all that a model writes
     try:
-        # Imported by name, so that a command pays for no other command's libraries.
-        importlib.import_module(f".commands.{arguments.command}", __package__).run(arguments)
+        with quitting_cleanly():
+            # Imported by name, so that a command pays for no other command's libraries.
+            importlib.import_module(f".commands.{arguments.command}", __package__).run(arguments)
     except DraftlightError as error:
         print(f"draftlight: {printable(str(error))}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         print(file=sys.stderr)
-        return 130
+        return exit_status(interrupt)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
         return 141

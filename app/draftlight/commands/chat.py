@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
+from draftlight.settings import ReplySettings, load_options, read_k, reply_settings, speculation
 from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import AUTO, Speculation, Steering
 from draftlight_backend.serving.slot import Status
@@ -15,8 +16,8 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import Progress
 from draftlight_models.text.message import Message
 
-from ..settings import ReplySettings, load_options, read_k, reply_settings, speculation
 from . import close_or_exit
+from .signals import Terminated, exit_status
 from .terminal import StatusPrinter, TokenPrinter, show_reply
 
 HELP = """\
@@ -40,8 +41,8 @@ def run(flags: argparse.Namespace) -> None:
     worker.start()
     try:
         chat.run()
-    except KeyboardInterrupt:
-        close_or_exit(worker, exit_status=130)
+    except KeyboardInterrupt as interrupt:
+        close_or_exit(worker, exit_status(interrupt))
         raise
     finally:
         status.clear()
@@ -121,8 +122,8 @@ def _entries() -> Iterator[str]:
         except EOFError:
             yield "\n".join(lines)
             return
-        except KeyboardInterrupt:
-            if not typing:
+        except KeyboardInterrupt as interrupt:
+            if not typing or isinstance(interrupt, Terminated):
                 raise
             print("\nCtrl-D or /quit leaves.", file=sys.stderr)
             lines = []

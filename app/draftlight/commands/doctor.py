@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from draftlight.settings import load_options
 from draftlight_models.errors import DraftlightError
 
-from ..settings import load_options
 from .terminal import StatusPrinter, printable
 
 

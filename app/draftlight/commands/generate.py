@@ -5,13 +5,13 @@ import json
 import sys
 from dataclasses import asdict
 
+from draftlight.figures import text_of, token_json
+from draftlight.inputs import decode_text
+from draftlight.settings import load_options, reply_settings, speculation
 from draftlight_backend.requests import Steering
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 
-from ..figures import text_of, token_json
-from ..inputs import decode_text
-from ..settings import load_options, reply_settings, speculation
 from . import load_in_terminal
 from .terminal import StatusPrinter, TokenPrinter, show_reply
 

@@ -11,9 +11,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from draftlight.chats.storage.keeper import Keeper
 from draftlight.desktop.instance import Claim, claim
 from draftlight.desktop.window import close_window, open_window
+from draftlight.settings import load_options, named_speculation, reply_settings, speculation
 from draftlight.web.guard import Access
 from draftlight.web.listening import address_of, listen
 from draftlight_backend.events import EngineInfo, Failed
@@ -26,7 +26,6 @@ from draftlight_models.folders import data_folder
 from draftlight_models.hub.choice import PairChoice
 from draftlight_models.progress import Report
 
-from ..settings import load_options, named_speculation, reply_settings, speculation
 from . import close_or_exit
 from .terminal import StatusPrinter
 
@@ -74,7 +73,9 @@ def run(flags: argparse.Namespace) -> None:
     if isinstance(held, Claim):
         with contextlib.suppress(DraftlightError):  # a full disk, which the keeper reports
             held.announce(address)
-    from draftlight.web.server import create_server  # only now, since Gradio takes seconds to import
+    # These are imported only now, since Gradio takes seconds.
+    from draftlight.chats.storage.keeper import Keeper
+    from draftlight.web.server import create_server
 
     cannot_start = threading.Event()
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from draftlight.cli import main
+from draftlight.commands.bench_prompts import read_tasks
 from draftlight.commands.terminal import StatusPrinter, TokenPrinter, show_reply
-from draftlight.inputs import read_tasks
 from draftlight_backend.events import Round, Stats, Token
 from draftlight_backend.measure.bench import Lane, Run
 from draftlight_backend.measure.shape_bench import round_cost
@@ -206,3 +206,28 @@ def test_reasoning_goes_to_standard_error_in_a_terminal():
         engine.reply(request(), Steering(Speculation(0))), StatusPrinter(status), TokenPrinter(answer)
     )
     assert (answer.getvalue(), shown.text()) == ("Yes\n", "Yes") and status.getvalue().startswith("hm\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("[" * 100_000, "nested too deeply"),
+        ("9" * 9999, "too many digits"),
+        ('{"turns": ["a"], "category": [[]]}', "not a text"),
+    ],
+    ids=["deep", "long number", "category"],
+)
+def test_a_prompt_line_that_cannot_be_read_is_named(command, tmp_path, line, cause):
+    (tmp_path / "p.jsonl").write_text(line)
+    status, _, errors = command("bench", "--prompts", str(tmp_path / "p.jsonl"))
+    assert status == 1 and re.fullmatch(f"draftlight: Line 1 of .*{cause}.\n", errors)
+
+
+@pytest.mark.parametrize(
+    "words", [["--\x1b]0;x\x07"], ["chat", "\x1b]0;x\x07"], ["models", "list", "-\x1b]0;x\x07"]]
+)
+def test_escapes_in_a_bad_flag_are_spelt_out(capsys, words):
+    with pytest.raises(SystemExit):
+        main(words)
+    errors = capsys.readouterr().err
+    assert "\x1b" not in errors and "\\x1b]0;x\\x07" in errors
