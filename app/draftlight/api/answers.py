@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from draftlight.figures import text_of, token_json
 from draftlight_backend.events import Finished, Logprob, Token
 
-from ..figures import text_of, token_json
 from .parsing import Call
 
 Json = dict[str, Any]

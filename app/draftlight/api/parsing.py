@@ -4,12 +4,12 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from draftlight.settings import ReplySettings
 from draftlight_backend.events import EngineInfo
 from draftlight_backend.requests import MAX_TOP_LOGPROBS, Request, Sampling, Speculation, check_number
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 
-from ..settings import ReplySettings
 from .errors import ApiError
 
 Checked = TypeVar("Checked", Request, Sampling, Speculation)

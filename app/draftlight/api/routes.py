@@ -11,13 +11,13 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
+from draftlight.settings import ReplySettings
 from draftlight_backend.events import EngineInfo, Event, Failed, Finished, Notice, Round, Token, Unavailable
 from draftlight_backend.reply.prompt import PromptTooLong
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.serving.worker import Job, NoModel, QueueFull, Worker
 from draftlight_models.errors import DraftlightError
 
-from ..settings import ReplySettings
 from .answers import Answer, ChatAnswer, Json, TextAnswer
 from .errors import ApiError
 from .parsing import parse_call

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from draftlight.inputs import decode_text
 from draftlight_models.errors import DraftlightError
 
-from ..inputs import decode_text
 from .exchange.inert_markdown import fenced
 from .records import Attachment
 

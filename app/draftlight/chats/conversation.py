@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
+from draftlight.settings import ReplySettings
 from draftlight_backend.events import (
     EngineInfo,
     Event,
@@ -20,9 +21,9 @@ from draftlight_backend.events import (
 from draftlight_backend.reply.prompt import LEFT_OUT_NOTICE
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.serving.worker import Job, Worker
+from draftlight_models.config.spec import SAMPLING_FIELDS
 from draftlight_models.errors import DraftlightError
 
-from ..settings import ReplySettings
 from .prompting import check_room, reply_request, turns_holding
 from .records import Attachment, ChatRecord, RoundRecord, Turn
 from .storage.keeper import Keeper
@@ -149,6 +150,9 @@ class Conversation:
         if isinstance(event, Started):
             if isinstance(info := self._worker.status, EngineInfo):
                 turn.model, turn.draft_model, turn.context = info.model, info.draft_model, info.context
+            if event.sampling:  # only now are the model's own defaults known
+                defaults = {name: getattr(event.sampling, name) for name in SAMPLING_FIELDS}
+                turn.settings = turn.settings | {"sampling": defaults | turn.settings["sampling"]}
             turn.prompt_tokens = len(event.prompt_token_ids) - len(turn.tokens)
             turn.left_out = turns_holding(running.history, event.left_out)
             if running.history and running.history[-1].left_out == turn.left_out:

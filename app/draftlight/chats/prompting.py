@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from draftlight.settings import ReplySettings
 from draftlight_backend.reply.prompt import PromptTooLong
 from draftlight_backend.requests import Request
 from draftlight_backend.serving.worker import NoModel, Worker
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 
-from ..settings import ReplySettings
 from .attachments import with_attachments
 from .records import Turn
 

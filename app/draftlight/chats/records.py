@@ -5,9 +5,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from draftlight.figures import text_of
 from draftlight_backend.events import Stats, Token
-
-from ..figures import text_of
 
 Ending = Literal["stop", "length", "cancelled", "failed", "interrupted"]
 

@@ -4,19 +4,19 @@ from dataclasses import dataclass, field, replace
 from html import escape
 from itertools import zip_longest
 
+from draftlight.figures import setting_name
 from draftlight_backend.events import Event, Finished, Round, Stats, Token
 from draftlight_backend.requests import AUTO, Request, Speculation
 from draftlight_backend.serving.worker import Worker
 from draftlight_models.progress import Progress
 
-from ..figures import setting_name
 from .experiment import Experiment, prompt_line, repeatable
 
 RACE_TOKENS = 128
 
 
 @dataclass
-class Lane:
+class RaceLane:
     speculation: Speculation
     tokens: list[Token] = field(default_factory=list)
     times: list[float] = field(default_factory=list)  # for each token, the seconds since the first
@@ -40,7 +40,7 @@ class Race(Experiment):
         # Each lane reads the prompt from an empty cache.
         self._request = replace(repeatable(request, request.max_tokens or RACE_TOKENS), cold=True)
         chosen = replace(speculation, k=speculation.k or AUTO, rule="coupled")
-        self.lanes = [Lane(replace(chosen, k=0)), Lane(chosen)]
+        self.lanes = [RaceLane(replace(chosen, k=0)), RaceLane(chosen)]
 
     def _run(self) -> None:
         limit = self._request.max_tokens or 0
@@ -71,7 +71,7 @@ class Race(Experiment):
         )
 
 
-def _lane(lane: Lane, name: str, split: int | None) -> str:
+def _lane(lane: RaceLane, name: str, split: int | None) -> str:
     spans = "".join(
         f'<span data-mark="{token.origin}" data-at="{at:.3f}"{" data-split" * (index == split)}>'
         f"{escape(token.text)}</span>"

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from draftlight.figures import setting_name
 from draftlight_backend.measure.bench import SWEPT_LENGTHS, Lane, decode_tok_s, lanes_for, schedule
 from draftlight_backend.requests import AUTO, Request, Speculation
 from draftlight_backend.serving.worker import Worker
 from draftlight_models.progress import Progress
 
-from ..figures import setting_name
 from .charts import Level, bar_chart, line_chart
 from .experiment import Experiment, prompt_line, repeatable
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
+from draftlight.chats.prompting import request_for
+from draftlight.chats.records import Turn
+from draftlight.lab.race import Race
+from draftlight.lab.sweep import Sweep
+from draftlight.settings import ReplySettings
 from draftlight_assets import read
 from draftlight_backend.requests import Request, Speculation
 from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
 
-from ..chats.prompting import request_for
-from ..chats.records import Turn
-from ..lab.race import Race
-from ..lab.sweep import Sweep
-from ..settings import ReplySettings
 from .tabs import Tab
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import gradio as gr
 
 from draftlight.chats.storage.keeper import Keeper
+from draftlight.settings import ReplySettings
 from draftlight_backend.events import EngineInfo
 from draftlight_backend.requests import (
     AUTO,
@@ -17,8 +18,6 @@ from draftlight_backend.requests import (
     Speculation,
 )
 from draftlight_models.errors import DraftlightError
-
-from ..settings import ReplySettings
 
 Values = Mapping[str, Any]  # by the names of DEFAULTS, under which they are stored too
 
@@ -55,6 +54,7 @@ class Controls:
         self._default_rule = "exact" if speculation.get("rule") == "exact" else None
         self._from_flags = _as_values(flags, speculation)
         self._chosen = _usable(keeper.store.settings()) | self._from_flags
+        self._defaults_shown = {name: [DEFAULTS[name]] for name in SLIDERS}
 
     def lay_out_panel(self) -> None:
         with gr.Sidebar(position="right", open=False, width=320, elem_id="settings"):
@@ -101,6 +101,8 @@ class Controls:
         for name in SLIDERS.keys() - self._chosen.keys():
             slider, default = self.components[name], getattr(info.sampling, name)
             lowest, highest = min(slider.minimum, default), max(slider.maximum, default)
+            if default not in self._defaults_shown[name]:
+                self._defaults_shown[name].append(default)
             updates[slider] = gr.update(value=default, minimum=lowest, maximum=highest)
         return updates
 
@@ -112,17 +114,20 @@ class Controls:
         length: Any = 0 if not values["speculation"] else AUTO if values["auto_k"] else k
         return Speculation(length, values["drafter"], rule, threshold)
 
-    def reply_settings(self, values: Values, info: object) -> ReplySettings:
+    def reply_settings(self, values: Values) -> ReplySettings:
         stops = tuple(line.replace(r"\n", "\n") for line in values["stops"].split("\n") if line)
-        # Before a model has loaded, a hidden switch that nobody has touched is left to its template.
-        thinks = "thinking" in self._chosen or (isinstance(info, EngineInfo) and info.can_switch_thinking)
+        sampling = {name: values[name] for name in SLIDERS if not self._shows_a_default(name, values[name])}
         return ReplySettings(
-            {name: values[name] for name in SLIDERS} | {"seed": _whole_number("The seed", values["seed"])},
+            sampling | {"seed": _whole_number("The seed", values["seed"])},
             system=values["system"] or None,
             max_tokens=_whole_number("The longest reply", values["max_tokens"]),
             stop=self._flags.stop if values["stops"] == self._from_flags.get("stops") else stops,
-            thinking=bool(self._chosen.get("thinking", True)) if thinks else None,
+            thinking=bool(values["thinking"]),
         )
+
+    def _shows_a_default(self, name: str, value: Any) -> bool:
+        """Such a slider is left to the model that answers, which may not be the one that set it."""
+        return name not in self._chosen and value in self._defaults_shown[name]
 
     def _add(self, name: str, kind: Any, **options: Any) -> None:
         self.components[name] = kind(value=self._chosen.get(name, DEFAULTS[name]), elem_id=name, **options)

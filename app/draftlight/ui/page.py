@@ -158,7 +158,7 @@ class Page:
     def _act(self, tab: Tab, values: Values) -> None:
         controls, worker = self._controls, self._tabs.worker
         try:
-            settings = controls.reply_settings(values, worker.status)
+            settings = controls.reply_settings(values)
             act(tab, worker, values["action"], values["message"], settings, controls.speculation(values))
             tab.report("")
         except DraftlightError as error:

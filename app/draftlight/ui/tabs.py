@@ -5,12 +5,11 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
+from draftlight.chats.conversation import Conversation
+from draftlight.chats.records import Attachment, ChatRecord, new_id
 from draftlight.chats.storage.keeper import Keeper
+from draftlight.lab.experiment import Experiment
 from draftlight_backend.serving.worker import Worker
-
-from ..chats.conversation import Conversation
-from ..chats.records import Attachment, ChatRecord, new_id
-from ..lab.experiment import Experiment
 
 REMEMBERED_TABS = 100
 TURNS_AT_A_TIME = 25  # a long chat opens as quickly as a short one

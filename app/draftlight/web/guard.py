@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import ipaddress
 import re
 import secrets
 import socket
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from draftlight.addresses import is_loopback, parse_address
 from draftlight.api.errors import ApiError
 from draftlight_models.errors import DraftlightError
 
@@ -34,17 +34,6 @@ RESPONSE_HEADERS = {
 }
 
 
-def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(name)
-    return None
-
-
-def is_loopback(name: str) -> bool:
-    address = _address(name)
-    return address.is_loopback if address else name.lower() == "localhost"
-
-
 @dataclass(frozen=True)
 class Access:
     host: str = "127.0.0.1"
@@ -66,7 +55,7 @@ class Access:
             return is_loopback(name)
         machine = socket.gethostname().lower()
         return bool(name) and (
-            bool(_address(name)) or name in (self.host.lower(), machine, f"{machine}.local")
+            bool(parse_address(name)) or name in (self.host.lower(), machine, f"{machine}.local")
         )
 
     def admits(self, authorization: str) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Request
 
-from draftlight.web.guard import is_loopback
+from draftlight.addresses import is_loopback
 from draftlight_models.errors import DraftlightError
 
 from ..markup.markdown import SAFE_LINK
