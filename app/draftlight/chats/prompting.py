@@ -1,7 +1,8 @@
-"""What the model is given for a turn, and whether it has room to reply."""
+"""This builds the request for a turn, and checks that the model has room to reply."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from draftlight.settings import ReplySettings
 from draftlight_backend.reply.prompt import PromptTooLong
@@ -13,6 +14,9 @@ from draftlight_models.text.message import Message
 from .attachments import with_attachments
 from .records import Turn
 
+# Each message goes with all earlier turns, and joining a long chat's tokens every time would be slow.
+_cached_messages: WeakKeyDictionary[Turn, tuple[object, list[Message]]] = WeakKeyDictionary()
+
 
 def request_for(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
     earlier = [message for each in history for message in _messages_of(each)]
@@ -20,13 +24,13 @@ def request_for(history: Sequence[Turn], turn: Turn, settings: ReplySettings) ->
 
 
 def reply_request(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
-    """With its trace, and going on from whatever the turn's reply already holds."""
+    """Asks for a traced reply that goes on from whatever the turn's reply already holds."""
     continues = tuple(token.id for token in turn.tokens)
     return replace(request_for(history, turn, settings), trace=True, continues=continues)
 
 
 def turns_holding(history: Sequence[Turn], messages: int) -> int:
-    """How many of the first turns make up that many messages."""
+    """Counts how many of the first turns make up that many messages."""
     turns = 0
     while messages > 0:
         messages -= len(_messages_of(history[turns]))
@@ -62,6 +66,12 @@ def _asked(turn: Turn) -> Message:
 
 def _messages_of(turn: Turn) -> list[Message]:
     """A model sees no old reasoning. A message that was refused must not spoil the next one."""
-    if answer := turn.answer():
-        return [_asked(turn), Message("assistant", answer)]
-    return [] if turn.ending == "failed" else [_asked(turn)]
+    state = (len(turn.tokens), turn.ending)
+    cached_state, messages = _cached_messages.get(turn, (None, []))
+    if cached_state != state:
+        if answer := turn.answer():
+            messages = [_asked(turn), Message("assistant", answer)]
+        else:
+            messages = [] if turn.ending == "failed" else [_asked(turn)]
+        _cached_messages[turn] = (state, messages)
+    return messages
