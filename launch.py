@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Sets Draftlight up in .venv on the first run, then runs it.
+"""This sets Draftlight up in .venv on the first run, and then runs it.
 
 python launch.py [ARGS]        run `draftlight ARGS`
 python launch.py test [ARGS]   run the tests, passing ARGS to pytest
@@ -45,7 +45,7 @@ def venv_python() -> str:
 
 
 def nvidia_card() -> tuple[int, float] | None:
-    """The driver's major version and the first card's compute capability, if there is an NVIDIA card."""
+    """Gives the driver's major version and the first NVIDIA card's compute capability, if there is one."""
     query = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
     try:
         answer = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout
@@ -56,7 +56,7 @@ def nvidia_card() -> tuple[int, float] | None:
 
 
 def torch_build(system: str, card: tuple[int, float] | None) -> str | None:
-    """The build to take from PyTorch's index, or None where PyPI's is the right one.
+    """Names the build to take from PyTorch's index, or None where PyPI's is the right one.
 
     PyPI has a CUDA 13 build for Linux and CPU builds for the rest.
     """
@@ -83,7 +83,7 @@ def must_install(*arguments: str) -> None:
 
 
 def project() -> dict[str, list[str]]:
-    """The requirements of the app and of its tests."""
+    """Reads the requirements of the app and of its tests."""
     table = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     return {"app": table["dependencies"], "test": table["optional-dependencies"]["test"]}
 

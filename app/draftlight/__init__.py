@@ -1,4 +1,4 @@
-"""Local chat with visible speculative decoding. Only the names below are public; the modules are internal."""
+"""Draftlight is local chat with visible speculative decoding. Only the names in `__all__` are public."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The command line: flags, and one clear message for a user's mistake."""
+"""This defines the command line's flags, and gives one clear message for a user's mistake."""
 
 import argparse
 import importlib

@@ -1,4 +1,4 @@
-"""The Python interface."""
+"""This is the Python interface."""
 
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ CLOSE_WAIT_S = 30
 
 
 class Engine:
-    """A loaded pair of models. The arguments mean what the command line's flags do. Any thread may use it."""
+    """This loads a pair of models. The arguments are the command line's flags. Any thread may use it."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Engine:
 
     @property
     def notices(self) -> tuple[str, ...]:
-        """Why anything runs otherwise than was asked."""
+        """These say why anything runs otherwise than was asked."""
         return self._worker.wait_until_loaded().notices
 
     def reply(
@@ -71,7 +71,10 @@ class Engine:
         seed: int | None = None,
         thinking: bool | None = None,
     ) -> Iterator[Round | Notice | Finished]:
-        """The events of the reply to one message, or to a chat. Closing the iterator stops the reply."""
+        """Yields the events of the reply to one message, or to a chat.
+
+        Closing the iterator stops the reply.
+        """
         sampling = {
             "temperature": temperature,
             "top_k": top_k,

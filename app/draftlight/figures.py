@@ -1,4 +1,4 @@
-"""Figures and tokens as every front end presents them."""
+"""Every front end presents figures and tokens through these functions."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -71,5 +71,5 @@ def token_json(token: Token) -> dict[str, object]:
 
 
 def text_of(tokens: Iterable[Token], reasoning: bool = False) -> str:
-    """The answer, or the reasoning before it."""
-    return "".join(token.text for token in tokens if token.reasoning == reasoning)
+    """Returns the answer, or the reasoning before it."""
+    return "".join([token.text for token in tokens if token.reasoning == reasoning])

@@ -1,4 +1,4 @@
-"""Text that users bring."""
+"""This reads the text and JSON that users bring."""
 
 import codecs
 import json
@@ -16,7 +16,7 @@ CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")  # not those that logs of
 
 
 def decode_text(data: bytes, source: str) -> str:
-    """From UTF-8, UTF-16 or Windows-1252, with plain line ends."""
+    """Decodes UTF-8, UTF-16 or Windows-1252, and makes the line ends plain."""
     marked = next((name for mark, name in BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
     encoding = marked or _unmarked_encoding(data)
     binary = DraftlightError(f"{source} is not text: it holds binary data.")
@@ -49,7 +49,8 @@ def _utf16_byte_order(data: bytes) -> str | None:
     scores = {}
     for encoding in ("UTF-16-LE", "UTF-16-BE"):
         text = data.decode(encoding, "replace")
-        blanks, plain = text.count(" ") + text.count("\n"), len(text.encode("ascii", "ignore"))
+        blanks = text.count(" ") + text.count("\n")
+        plain = len(text.encode("ascii", "ignore"))
         if (blanks or plain > len(text) / 2) and not re.search("[\0\ufffd]", text):
             scores[encoding] = (blanks, plain)
     return max(scores, key=scores.__getitem__, default=None)

@@ -1,4 +1,4 @@
-"""What the flags ask for, checked before any model loads."""
+"""This reads what the flags ask for, and checks it before any model loads."""
 
 import argparse
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The page's styles and scripts, the icon, and example and benchmark prompts. Internal."""
+"""This internal package holds the page's styles, scripts and HTML, and the built-in prompts."""
 
 from pathlib import Path
 

@@ -1,1 +1,1 @@
-"""The decoder. Internal: nothing here is a public interface."""
+"""This internal package is the decoder. docs/architecture.md shows how its parts fit together."""

@@ -1,4 +1,4 @@
-"""What the engine tells every front end. Frozen, and free of tensors.
+"""The engine tells every front end the same events. They are frozen, and hold no tensors.
 
 A reply is Started, then any mix of Prefill, Notice and Round, then Finished.
 """
@@ -16,7 +16,7 @@ FinishReason = Literal["stop", "length", "cancelled"]
 
 @dataclass(frozen=True)
 class Check:
-    """What the self-check found for one fast path."""
+    """This is what the self-check found for one fast path."""
 
     path: str
     result: Literal["passed", "failed", "off"]
@@ -40,7 +40,7 @@ class EngineInfo:
 
 @dataclass(frozen=True)
 class Logprob:
-    """The target's own log-probability of a token, before temperature, penalties and truncation."""
+    """This is the target's own log-probability of a token, before temperature, penalties and truncation."""
 
     data: bytes
     value: float
@@ -52,7 +52,7 @@ class Candidate(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """The draft token at a position."""
+    """A guess is the draft token at a position."""
 
     text: str
     p: float
@@ -62,8 +62,11 @@ class Guess(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """Why a token came out. p is the drafter's probability and q the target's, both after the sampling
-    settings; at temperature 0, where those are all or nothing, they are the ones at temperature 1."""
+    """A trace says why a token came out.
+
+    p is the drafter's probability and q the target's, both after the sampling settings. At temperature 0,
+    where those are all or nothing, they are the ones at temperature 1.
+    """
 
     round: int  # 0 gave the first token
     drafter: str | None
@@ -94,7 +97,7 @@ class Token:
 
 @dataclass(frozen=True)
 class Stats:
-    """A reply's figures so far. None stands for what cannot be measured yet."""
+    """These are a reply's figures so far. None stands for what cannot be measured yet."""
 
     tokens: int = 0
     decode_tok_s: float | None = None  # tokens after the first over the time after the first
@@ -129,7 +132,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class Round:
-    """One target pass. Tokens that may be part of a character or a stop string come with a later round."""
+    """A round is one target pass. Tokens that may be part of a character or a stop string come later."""
 
     tokens: tuple[Token, ...]
     drafted: int
@@ -149,7 +152,7 @@ class Finished:
 
 @dataclass(frozen=True)
 class Failed:
-    """Ends a queued reply in place of Finished."""
+    """This ends a queued reply in place of Finished."""
 
     message: str
 

@@ -1,4 +1,4 @@
-"""What front ends ask of the engine. Everything here checks itself, and nothing imports torch."""
+"""Front ends ask the engine through these types. Each checks itself, and nothing here imports torch."""
 
 import math
 from collections.abc import Collection
@@ -137,7 +137,7 @@ class Request:
 
 @dataclass
 class Steering:
-    """What any thread may change while a reply runs. It is read between rounds and between prefill chunks."""
+    """Any thread may change this while a reply runs. It is read between rounds and prefill chunks."""
 
     speculation: Speculation
     cancelled: bool = False

@@ -1,1 +1,1 @@
-"""Networks and their files. Internal: nothing here is a public interface."""
+"""This internal package finds, downloads and reads models, and holds the network and its kernels."""

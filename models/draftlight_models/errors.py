@@ -1,16 +1,16 @@
-"""The errors whose messages are written for users."""
+"""The messages of these errors are written for users."""
 
 
 class DraftlightError(Exception):
-    """Something the user can put right. The message names the cause and is shown without a traceback."""
+    """The user can put this right. The message names the cause, and is shown without a traceback."""
 
 
 class Cancelled(DraftlightError):
-    """Raised by a `Report` to end the slow work that called it."""
+    """A `Report` raises this to end the slow work that called it."""
 
 
 class HubUnreachable(DraftlightError):
-    """Offline, or a fault that may pass."""
+    """The machine is offline, or the hub has a fault that may pass."""
 
 
 class UnsuitableDraft(DraftlightError):

@@ -1,4 +1,4 @@
-"""Reading the small files of a model folder."""
+"""These read the small files of a model's folder."""
 
 import json
 from pathlib import Path
@@ -29,7 +29,7 @@ def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
 
 
 def weight_files(folder: Path) -> list[str]:
-    """The names of the safetensors files that make up the model, whether or not they are there yet."""
+    """Names the safetensors files that make up the model, whether or not they are there yet."""
     index = folder / "model.safetensors.index.json"
     if (folder / "model.safetensors").exists() or not index.exists():
         return ["model.safetensors"]

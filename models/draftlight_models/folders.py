@@ -1,4 +1,4 @@
-"""Where Draftlight keeps its files."""
+"""This says where Draftlight keeps its files."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def cache_folder() -> Path:
-    """For what can be made again."""
+    """This folder holds what can be made again."""
     if home := os.environ.get("DRAFTLIGHT_HOME"):
         return Path(home).expanduser().absolute() / "cache"
     if sys.platform == "win32":
@@ -19,7 +19,7 @@ def cache_folder() -> Path:
 
 
 def data_folder() -> Path:
-    """For what the user would miss."""
+    """This folder holds what the user would miss."""
     if home := os.environ.get("DRAFTLIGHT_HOME"):
         return Path(home).expanduser().absolute()
     if sys.platform == "win32":

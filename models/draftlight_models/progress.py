@@ -1,4 +1,4 @@
-"""How slow work says how far it is."""
+"""Slow work says how far it is by calling a `Report` with its `Progress`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Report = Callable[[Progress], None]  # may raise Cancelled
 
 
 def ignore_progress(progress: Progress) -> None:
-    """The `Report` for callers that show nothing."""
+    """This is the `Report` for callers that show nothing."""
 
 
 def size_in_words(size: float) -> str:

@@ -1,1 +1,1 @@
-"""The OpenAI-compatible routes."""
+"""This part serves the OpenAI-compatible API."""

@@ -1,4 +1,4 @@
-"""A reply's tokens in OpenAI's shapes, whole or as chunks."""
+"""This puts a reply's tokens into OpenAI's shapes, whole or as chunks."""
 
 import secrets
 import time
@@ -15,7 +15,7 @@ Json = dict[str, Any]
 
 
 class Answer:
-    """What both kinds of completion share. It is given each token once, in order."""
+    """Both kinds of completion share this class. It is given each token once, in order."""
 
     ID_PREFIX = WHOLE = CHUNK = ""
 
@@ -33,7 +33,8 @@ class Answer:
 
     def whole(self, tokens: Sequence[Token], finished: Finished) -> Json:
         choice = self._choice(tokens, finished, streamed=False)
-        usage, speculation = self._usage(), self._speculation(finished)
+        usage = self._usage()
+        speculation = self._speculation(finished)
         return {
             **self._head,
             "object": self.WHOLE,
@@ -80,7 +81,8 @@ class Answer:
         }
 
     def _usage(self) -> Json:
-        prompt, completion = self._prompt_tokens, len(self._tokens)
+        prompt = self._prompt_tokens
+        completion = len(self._tokens)
         return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
     def _speculation(self, finished: Finished) -> Json:
@@ -90,7 +92,9 @@ class Answer:
 
 
 class ChatAnswer(Answer):
-    ID_PREFIX, WHOLE, CHUNK = "chatcmpl-", "chat.completion", "chat.completion.chunk"
+    ID_PREFIX = "chatcmpl-"
+    WHOLE = "chat.completion"
+    CHUNK = "chat.completion.chunk"
 
     def first_chunks(self) -> list[Json]:
         choice = self._choice((), None, streamed=True) | {"delta": {"role": "assistant", "content": ""}}
@@ -112,7 +116,9 @@ class ChatAnswer(Answer):
 
 
 class TextAnswer(Answer):
-    ID_PREFIX, WHOLE, CHUNK = "cmpl-", "text_completion", "text_completion"
+    ID_PREFIX = "cmpl-"
+    WHOLE = "text_completion"
+    CHUNK = "text_completion"
 
     def _text_fields(self, tokens: Sequence[Token], streamed: bool) -> Json:
         return {"text": text_of(tokens)}

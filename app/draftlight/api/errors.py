@@ -1,4 +1,4 @@
-"""Refusals in OpenAI's shape."""
+"""The API refuses a request in OpenAI's error shape."""
 
 from starlette.responses import JSONResponse
 

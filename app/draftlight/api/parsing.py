@@ -1,4 +1,4 @@
-"""An OpenAI request body to the engine's terms."""
+"""This reads an OpenAI request body into the engine's own `Request`."""
 
 import json
 from dataclasses import dataclass, replace
@@ -15,7 +15,8 @@ from .errors import ApiError
 Checked = TypeVar("Checked", Request, Sampling, Speculation)
 
 MAX_MESSAGES = 4096
-MAX_STOPS, MAX_STOP_LENGTH = 64, 1000
+MAX_STOPS = 64
+MAX_STOP_LENGTH = 1000
 COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh")
 ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -94,8 +95,9 @@ def parse_call(
 
 
 def _thinking(body: dict[str, Any], info: EngineInfo, default: bool | None) -> bool | None:
-    """As OpenAI asks for it, or as vLLM and llama.cpp do. The switch has no degrees."""
-    name, wanted = "reasoning_effort", None
+    """Reads the thinking switch as OpenAI spells it, or as vLLM and llama.cpp do. It has no degrees."""
+    name = "reasoning_effort"
+    wanted = None
     if name in body:
         if body[name] not in EFFORTS:
             raise ApiError(400, f"'{name}' must be one of {', '.join(EFFORTS)}.", name)
@@ -130,10 +132,8 @@ def _chat_request(request: Request, body: dict[str, Any], system: str | None) ->
 
 def _message(given: Any, name: str) -> Message:
     message = _object(given, name)
-    role, content = (
-        message.get("role"),
-        message.get("content", "" if message.get("role") == "assistant" else None),
-    )
+    role = message.get("role")
+    content = message.get("content", "" if message.get("role") == "assistant" else None)
     if not isinstance(role, str) or role not in ROLES:
         raise ApiError(400, f"The role {role!r} is not supported; use {', '.join(ROLES)}.", f"{name}.role")
     for field in ("tool_calls", "function_call", "audio"):

@@ -1,4 +1,4 @@
-"""The routes: check a call, queue it beside the page's replies, and relay its events."""
+"""Each route checks a call, queues it beside the page's replies, and relays its events."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,8 @@ from .parsing import parse_call
 
 
 def api_routes(worker: Worker, flags: ReplySettings, speculation: Speculation) -> APIRouter:
-    router, started = APIRouter(prefix="/v1"), int(time.time())
+    router = APIRouter(prefix="/v1")
+    started = int(time.time())
 
     @router.get("/models")
     async def models() -> Json:

@@ -1,1 +1,1 @@
-"""Chats as they are kept: their records, the database, and files to export and import."""
+"""This part holds chats: their records, the database, and the files to export and import."""

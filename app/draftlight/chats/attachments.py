@@ -1,4 +1,4 @@
-"""Files that go with a message, as text for the model."""
+"""This turns the files that go with a message into text for the model."""
 
 import json
 import re
@@ -29,7 +29,7 @@ UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u
 
 
 def read_attachment(name: str, data: bytes) -> Attachment:
-    """The whole text of the file, or an error. Blocks for up to `PDF_TIMEOUT_S`."""
+    """Returns the whole text of the file, or raises. It blocks for up to `PDF_TIMEOUT_S`."""
     name = UNPRINTABLE.sub("", re.split(r"[/\\]", name)[-1]).strip() or "unnamed file"
     for kind, signature in OTHER_FORMATS.items():
         if re.match(signature, data, re.DOTALL):
@@ -47,7 +47,7 @@ def read_attachment(name: str, data: bytes) -> Attachment:
 
 
 def with_attachments(message: str, attachments: Sequence[Attachment]) -> str:
-    """What the model is given: the files, then the message."""
+    """Returns the text that the model is given: the files, and then the message."""
     return "\n\n".join(filter(None, [*map(_headed, attachments), message]))
 
 

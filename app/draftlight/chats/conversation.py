@@ -1,4 +1,4 @@
-"""An open chat: sending, editing, regenerating and continuing, and the reply that is being written."""
+"""A conversation is an open chat. It sends, edits, regenerates and continues, and follows the reply."""
 
 import threading
 import time
@@ -46,7 +46,8 @@ class Conversation:
     def __init__(self, record: ChatRecord, worker: Worker, keeper: Keeper) -> None:
         self.record = record
         self.running: Running | None = None  # until its last event has been saved
-        self._worker, self._keeper = worker, keeper
+        self._worker = worker
+        self._keeper = keeper
         self._lock = threading.Lock()
 
     def shown(self) -> list[Turn]:
@@ -70,7 +71,7 @@ class Conversation:
         self._start(Turn(message, self.record.leaf, tuple(attachments)), settings, speculation)
 
     def redo(self, turn: Turn, message: str, settings: ReplySettings, speculation: Speculation) -> None:
-        """An edit, or with the same message a regeneration. The old version stays as a branch."""
+        """Edits a turn, or regenerates it if the message is the same. The old version stays as a branch."""
         if not message.strip() and not turn.attachments:
             raise DraftlightError("The message is empty.")
         self._start(Turn(message, turn.parent, turn.attachments), settings, speculation)
@@ -87,7 +88,7 @@ class Conversation:
         )
 
     def show_version(self, turn: Turn) -> None:
-        """With the latest of the turns that followed it."""
+        """Shows this version of a turn, with the latest of the turns that followed it."""
         self._check_idle()
         below = {turn.id}
         for later in self.record.turns.values():
@@ -125,14 +126,17 @@ class Conversation:
         with self._lock:
             self._check_idle()
             check_room(self._worker, turn, settings)
-            record, history = self.record, self.record.branch(turn.parent)
+            record = self.record
+            history = self.record.branch(turn.parent)
             request = reply_request(history, turn, settings)
             turn.settings = asdict(settings) | {
                 "stop": list(settings.stop),
                 "speculation": asdict(speculation),
             }
-            turn.ending, turn.error = None, ""
-            record.system, record.updated = settings.system, time.time()
+            turn.ending = None
+            turn.error = ""
+            record.system = settings.system
+            record.updated = time.time()
             record.title = record.title or _title(turn)
             record.turns[turn.id] = turn
             record.leaf = turn.id
@@ -149,7 +153,9 @@ class Conversation:
         turn = running.turn
         if isinstance(event, Started):
             if isinstance(info := self._worker.status, EngineInfo):
-                turn.model, turn.draft_model, turn.context = info.model, info.draft_model, info.context
+                turn.model = info.model
+                turn.draft_model = info.draft_model
+                turn.context = info.context
             if event.sampling:  # only now are the model's own defaults known
                 defaults = {name: getattr(event.sampling, name) for name in SAMPLING_FIELDS}
                 turn.settings = turn.settings | {"sampling": defaults | turn.settings["sampling"]}
@@ -175,7 +181,9 @@ class Conversation:
 
 
 def _extend(running: Running, event: Round | Finished) -> None:
-    turn, before, now = running.turn, running.stats_before, event.stats
+    turn = running.turn
+    before = running.stats_before
+    now = event.stats
     if isinstance(event, Round):
         turn.rounds.append(
             RoundRecord(event.drafter, event.drafted, event.accepted, event.draft_s, event.verify_s)

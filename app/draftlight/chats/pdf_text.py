@@ -1,4 +1,4 @@
-"""A program that reads a PDF on standard input, and prints JSON with its "text" or its "problem".
+"""This program reads a PDF on standard input, and prints JSON with its "text" or its "problem".
 
 It runs as a process of its own because that can be stopped, whatever the file makes the parser do.
 """
@@ -45,7 +45,7 @@ def pdf_text(data: bytes) -> str:
 
 
 def _page_text(page: PageObject) -> str | None:
-    """None for a page that shows something other than text; a blank one is just empty."""
+    """Returns None for a page that shows something other than text. A blank page is just empty."""
     if "/Contents" in page and page.get_contents() is None:
         raise Unreadable(DAMAGED)
     drawn_areas = []

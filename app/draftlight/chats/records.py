@@ -1,4 +1,4 @@
-"""What a chat is made of. Its turns form a tree: an edit or a regeneration is a sibling of the original."""
+"""These records make up a chat. Its turns form a tree: an edit or a regeneration is a sibling."""
 
 import secrets
 import time
@@ -30,7 +30,10 @@ class RoundRecord(NamedTuple):
 
 @dataclass(eq=False)
 class Turn:
-    """A message and its reply. While it runs, one thread appends to its lists and others only read."""
+    """A turn is a message and its reply.
+
+    While it runs, one thread appends to its lists and others only read.
+    """
 
     message: str
     parent: str | None = None
@@ -70,7 +73,7 @@ class ChatRecord:
     updated: float = field(default_factory=time.time)
 
     def branch(self, leaf: str | None) -> list[Turn]:
-        """From the first turn down to this one."""
+        """Lists the turns from the first down to this one."""
         turns = []
         while leaf is not None:
             turns.append(self.turns[leaf])

@@ -1,4 +1,4 @@
-"""One module for each command, with `run(flags)`."""
+"""Each command has a module of its name here, with a function `run(flags)`."""
 
 import os
 import sys

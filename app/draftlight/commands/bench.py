@@ -1,4 +1,4 @@
-"""`draftlight bench`: is speculation faster on this machine, and at which k?"""
+"""`draftlight bench` finds out whether speculation is faster on this machine, and at which k."""
 
 import argparse
 import json
@@ -34,7 +34,8 @@ def run(flags: argparse.Namespace) -> None:
         bench_shape.run(flags)
         return
     tasks = read_tasks(Path(flags.prompts) if flags.prompts else ASSETS / "prompts/bench_prompts.jsonl")
-    given, chosen = reply_settings(flags), speculation(flags)
+    given = reply_settings(flags)
+    chosen = speculation(flags)
     if not chosen.k:
         raise DraftlightError("bench compares -k with plain decoding, so -k must be at least 1.")
     lengths = flags.lengths if flags.lengths is not None else SWEPT_LENGTHS if chosen.k == AUTO else ()

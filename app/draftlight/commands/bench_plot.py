@@ -1,4 +1,4 @@
-"""A benchmark's figures as a picture."""
+"""This draws a benchmark's figures as a picture."""
 
 import importlib.util
 from pathlib import Path
@@ -10,11 +10,13 @@ from draftlight_models.errors import DraftlightError
 from .bench_report import Figures, conditions
 
 FORMATS = (".png", ".svg", ".pdf")
-FIXED, CHOSEN, PLAIN = "#0f766e", "#4f46e5", "#63666c"
+FIXED = "#0f766e"
+CHOSEN = "#4f46e5"
+PLAIN = "#63666c"
 
 
 def check_plot_path(path: Path) -> None:
-    """Before the benchmark, which takes minutes."""
+    """Refuses a bad path before the benchmark starts, since that takes minutes."""
     if path.suffix.lower() not in FORMATS:
         raise DraftlightError(f"The plot's name must end in {', '.join(FORMATS)}, unlike {path}.")
     if not path.parent.is_dir():
@@ -43,7 +45,8 @@ def save_plot(report: Figures, path: Path) -> None:
     by_k.set(title="Speed", xlabel="k", ylabel="tok/s", ylim=(0, 1.1 * highest), xticks=[k for k, _ in fixed])
     by_k.legend(loc="lower right")
 
-    bases, speeds = plain["tok_s_by_task"], report["tok_s_by_task"]
+    bases = plain["tok_s_by_task"]
+    speeds = report["tok_s_by_task"]
     speedups = {task: speeds[task] / base for task, base in bases.items() if base and speeds[task]}
     bars = by_task.barh(range(len(speedups)), list(speedups.values()), color=CHOSEN)
     by_task.bar_label(bars, fmt="%.2fx", padding=3)
@@ -53,9 +56,9 @@ def save_plot(report: Figures, path: Path) -> None:
     by_task.invert_yaxis()
 
     longest = max(drafting, key=lambda lane: 0 if lane["k"] == AUTO else lane["k"])
-    shares = [100 * share for share in longest["acceptance_by_position"]]
-    places = range(1, len(shares) + 1)
-    by_position.bar(places, shares, color=FIXED)
+    fractions = [100 * fraction for fraction in longest["acceptance_by_position"]]
+    places = range(1, len(fractions) + 1)
+    by_position.bar(places, fractions, color=FIXED)
     by_position.set(
         title=f"Acceptance by position, {setting_name(longest['k'])}", xlabel="place in the draft"
     )

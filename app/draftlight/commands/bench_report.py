@@ -1,4 +1,4 @@
-"""A benchmark's lanes as figures, and the figures as text."""
+"""This turns a benchmark's lanes into figures, and the figures into text."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,8 +17,10 @@ def summarise(
     lanes: Sequence[Lane], categories: Sequence[str], sampling: Sampling, info: EngineInfo
 ) -> Figures:
     """The first lane is plain, and the last gives the headline."""
-    plain, rule = lanes[0], lanes[0].speculation.rule
-    plain_speed, comparable = decode_tok_s(plain.runs), sampling.temperature == 0 or rule == "coupled"
+    plain = lanes[0]
+    rule = lanes[0].speculation.rule
+    plain_speed = decode_tok_s(plain.runs)
+    comparable = sampling.temperature == 0 or rule == "coupled"
 
     def figures(lane: Lane) -> Figures:
         if not (speed := decode_tok_s(lane.runs)) or not plain_speed:
@@ -53,7 +55,8 @@ def conditions(report: Figures) -> str:
 
 def as_text(report: Figures) -> str:
     lanes = report["lanes"]
-    plain, drafting = lanes[0], lanes[1:]
+    plain = lanes[0]
+    drafting = lanes[1:]
     overview = [["", "tok/s", "Speedup", "Mean k", "Accepted", "Same text"]]
     overview.append(["plain", f"{plain['decode_tok_s']:.1f}", "", "", "", ""])
     for lane in drafting:
@@ -75,8 +78,8 @@ def as_text(report: Figures) -> str:
     places = range(min(max(len(lane["acceptance_by_position"]) for lane in drafting), SHOWN_POSITIONS))
     by_position = [["Kept at position", *(str(place + 1) for place in places)]]
     for lane in drafting:
-        shares = [f"{share:.0%}" for share in lane["acceptance_by_position"]] + [""] * len(places)
-        by_position.append([setting_name(lane["k"]), *shares[: len(places)]])
+        fractions = [f"{fraction:.0%}" for fraction in lane["acceptance_by_position"]] + [""] * len(places)
+        by_position.append([setting_name(lane["k"]), *fractions[: len(places)]])
 
     bandwidth = (
         f"Plain decoding reads {report['weights_gb']:.3g} GB of weights a token: "

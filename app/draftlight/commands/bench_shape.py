@@ -1,4 +1,4 @@
-"""`draftlight bench --random-weights SHAPE`: costs, with no download."""
+"""`draftlight bench --random-weights SHAPE` times a model's shape, with no download."""
 
 import argparse
 import json
@@ -13,7 +13,8 @@ from .terminal import StatusPrinter, printable
 
 
 def run(flags: argparse.Namespace) -> None:
-    sampling, status = Sampling(**reply_settings(flags).sampling), StatusPrinter(sys.stderr)
+    sampling = Sampling(**reply_settings(flags).sampling)
+    status = StatusPrinter(sys.stderr)
     try:
         report = time_shape(flags.random_weights, load_options(flags), sampling, status.progress)
     finally:

@@ -1,4 +1,4 @@
-"""`draftlight chat`: the chat in a terminal."""
+"""`draftlight chat` holds a chat in the terminal."""
 
 import argparse
 import contextlib
@@ -30,7 +30,8 @@ Ctrl-C stops a reply. End a line with \\ to go on typing; start with // to send 
 
 
 def run(flags: argparse.Namespace) -> None:
-    options, status = load_options(flags, k_can_change=True), StatusPrinter(sys.stderr)
+    options = load_options(flags, k_can_change=True)
+    status = StatusPrinter(sys.stderr)
 
     def show_loading(state: Status) -> None:
         if isinstance(state, Progress):
@@ -56,8 +57,11 @@ class TerminalChat:
         self, worker: Worker, settings: ReplySettings, chosen: Speculation, status: StatusPrinter
     ) -> None:
         self.failures = 0
-        self._worker, self._settings, self._status = worker, settings, status
-        self._speculation, self._last_k = chosen, chosen.k or AUTO
+        self._worker = worker
+        self._settings = settings
+        self._status = status
+        self._speculation = chosen
+        self._last_k = chosen.k or AUTO
         self._history: list[Message] = []
 
     def run(self) -> None:
@@ -93,11 +97,13 @@ class TerminalChat:
                 now = replace(now, drafter=name)
             case _:
                 raise DraftlightError(f"Cannot read {' '.join(words)!r}. /help lists the commands.")
-        self._speculation, self._last_k = now, now.k or self._last_k
+        self._speculation = now
+        self._last_k = now.k or self._last_k
         return f"Speculation is on: k = {now.k}, drafter {now.drafter}." if now.k else "Speculation is off."
 
     def _reply_to(self, text: str) -> None:
-        info, steering = self._worker.wait_until_loaded(), Steering(self._speculation)
+        info = self._worker.wait_until_loaded()
+        steering = Steering(self._speculation)
         self._status.ready(info)  # news of a finished compilation, or of a step down
         messages = [*self._history, Message("user", text)]
         events = self._worker.events(self._settings.request(messages), steering)
@@ -110,7 +116,7 @@ class TerminalChat:
 
 
 def _entries() -> Iterator[str]:
-    """What the user types, or each line of a pipe."""
+    """Yields what the user types, or each line of a pipe."""
     typing = sys.stdin.isatty()
     if typing:
         with contextlib.suppress(ImportError):  # Windows has none, and its console edits lines itself

@@ -1,4 +1,4 @@
-"""`draftlight doctor`: what runs on this machine and why, fit to paste into a bug report."""
+"""`draftlight doctor` says what runs on this machine and why, in a form fit for a bug report."""
 
 import argparse
 import json
@@ -13,7 +13,8 @@ from .terminal import StatusPrinter, printable
 
 
 def run(flags: argparse.Namespace) -> None:
-    options, status = load_options(flags), StatusPrinter(sys.stderr)
+    options = load_options(flags)
+    status = StatusPrinter(sys.stderr)
     from draftlight_backend.measure.doctor import diagnose  # brings torch
 
     facts = _without_home(diagnose(options, status.progress))
@@ -24,7 +25,7 @@ def run(flags: argparse.Namespace) -> None:
 
 
 def _without_home(value: Any) -> Any:
-    """The home folder's name is usually the user's."""
+    """Hides the home folder, since its name is usually the user's."""
     if isinstance(value, dict):
         return {key: _without_home(item) for key, item in value.items()}
     if isinstance(value, list):

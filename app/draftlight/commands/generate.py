@@ -1,4 +1,4 @@
-"""`draftlight generate`: one reply in the terminal."""
+"""`draftlight generate` streams one reply in the terminal."""
 
 import argparse
 import json
@@ -17,7 +17,8 @@ from .terminal import StatusPrinter, TokenPrinter, show_reply
 
 
 def run(flags: argparse.Namespace) -> None:
-    settings, steering = reply_settings(flags), Steering(speculation(flags))
+    settings = reply_settings(flags)
+    steering = Steering(speculation(flags))
     prompt = flags.prompt
     if prompt == "-":
         prompt = decode_text(sys.stdin.buffer.read(), "Standard input").removesuffix("\n")

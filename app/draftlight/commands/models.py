@@ -1,4 +1,4 @@
-"""`draftlight models`: list, download and remove models."""
+"""`draftlight models` lists, downloads and removes models."""
 
 import argparse
 import json
@@ -34,7 +34,8 @@ def _rows() -> list[dict[str, Any]]:
     on_disk = {model.name: model for model in inventory.stored_models()}
     rows = []
     for name in dict.fromkeys([*MODELS, *on_disk]):
-        known, stored = MODELS.get(name), on_disk.get(name)
+        known = MODELS.get(name)
+        stored = on_disk.get(name)
         rows.append(
             {
                 "id": name,
@@ -64,7 +65,8 @@ def _as_table(rows: list[dict[str, Any]]) -> str:
 
 
 def _pull(name: str, with_draft: bool) -> None:
-    status, sources = StatusPrinter(sys.stderr), []
+    status = StatusPrinter(sys.stderr)
+    sources = []
     try:
         for each in filter(None, (name, DRAFT_FOR.get(name) if with_draft else None)):
             for file in inventory.drop_damaged_files(each, status.progress):

@@ -1,4 +1,4 @@
-"""The flags of `draftlight models`, apart from the command so that parsing imports no hub library."""
+"""The flags of `draftlight models` stand apart from it, so that parsing imports no hub library."""
 
 import argparse
 

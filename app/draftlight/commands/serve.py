@@ -1,4 +1,4 @@
-"""`draftlight serve`: the app."""
+"""`draftlight serve` runs the app."""
 
 import argparse
 import contextlib
@@ -57,11 +57,13 @@ class _StartUpLoader(Loader):
 
 
 def run(flags: argparse.Namespace) -> None:
-    options, settings = load_options(flags, k_can_change=True), reply_settings(flags)
+    options = load_options(flags, k_can_change=True)
+    settings = reply_settings(flags)
     speculation(flags)  # checks them
     from_environment = os.environ.get("DRAFTLIGHT_API_KEY") or None
     access = Access(flags.host, from_environment if flags.api_key is None else flags.api_key)
-    printer, announced = StatusPrinter(sys.stderr), threading.Event()
+    printer = StatusPrinter(sys.stderr)
+    announced = threading.Event()
     held = _claim_or_tell(printer)
     # Another port asks for a second app.
     if isinstance(held, str) and flags.port in (None, urlsplit(held).port):

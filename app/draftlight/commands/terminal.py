@@ -1,4 +1,4 @@
-"""Tokens, figures and progress for a terminal."""
+"""This prints tokens, figures and progress in a terminal."""
 
 import os
 import re
@@ -65,7 +65,7 @@ def _styled(text: str, origin: Origin, italic: bool = False) -> str:
 
 
 class StatusPrinter:
-    """Everything but results. Progress is a bar on a terminal, and a line for each tenth in a log."""
+    """This prints all but results. Progress is a bar on a terminal, and a line for each tenth in a log."""
 
     def __init__(self, stream: TextIO) -> None:
         self.reasoning = TokenPrinter(stream)
@@ -77,7 +77,8 @@ class StatusPrinter:
 
     def progress(self, progress: Progress) -> None:
         share = progress.done / progress.total if progress.total else 0
-        label, amount = printable(progress.label), progress_amount(progress)
+        label = printable(progress.label)
+        amount = progress_amount(progress)
         if self._redraws:
             if progress.in_bytes and label != self._download:  # the bar leaves no room for the names
                 self.line(f"{label} ({size_in_words(progress.total)})")

@@ -1,4 +1,4 @@
-"""One running app for each folder: a second launch learns the address of the first."""
+"""Only one app runs for each data folder. A second launch learns the address of the first."""
 
 import time
 from pathlib import Path
@@ -31,7 +31,7 @@ class Claim:
         self._running.release()
 
     def _take(self) -> "Claim | str":
-        """Itself, or else the holder's address, which is empty until announced."""
+        """Returns the claim, or else the holder's address, which is empty until it is announced."""
         with self._address_lock:
             try:
                 self._running.acquire(blocking=False)
@@ -42,7 +42,7 @@ class Claim:
 
 
 def claim(folder: Path) -> Claim | str:
-    """The right to run, or the address of the app that has it."""
+    """Returns the right to run, or the address of the app that has it."""
     deadline = time.monotonic() + ANNOUNCEMENT_WAIT_S
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The app in a window of its own: an installed browser without its bars, which shows the page's icon."""
+"""The app's own window is an installed browser without its bars, which shows the page's icon."""
 
 import os
 import shutil
@@ -51,13 +51,14 @@ _browsers: list[subprocess.Popen[bytes]] = []  # those that we started and have 
 
 
 def open_window(address: str, on_closed: Callable[[], None]) -> str | None:
-    """None, or why there is no window. `on_closed` is called on another thread when the user closes it."""
+    """Returns None, or why there is no window. Closing it calls `on_closed` on another thread."""
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         return "There is no display to open a window on."
     program = _installed_browser()
     if program is None:
         return "A window needs Chrome, Chromium, Edge or Brave, and none was found."
-    name, profile = Path(program).name, cache_folder() / "window"
+    name = Path(program).name
+    profile = cache_folder() / "window"
     # `?window` makes the page hand its links to the user's own browser.
     page = [f"--app={address}?window", f"--proxy-bypass-list={urlsplit(address).netloc}"]
     try:
@@ -128,7 +129,7 @@ def _watch(browser: subprocess.Popen[bytes], profile: Path, on_closed: Callable[
 
 
 def _in_use(profile: Path) -> bool:
-    """By the lock that the browser keeps in its profile: outside Windows, a link to "host-pid"."""
+    """Looks for the lock in the browser's profile. Outside Windows, that is a link to "host-pid"."""
     if sys.platform == "win32":
         return (profile / "lockfile").exists()
     try:

@@ -1,1 +1,1 @@
-"""The experiments that the page runs: the race, the sweep of k, and draws through each rule."""
+"""This part holds the page's experiments: the race, the sweep of k, and draws through each rule."""

@@ -1,12 +1,16 @@
-"""Two small charts as SVG. Their colours come from the page's style sheet."""
+"""This draws two small charts as SVG. Their colours come from the page's style sheet."""
 
 import math
 from collections.abc import Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
-WIDTH, HEIGHT = 380, 210
-LEFT, RIGHT, TOP, BOTTOM = 38, 372, 14, 186
+WIDTH = 380
+HEIGHT = 210
+LEFT = 38
+RIGHT = 372
+TOP = 14
+BOTTOM = 186
 LEVEL_LABEL_ROOM = 66
 
 
@@ -20,7 +24,8 @@ def line_chart(points: Mapping[int, float], levels: Sequence[Level], last: int) 
     size = 10 ** math.floor(math.log10(highest / 4))
     step = next(size * factor for factor in (1, 2, 5, 10) if highest / (size * factor) <= 5)
     ticks = [step * count for count in range(math.ceil(highest / step) + 1)]
-    top, right = ticks[-1], RIGHT - LEVEL_LABEL_ROOM
+    top = ticks[-1]
+    right = RIGHT - LEVEL_LABEL_ROOM
     xs = {k: LEFT + (k - 0.5) / last * (right - LEFT) for k in range(1, last + 1)}
     parts = [_grid({tick: f"{tick:g}" for tick in ticks}, top, right)]
     parts += [_text(x, HEIGHT - 8, str(k)) for k, x in xs.items()]
@@ -35,7 +40,8 @@ def line_chart(points: Mapping[int, float], levels: Sequence[Level], last: int) 
     line = " ".join(f"{xs[k]:.1f},{_y(value, top):.1f}" for k, value in sorted(points.items()))
     parts.append(f'<polyline points="{line}"/>')
     for k, value in points.items():
-        x, y = xs[k], _y(value, top)
+        x = xs[k]
+        y = _y(value, top)
         dot = f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3.5"/>'
         parts.append(f'<g data-k="{k}">{dot}{_text(x, y - 8, f"{value:.1f}")}</g>')
     return _svg(parts)
@@ -43,15 +49,16 @@ def line_chart(points: Mapping[int, float], levels: Sequence[Level], last: int) 
 
 def bar_chart(
     labels: Sequence[str],
-    shares: Sequence[float],
+    fractions: Sequence[float],
     goals: Sequence[float] = (),
     notes: Sequence[str] = (),
     top: float = 1,
 ) -> str:
     parts = [_grid({quarter / 4: f"{25 * quarter}%" for quarter in range(round(4 * top) + 1)}, top, RIGHT)]
     pitch = (RIGHT - LEFT) / max(len(labels), 4)
-    for index, (label, share) in enumerate(zip(labels, shares, strict=True)):
-        x, y = LEFT + (index + 0.5) * pitch, _y(min(share, top), top)
+    for index, (label, fraction) in enumerate(zip(labels, fractions, strict=True)):
+        x = LEFT + (index + 0.5) * pitch
+        y = _y(min(fraction, top), top)
         note = f"<title>{escape(notes[index])}</title>" if notes else ""
         goal_y = _y(goals[index], top) if goals else y
         goal = f'<path class="dl-goal" d="M{x - pitch * 0.42:.1f} {goal_y:.1f}h{pitch * 0.84:.1f}"/>' * bool(
@@ -59,7 +66,7 @@ def bar_chart(
         )
         parts.append(
             f'<g data-bar>{note}<rect x="{x - pitch * 0.32:.1f}" y="{y:.1f}" width="{pitch * 0.64:.1f}" '
-            f'height="{BOTTOM - y:.1f}" rx="2"/>{goal}{_text(x, y - 5, f"{share:.0%}")}</g>'
+            f'height="{BOTTOM - y:.1f}" rx="2"/>{goal}{_text(x, y - 5, f"{fraction:.0%}")}</g>'
         )
         parts.append(_text(x, HEIGHT - 8, label))
     return _svg(parts)

@@ -1,4 +1,4 @@
-"""The worked example of "How it works", drawn thousands of times through each rule."""
+"""This draws the worked example of "How it works" thousands of times through each rule."""
 
 import secrets
 
@@ -8,8 +8,11 @@ from draftlight_models.progress import Progress
 from .charts import bar_chart
 from .experiment import Experiment
 
-WORDS, P, Q = ("mat", "sofa", "roof", "moon"), (0.3, 0.1, 0.4, 0.2), (0.4, 0.45, 0.12, 0.03)
-BATCH, BATCHES = 250, 20
+WORDS = ("mat", "sofa", "roof", "moon")
+P = (0.3, 0.1, 0.4, 0.2)
+Q = (0.4, 0.45, 0.12, 0.03)
+BATCH = 250
+BATCHES = 20
 
 
 class Draws(Experiment):
@@ -34,10 +37,10 @@ class Draws(Experiment):
 
     def _figure(self, rule: str) -> str:
         counts = self.counts[rule]
-        shares = [count / max(sum(counts), 1) for count in counts]
+        fractions = [count / max(sum(counts), 1) for count in counts]
         label = ' <span class="dl-lossy">lossy</span>' * (rule in LOSSY_RULES)
         return (
             f'<figure data-rule="{rule}"><figcaption>{rule}{label} '
             f"<small>{sum(counts):,} draws; the lines are q</small></figcaption>"
-            f"{bar_chart(WORDS, shares, goals=Q, top=0.75)}</figure>"
+            f"{bar_chart(WORDS, fractions, goals=Q, top=0.75)}</figure>"
         )

@@ -1,4 +1,4 @@
-"""What every experiment shares: a thread of its own, progress, cancelling, and a view."""
+"""Every experiment has a thread of its own, shows its progress, can be cancelled, and has a view."""
 
 import logging
 import secrets
@@ -75,7 +75,7 @@ class Experiment:
 
 
 def repeatable(request: Request, most_tokens: int) -> Request:
-    """With a seed, so that under the coupled rule every run writes the same text."""
+    """Gives the request a seed, so that under the coupled rule every run writes the same text."""
     seed = secrets.randbits(32) if request.sampling.seed is None else request.sampling.seed
     return replace(request, sampling=replace(request.sampling, seed=seed), max_tokens=most_tokens)
 

@@ -1,4 +1,4 @@
-"""The same reply, plain and then speculative, recorded so that the page can play both side by side."""
+"""The race records one reply plainly and speculatively, so that the page can play both side by side."""
 
 from dataclasses import dataclass, field, replace
 from html import escape

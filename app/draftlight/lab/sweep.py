@@ -1,4 +1,4 @@
-"""Times each k on the current chat."""
+"""The sweep times each k on the current chat."""
 
 from dataclasses import replace
 
@@ -11,7 +11,8 @@ from draftlight_models.progress import Progress
 from .charts import Level, bar_chart, line_chart
 from .experiment import Experiment, prompt_line, repeatable
 
-SWEEP_TOKENS, PASSES = 48, 2  # there and back, so that a drift of the machine favours no k
+SWEEP_TOKENS = 48
+PASSES = 2  # there and back, so that a drift of the machine favours no k
 
 
 class Sweep(Experiment):
@@ -19,7 +20,8 @@ class Sweep(Experiment):
 
     def __init__(self, worker: Worker, request: Request, speculation: Speculation) -> None:
         super().__init__()
-        self._worker, self._request = worker, repeatable(request, SWEEP_TOKENS)
+        self._worker = worker
+        self._request = repeatable(request, SWEEP_TOKENS)
         self.lanes = lanes_for(replace(speculation, k=AUTO, rule="coupled"), SWEPT_LENGTHS, request.sampling)
         self._charts = ""
 
@@ -39,19 +41,20 @@ class Sweep(Experiment):
         fixed = {k: speed for k, speed in speeds.items() if isinstance(k, int) and k}
         levels = [Level(setting_name(k), speeds[k]) for k in (0, AUTO) if k in speeds]
         longest = max(self.lanes, key=_reach)
-        shares = [kept / tried for kept, tried in longest.acceptance_by_position()]
-        places = [str(place + 1) for place in range(len(shares))]
+        fractions = [kept / tried for kept, tried in longest.acceptance_by_position()]
+        places = [str(place + 1) for place in range(len(fractions))]
         notes = [f"{kept} of {tried} kept" for kept, tried in longest.acceptance_by_position()]
         return (
             f'<div class="dl-charts"><figure id="speed-chart"><figcaption>Tokens a second, by k</figcaption>'
             f"{line_chart(fixed, levels, max(SWEPT_LENGTHS))}</figure>"
             '<figure id="position-chart"><figcaption>Guesses kept, by place in the draft '
             "<small>of those reached</small></figcaption>"
-            f"{bar_chart(places, shares, notes=notes)}</figure></div>"
+            f"{bar_chart(places, fractions, notes=notes)}</figure></div>"
         )
 
     def _results(self, is_over: bool) -> str:
-        speeds, verdict = self._speeds(), ""
+        speeds = self._speeds()
+        verdict = ""
         if is_over and not self._ended_by:
             verdict = "<p>The reply is too short to time. Try a message with a longer answer.</p>"
             if 0 in speeds:

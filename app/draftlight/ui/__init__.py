@@ -1,1 +1,1 @@
-"""The page. Gradio holds the controls; a stream of HTML patches keeps the transcript current."""
+"""This part is the page. Gradio holds the controls, and HTML patches keep the transcript current."""

@@ -1,4 +1,4 @@
-"""What the page asks for that needs its settings: a reply, in one way or another, or an experiment."""
+"""These actions of the page need its settings: they start a reply or an experiment."""
 
 from collections.abc import Mapping
 
@@ -45,7 +45,7 @@ def act(
 
 
 def _subject(tab: Tab, typed: str, settings: ReplySettings) -> Request:
-    """The message in the box, else the chat's last one, else an example."""
+    """Takes the message in the box, else the chat's last one, else an example."""
     turns = tab.conversation.shown()
     if typed.strip() or tab.attachments:
         turns.append(Turn(typed, attachments=tuple(tab.attachments)))

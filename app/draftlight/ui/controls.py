@@ -1,4 +1,4 @@
-"""The page's settings: their Gradio controls, what they mean for a reply, and remembering them."""
+"""This lays out the page's settings, says what they mean for a reply, and saves them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -46,11 +46,12 @@ STEERING = ("speculation", "auto_k", "k", "drafter", "rule", "threshold")
 
 
 class Controls:
-    """A flag overrides what was remembered, until its control is next changed."""
+    """A flag overrides what was saved, until its control is next changed."""
 
     def __init__(self, keeper: Keeper, flags: ReplySettings, speculation: Mapping[str, Any]) -> None:
         self.components: dict[str, Any] = {}
-        self._keeper, self._flags = keeper, flags
+        self._keeper = keeper
+        self._flags = flags
         self._default_rule = "exact" if speculation.get("rule") == "exact" else None
         self._from_flags = _as_values(flags, speculation)
         self._chosen = _usable(keeper.store.settings()) | self._from_flags
@@ -79,16 +80,16 @@ class Controls:
         self._add("auto_k", gr.Checkbox, label="Auto", container=False)
         self._add("highlights", gr.Checkbox, label="Highlights", container=False)
 
-    def remember(self, name: str, value: Any) -> None:
+    def save(self, name: str, value: Any) -> None:
         self._chosen[name] = value
         self._keeper.save_settings({name: value})
 
-    def remembered(self) -> dict[Any, Any]:
-        """For a page that loads: Gradio's own initial values are those of the app's start."""
+    def saved_values(self) -> dict[Any, Any]:
+        """Gives the values for a page that loads, since Gradio's initial ones date from the app's start."""
         return {self.components[name]: value for name, value in self._chosen.items() if name != "system"}
 
     def adapt_to(self, info: EngineInfo) -> dict[Any, Any]:
-        """Updates for what only the loaded model can tell. Whatever the user has set stays."""
+        """Shows what only the loaded model can tell. Whatever the user has set stays."""
         drafter = (
             {"info": "No draft model is loaded, so drafts come from lookup."}
             if not info.draft_model
@@ -99,8 +100,10 @@ class Controls:
             self.components["thinking"]: gr.update(visible=info.can_switch_thinking),
         }
         for name in SLIDERS.keys() - self._chosen.keys():
-            slider, default = self.components[name], getattr(info.sampling, name)
-            lowest, highest = min(slider.minimum, default), max(slider.maximum, default)
+            slider = self.components[name]
+            default = getattr(info.sampling, name)
+            lowest = min(slider.minimum, default)
+            highest = max(slider.maximum, default)
             if default not in self._defaults_shown[name]:
                 self._defaults_shown[name].append(default)
             updates[slider] = gr.update(value=default, minimum=lowest, maximum=highest)

@@ -1,4 +1,4 @@
-"""The page's layout, and what its controls do."""
+"""This lays out the page, and connects its controls to what they do."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ ASKING = """async () => {
 
 
 def appearance() -> dict[str, Any]:
-    """Arguments for `mount_gradio_app`. The fonts are the system's, so that the page fetches none."""
+    """Gives the arguments for `mount_gradio_app`. The fonts are the system's, so none is fetched."""
     theme = gr.themes.Base(
         primary_hue="teal",
         neutral_hue="zinc",
@@ -40,15 +40,17 @@ def appearance() -> dict[str, Any]:
 
 
 def _fixed_html(html: str, elem_id: str, script: str | None = None) -> gr.HTML:
-    """For our own markup only: Gradio evaluates a template, so chat text must never enter one."""
+    """Use this for our own markup only. Gradio evaluates a template, so chat text must never enter one."""
     return gr.HTML(html_template=html, apply_default_css=False, js_on_load=script, elem_id=elem_id)
 
 
 class Page:
     def __init__(self, tabs: Tabs, controls: Controls) -> None:
-        self._tabs, self._controls = tabs, controls
+        self._tabs = tabs
+        self._controls = controls
         with gr.Blocks(title="Draftlight", fill_width=True, analytics_enabled=False) as self.blocks:
-            self._tab, self._action = gr.Textbox(visible=False), gr.Textbox(visible=False)
+            self._tab = gr.Textbox(visible=False)
+            self._action = gr.Textbox(visible=False)
             controls.lay_out_panel()
             with gr.Column(elem_id="app"):
                 self._lay_out_chat()
@@ -103,14 +105,17 @@ class Page:
             )
 
     def _connect(self) -> None:
-        controls, transcript = self._controls.components, self._transcript
+        controls = self._controls.components
+        transcript = self._transcript
         everything = {**controls, "message": self._message}
         steering = {name: controls[name] for name in STEERING}
         self._on([self._send.click, self._message.submit], self._send_message, everything, [self._message])
         self._on([control.change for control in steering.values()], self._steer, steering, mode="always_last")
         for name, control in controls.items():
             if name != "system":  # it belongs to a chat: see sidebar.js
-                self._on([control.input], partial(self._remember, name), {name: control}, mode="always_last")
+                self._on(
+                    [control.input], partial(self._save_setting, name), {name: control}, mode="always_last"
+                )
         gr.on(
             [controls["highlights"].change, controls["rejected"].change],
             None,
@@ -156,7 +161,8 @@ class Page:
         )
 
     def _act(self, tab: Tab, values: Values) -> None:
-        controls, worker = self._controls, self._tabs.worker
+        controls = self._controls
+        worker = self._tabs.worker
         try:
             settings = controls.reply_settings(values)
             act(tab, worker, values["action"], values["message"], settings, controls.speculation(values))
@@ -176,14 +182,14 @@ class Page:
         except DraftlightError as error:
             tab.report(str(error))
 
-    def _remember(self, name: str, tab: Tab, values: Values) -> None:
-        self._controls.remember(name, values[name])
+    def _save_setting(self, name: str, tab: Tab, values: Values) -> None:
+        self._controls.save(name, values[name])
 
     def _skip_compiling(self, tab: Tab, values: Values) -> None:
         self._tabs.worker.slot.skip_compiling = True
 
     def _restore(self, tab: Tab, values: Values) -> Any:
-        return self._controls.remembered() or gr.skip()
+        return self._controls.saved_values() or gr.skip()
 
     def _adapt_settings(self, tab: Tab, values: Values) -> Any:
         info = self._tabs.worker.status

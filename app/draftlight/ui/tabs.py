@@ -1,4 +1,4 @@
-"""What each browser tab has open. Tabs that open the same chat share it."""
+"""This tracks what each browser tab has open. Tabs that open the same chat share it."""
 
 import threading
 from collections import OrderedDict
@@ -11,7 +11,7 @@ from draftlight.chats.storage.keeper import Keeper
 from draftlight.lab.experiment import Experiment
 from draftlight_backend.serving.worker import Worker
 
-REMEMBERED_TABS = 100
+MAX_TABS = 100
 TURNS_AT_A_TIME = 25  # a long chat opens as quickly as a short one
 
 
@@ -25,7 +25,8 @@ class Tab:
     experiment: Experiment | None = None
 
     def show(self, conversation: Conversation) -> None:
-        self.conversation, self.turns_shown = conversation, TURNS_AT_A_TIME
+        self.conversation = conversation
+        self.turns_shown = TURNS_AT_A_TIME
         self.report("")
 
     def report(self, problem: str) -> None:
@@ -33,7 +34,7 @@ class Tab:
         self.reports += 1
 
     def begin(self, experiment: Experiment | None) -> None:
-        """Ends the one before."""
+        """Starts an experiment, and ends the one before."""
         if self.experiment:
             self.experiment.cancel()
         self.experiment = experiment
@@ -44,7 +45,9 @@ class Tab:
 class Tabs:
     def __init__(self, worker: Worker, keeper: Keeper, system: str | None) -> None:
         """`system` is the system prompt that a new chat starts with."""
-        self.worker, self.keeper, self._system = worker, keeper, system
+        self.worker = worker
+        self.keeper = keeper
+        self._system = system
         self.launch = new_id()
         self._by_id: OrderedDict[str, Tab] = OrderedDict()
         # A running reply's job holds on to its conversation, so a chat goes on with no tab on it.
@@ -56,7 +59,7 @@ class Tabs:
             if tab_id not in self._by_id:
                 self._by_id[tab_id] = Tab(self.new_chat())
             self._by_id.move_to_end(tab_id)
-            if len(self._by_id) > REMEMBERED_TABS:
+            if len(self._by_id) > MAX_TABS:
                 self._by_id.popitem(last=False)[1].begin(None)
             return self._by_id[tab_id]
 

@@ -1,4 +1,4 @@
-"""Who may ask for what: Host, Origin, the API key, the size of a body, and only the routes in use."""
+"""The guard checks each request's Host, Origin, API key and size, and admits only the routes in use."""
 
 import base64
 import contextlib

@@ -1,4 +1,4 @@
-"""The app's socket and its address."""
+"""This opens the app's socket and names its address."""
 
 import socket
 
@@ -11,7 +11,7 @@ USUAL_PORT = 7860
 
 
 def listen(port: int | None, host: str = Access.host) -> socket.socket:
-    """Bound before anything else starts, so that a busy port costs no download and a browser can connect."""
+    """Binds before anything else starts, so that a busy port costs no download and a browser can connect."""
     if port is not None:
         check_number("port", port, 0, 65535, whole=True)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

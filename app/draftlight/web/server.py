@@ -1,4 +1,4 @@
-"""One port for the page, the API and /health."""
+"""One port serves the page, the API and /health."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,7 +32,8 @@ def create_server(
     worker: Worker, flags: ReplySettings, speculation: Mapping[str, Any], access: Access, keeper: Keeper
 ) -> uvicorn.Server:
     """`speculation` holds those fields of a Speculation that flags have set."""
-    app, tabs = FastAPI(openapi_url=None), Tabs(worker, keeper, flags.system)
+    app = FastAPI(openapi_url=None)
+    tabs = Tabs(worker, keeper, flags.system)
     app.include_router(api_routes(worker, flags, Speculation(**speculation)))
     app.include_router(model_routes(worker.slot))
     app.include_router(links.router)

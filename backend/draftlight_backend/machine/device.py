@@ -1,4 +1,4 @@
-"""Finding a device, and what it offers."""
+"""This finds a device, and says what it offers."""
 
 import ctypes
 import gc

@@ -1,4 +1,4 @@
-"""Work on fixed buffers, captured once as a CUDA graph and replayed from then on."""
+"""Work on fixed buffers is captured once as a CUDA graph, and replayed from then on."""
 
 from collections.abc import Callable, Hashable, Sequence
 
@@ -34,7 +34,8 @@ class CudaCapture:
 
     def __call__(self, work: Work) -> Work:
         self._stream = stream = self._stream or torch.cuda.Stream(self._device)
-        graph, pool = torch.cuda.CUDAGraph(), self._first.pool() if self._first else None
+        graph = torch.cuda.CUDAGraph()
+        pool = self._first.pool() if self._first else None
         stream.wait_stream(torch.cuda.current_stream(self._device))
         try:
             # This outer context restores the usual stream even when a failed capture does not.

@@ -1,4 +1,4 @@
-"""What Linux says of this machine and process. `root` is "/", except in tests."""
+"""This reads what Linux says of this machine and process. `root` is "/", except in tests."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ def read_or_empty(path: Path) -> str:
 
 
 def control_groups(root: Path) -> Iterator[tuple[Path, bool]]:
-    """The folder of each group that limits this process, and whether it is of cgroups version 1."""
+    """Yields the folder of each group that limits this process, and whether it is of cgroups version 1."""
     for line in read_or_empty(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         group = Path(path.lstrip("/"))

@@ -1,4 +1,4 @@
-"""How many threads to decode with.
+"""This chooses how many threads to decode with.
 
 Every kernel call ends when its slowest thread does. So a thread does harm if it shares a core, sits on a much
 slower one, or makes the process run through its CPU quota and be paused.
@@ -45,7 +45,7 @@ def _choose(cores: int, fast_cores: int) -> int:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """In CPUs."""
+    """Yields each control group's quota, in CPUs."""
     for folder, is_version_1 in control_groups(root):
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_version_1 else ("cpu.max",)
         match " ".join(read_or_empty(folder / file) for file in files).split():

@@ -1,4 +1,4 @@
-"""Times speculation against plain decoding, interleaved so that both meet the same machine."""
+"""This times speculation against plain decoding, in turns, so that both meet the same machine."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ SWEPT_LENGTHS = (1, 2, 3, 4, 6, 8)
 
 @dataclass
 class Run:
-    """One reply."""
+    """A run collects the events of one reply."""
 
     token_ids: list[int] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
@@ -27,13 +27,13 @@ class Run:
 
 @dataclass
 class Lane:
-    """One setting's replies, in the order of the prompts."""
+    """A lane holds one setting's replies, in the order of the prompts."""
 
     speculation: Speculation
     runs: list[Run] = field(default_factory=list)
 
     def acceptance_by_position(self) -> list[tuple[int, int]]:
-        """For each place in a draft: how many tokens were kept there, of those that the verifier got to."""
+        """Counts, for each place in a draft, the tokens accepted there and those that the verifier got to."""
         rounds = [(each.accepted, each.drafted) for run in self.runs for each in run.rounds]
         reached = max((min(kept + 1, drafted) for kept, drafted in rounds), default=0)
         return [
@@ -47,13 +47,13 @@ class Lane:
 
 
 def decode_tok_s(runs: Iterable[Run]) -> float | None:
-    """All tokens after a first over all time after a first."""
+    """Divides all tokens after a first one by all the time after a first one."""
     timed = [(run.stats.tokens - 1, run.stats.decode_tok_s) for run in runs if run.stats.decode_tok_s]
     return sum(n for n, _ in timed) / sum(n / speed for n, speed in timed) if timed else None
 
 
 def lanes_for(chosen: Speculation, lengths: Iterable[int], sampling: Sampling) -> list[Lane]:
-    """Plain, the fixed lengths, then the chosen one. All share a rule: if it is coupled, a text too."""
+    """Gives plain decoding, the fixed lengths, and then the chosen one. All share one rule."""
     chosen = chosen.with_rule(sampling)
     return [*(Lane(replace(chosen, k=k)) for k in sorted({0, *lengths}) if k != chosen.k), Lane(chosen)]
 
@@ -61,7 +61,7 @@ def lanes_for(chosen: Speculation, lengths: Iterable[int], sampling: Sampling) -
 def schedule(
     lanes: Sequence[Lane], requests: Sequence[Request]
 ) -> Iterator[tuple[Request, Speculation, Run]]:
-    """What to run next, and where its events go. The order alternates, so that a drift favours no lane."""
+    """Yields each reply to run, and where its events go. The order alternates, so a drift favours no lane."""
     for number, request in enumerate(requests):
         for lane in lanes[:: -1 if number % 2 else 1]:
             lane.runs.append(Run())

@@ -1,4 +1,4 @@
-"""Facts about this machine and what runs on it, for a bug report."""
+"""This gathers facts about this machine and what runs on it, for a bug report."""
 
 import platform
 from dataclasses import asdict
@@ -70,7 +70,8 @@ def diagnose(options: LoadOptions, report: Report) -> dict[str, Any]:
             paths = load_engine(chosen, report, machine).pair.fast_paths
         if paths.compiling:
             paths.compile_now(report)
-        facts["running"], facts["compiled"] = paths.describe(), FastPath.COMPILED in paths.active
+        facts["running"] = paths.describe()
+        facts["compiled"] = FastPath.COMPILED in paths.active
         facts["context"] = paths.plan.setting.context
         facts["checks"] = [asdict(check) for check in paths.findings.checks.values()]
         facts["notices"] = [*choosing.notices, *paths.findings.notices]

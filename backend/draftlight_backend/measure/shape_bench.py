@@ -1,4 +1,4 @@
-"""What passes and rounds cost for a model shape, timed on random weights."""
+"""This times the passes and rounds of a model's shape, on random weights."""
 
 import statistics
 from dataclasses import dataclass, replace
@@ -52,7 +52,7 @@ class ShapeReport:
 
 
 def tokens_per_round(k: int, acceptance: float) -> float:
-    """If each draft token is kept with this chance, whatever became of the ones before."""
+    """Assumes that each draft token is accepted with this chance, whatever became of the ones before."""
     return sum(acceptance**kept for kept in range(k + 1))
 
 
@@ -66,7 +66,8 @@ def round_cost(k: int, ms: float, plain_ms: float) -> RoundCost:
 def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Report) -> ShapeReport:
     # Compiling is put off until the uncompiled paths have been timed.
     pair = load_random_pair(shape, probe_machine(options, report), report, defer_compiling=True)
-    paths, plan = pair.fast_paths, pair.fast_paths.plan
+    paths = pair.fast_paths
+    plan = pair.fast_paths.plan
     if pair.target.context < CONTEXT_NEEDED:
         raise DraftlightError(f"This benchmark needs a context of at least {CONTEXT_NEEDED} tokens.")
     assert pair.draft
@@ -112,8 +113,9 @@ def _pass_ms(runner: Runner, rows: int, other_step: Step | None = None) -> float
 
 
 def _round_ms(pair: Pair, k: int, sampling: Sampling) -> float:
-    """Through the real decode loop, with drafting, sampling and the host read."""
-    prompt, times = list(range(PROMPT_TOKENS)), []
+    """Times the real decode loop, with drafting, sampling and the host read."""
+    prompt = list(range(PROMPT_TOKENS))
+    times = []
     limit = pair.target.context - PROMPT_TOKENS
     for event in decode(pair, prompt, limit, replace(sampling, seed=k), Steering(Speculation(k, "model"))):
         if isinstance(event, Outcome) and event.num_drafted == k:

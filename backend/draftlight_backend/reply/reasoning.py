@@ -1,4 +1,4 @@
-"""Telling a streamed reply's reasoning, between <think> tags at its start, from its answer."""
+"""This tells a streamed reply's reasoning, between <think> tags at its start, from its answer."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ OPENING = re.compile(rf"\s*{OPEN}")
 
 
 class Layout(NamedTuple):
-    """Offsets into a reply's text."""
+    """These are offsets into a reply's text."""
 
     settled: int  # no later text can change the meaning of what lies before this
     reasoning_start: int = 0
@@ -36,19 +36,24 @@ class ReasoningSplitter:
         self._answered = 0  # where the answer's text given back ends
 
     def push(self, tokens: Sequence[Token]) -> list[Token]:
-        """The tokens whose meaning is now certain. What may be part of a tag comes with a later call."""
+        """Returns the tokens whose meaning is now certain.
+
+        What may be part of a tag comes with a later call.
+        """
         self._held += tokens
         self._text += "".join(token.text for token in tokens)
         return self._release(is_final=False)
 
     def finish(self) -> list[Token]:
-        """What was held back. An unfinished tag is text."""
+        """Returns what was held back. An unfinished tag is text."""
         return self._release(is_final=True)
 
     def _release(self, is_final: bool) -> list[Token]:
-        layout, released = self._layout(is_final), []
+        layout = self._layout(is_final)
+        released = []
         for index, token in enumerate(self._held):
-            start, end = self._released, self._released + len(token.text)
+            start = self._released
+            end = self._released + len(token.text)
             if end > layout.settled:
                 break
             thought = self._text[max(start, layout.reasoning_start) : min(end, layout.reasoning_end)]
@@ -78,7 +83,8 @@ class ReasoningSplitter:
 
         start = _after_breaks(text, opening.end() if opening else 0)
         if (close := text.find(CLOSE, start)) >= 0:
-            end, block_end = _before_breaks(text, close), close + len(CLOSE)
+            end = _before_breaks(text, close)
+            block_end = close + len(CLOSE)
             return Layout(len(text), start, end, block_end, _after_breaks(text, block_end))
         end = len(text) if is_final else _before_breaks(text, _unfinished_close(text))
         return Layout(max(start, end), start, end, len(text) + 1, len(text) + 1)
@@ -97,5 +103,5 @@ def _before_breaks(text: str, offset: int) -> int:
 
 
 def _unfinished_close(text: str) -> int:
-    """Where the text's end could be the start of a closing tag; else its length."""
+    """Returns where the text's end could be the start of a closing tag, or else its length."""
     return len(text) - max(size for size in range(len(CLOSE)) if text.endswith(CLOSE[:size]))

@@ -1,4 +1,4 @@
-"""A reply's rounds to the tokens that are shown."""
+"""This turns a reply's rounds into the tokens that are shown."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,9 +31,11 @@ class ReplyTokens:
     ) -> None:
         """`prompt` ends with the tokens that the request continues."""
         self.met_end_token = False
-        self._tokenizer, self._end_tokens = tokenizer, end_tokens
+        self._tokenizer = tokenizer
+        self._end_tokens = end_tokens
         self._stream = TextStream(tokenizer, request.stop, starts_text=bool(request.messages))
-        so_far, start = self._stream.resume(request.continues), len(prompt) - len(request.continues)
+        so_far = self._stream.resume(request.continues)
+        start = len(prompt) - len(request.continues)
         tail = b"".join(map(tokenizer.token_bytes, prompt[:start][-TAIL_TOKENS:])).decode(errors="replace")
         if so_far.strip():
             began_thinking = tail.rstrip().endswith(OPEN) or so_far.lstrip().startswith(OPEN)
@@ -46,7 +48,8 @@ class ReplyTokens:
 
     def read(self, outcome: Outcome, round_number: int, greedy: bool) -> Shown:
         tokens: list[Token] = []
-        spell, rejected = self._tokenizer.token_bytes, 0
+        spell = self._tokenizer.token_bytes
+        rejected = 0
         traced = iter(traces(outcome, round_number, greedy, spell))
         judgement = outcome.judgement
         for token, origin, top in zip(judgement.committed, outcome.origins, judgement.logprobs, strict=True):

@@ -1,4 +1,4 @@
-"""Rounds to the figures that every front end shows."""
+"""This counts a reply's rounds into the figures that every front end shows."""
 
 from collections.abc import Sequence
 
@@ -32,8 +32,10 @@ class Tally:
         self._accepted += sum(token.origin == "accepted" for token in tokens)
 
     def stats(self, plain_round_seconds: float | None) -> Stats:
-        ends, decoded = self._round_ends, self._tokens - 1
-        rounds, drafted = max(len(ends) - 1, 0), self._accepted + self._rejected
+        ends = self._round_ends
+        decoded = self._tokens - 1
+        rounds = max(len(ends) - 1, 0)
+        drafted = self._accepted + self._rejected
         speed = decoded / (ends[-1] - ends[0]) if decoded > 0 and ends[-1] > ends[0] else None
         plain = 1 / plain_round_seconds if plain_round_seconds else None
         return Stats(

@@ -1,4 +1,4 @@
-"""Token ids to streamed text: whole characters only, and nothing of a stop string."""
+"""This streams token ids as text. It gives only whole characters, and nothing of a stop string."""
 
 import codecs
 from collections.abc import Sequence
@@ -26,10 +26,14 @@ class TextStream:
     def push(
         self, token: int, origin: Origin, logprobs: tuple[Logprob, ...] = (), trace: Trace | None = None
     ) -> list[Token]:
-        """The tokens whose text is now final. Taking one at a time makes the cut the same for every k."""
+        """Returns the tokens whose text is now final.
+
+        Taking one at a time makes the cut the same for any k.
+        """
         text = self._utf8.decode(self._tokenizer.token_bytes(token))
         if text and self._space_to_strip:
-            text, self._space_to_strip = text.removeprefix(" "), False
+            text = text.removeprefix(" ")
+            self._space_to_strip = False
         self._held.append(Token(token, text, origin, logprobs, trace))
 
         held = self._held_text()
@@ -48,9 +52,10 @@ class TextStream:
         return released
 
     def finish(self) -> list[Token]:
-        """What was held back, up to any stop string. The bytes of an unfinished character are dropped."""
+        """Returns what was held back, up to any stop string. An unfinished character's bytes are dropped."""
         room = self._earliest_stop(self._held_text())
-        held, self._held = self._held, []
+        held = self._held
+        self._held = []
         if room is None:
             return held
         self.stopped = True

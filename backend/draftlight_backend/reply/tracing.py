@@ -1,4 +1,4 @@
-"""A round's evidence to the trace of each of its tokens."""
+"""This builds each committed token's trace from the evidence that its round read off the device."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,8 @@ from draftlight_backend.speculation.outcome import Outcome
 def traces(
     outcome: Outcome, round_number: int, greedy: bool, token_bytes: Callable[[int], bytes]
 ) -> list[Trace]:
-    judgement, rule = outcome.judgement, outcome.speculation.rule or "exact"
+    judgement = outcome.judgement
+    rule = outcome.speculation.rule or "exact"
 
     def spelt(*tokens: int) -> str:
         return b"".join(map(token_bytes, tokens)).decode(errors="backslashreplace")
@@ -20,15 +21,19 @@ def traces(
         return tuple(Candidate(spelt(token), probability) for token, probability in top)
 
     def guess(position: int, evidence: Evidence) -> Guess:
-        chance, number = float(position < outcome.num_accepted), None  # nothing is left to chance
+        chance = float(position < outcome.num_accepted)  # unless the rule draws a random number
+        number = None
         if rule == "exact" and not greedy:
-            chance, number = min(evidence.guess_q / evidence.guess_p, 1.0), judgement.uniforms[position]
+            chance = min(evidence.guess_q / evidence.guess_p, 1.0)
+            number = judgement.uniforms[position]
         elif rule == "coupled" and not greedy:
-            chance, number = evidence.chance, math.log(evidence.guess_noise)
+            chance = evidence.chance
+            number = math.log(evidence.guess_noise)
         return Guess(spelt(judgement.drafted[position]), evidence.guess_p, evidence.guess_q, chance, number)
 
     def trace(position: int, evidence: Evidence) -> Trace:
-        is_own, was_guessed = position == outcome.num_accepted, position < outcome.num_drafted
+        is_own = position == outcome.num_accepted
+        was_guessed = position < outcome.num_drafted
         number = None
         if is_own and not greedy:
             number = math.log(evidence.noise) if rule == "coupled" else judgement.uniforms[-1]

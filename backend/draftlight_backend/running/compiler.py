@@ -1,4 +1,4 @@
-"""torch.compile for the decode steps, and a child process that fills its disk cache meanwhile.
+"""This runs torch.compile on the decode steps, while a child process fills its disk cache.
 
 The unit of compilation is the layer, which every layer of a pass reuses: a whole pass takes ten times as long
 to compile, and inside a CUDA graph calls between layers cost nothing.
@@ -53,7 +53,7 @@ def compile_layer() -> Callable[..., Tensor]:
 
 
 class CompileJob(NamedTuple):
-    """All that the compiled code of one model depends on."""
+    """A job holds all that the compiled code of one model depends on."""
 
     kernels: TorchKernels
     context: int
@@ -61,7 +61,7 @@ class CompileJob(NamedTuple):
 
 
 class BackgroundCompiler:
-    """A process, not a thread: compiling holds the interpreter, and its device calls can break a capture."""
+    """This uses a process, since compiling holds the interpreter and its device calls can break a capture."""
 
     def __init__(self, jobs: Sequence[CompileJob]) -> None:
         self.shapes_done = 0

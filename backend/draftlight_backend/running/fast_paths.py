@@ -1,4 +1,4 @@
-"""Turns on each fast path that passes its check, and turns one off when it fails later."""
+"""This turns on each fast path that passes its check, and can turn one off again."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -64,7 +64,10 @@ class FastPaths:
             report(progress)
 
     def advance(self) -> None:
-        """Does a short part of the background compilation. For the engine's thread, between replies."""
+        """Does a short part of the background compilation.
+
+        Call it on the engine's thread, between replies.
+        """
         self.compiling = next(self._compilation, None) if self._compilation else None
 
     def skip_compiling(self) -> None:
@@ -149,7 +152,8 @@ class FastPaths:
 
     def _switch_to_static(self, path: FastPath, capture: Capture | None) -> Iterator[None]:
         """Prepares and checks every shape, yielding before each. Replies may run in between."""
-        steps, differences = {}, [0.0]
+        steps = {}
+        differences = [0.0]
         for (runner, eager), row_counts in zip(self.eager.items(), ROW_COUNTS, strict=False):
             layer = compile_layer() if path is FastPath.COMPILED else run_layer
             steps[runner] = step = StaticStep(eager, row_counts, layer, capture)

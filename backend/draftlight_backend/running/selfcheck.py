@@ -1,4 +1,4 @@
-"""Each fast path against its plain reference, on the user's own device.
+"""This compares each fast path with its plain reference, on the user's own device.
 
 A check returns the largest difference that it saw, or raises.
 """
@@ -44,8 +44,9 @@ class Mismatch(RuntimeError):
 
 
 def compare(actual: Tensor, expected: Tensor, limit: float, given: Tensor | None = None) -> float:
-    """The worst row's error, relative to the spread of its reference, or of its input if that is larger."""
-    actual, expected = actual.float().cpu(), expected.float().cpu()
+    """Returns the worst row's error, relative to the spread of its reference or of its input."""
+    actual = actual.float().cpu()
+    expected = expected.float().cpu()
     spread = expected.std(-1).clamp(min=1e-12)
     if given is not None:  # a late layer may cancel a huge activation, and leave only its rounding
         spread = torch.maximum(spread, given.float().cpu().std(-1))
@@ -61,7 +62,7 @@ def _compare_logits(actual: Scores | None, expected: Scores | None, limit: float
 
 
 def check_device(device: torch.device, dtype: torch.dtype) -> float:
-    """Sampling and a small random network, eager on the device, against the CPU."""
+    """Compares sampling and a small random network, run eagerly on the device, with the CPU."""
     check_sampler(PROBE_SPEC.vocab_rows, device, capture=None)
     return _against_float32(_eager_probe(device, dtype), LAYER_LIMITS[dtype])
 
@@ -73,7 +74,7 @@ def check_native_kernels(pool: Pool, bits: int) -> float:
 
 
 class _ProbeWeights(RandomWeights):
-    """Values that int4 holds exactly, so that its rounding cannot hide a fault."""
+    """These are values that int4 holds exactly, so that its rounding cannot hide a fault."""
 
     def read(self, name: str, *shape: int) -> Tensor:
         values = super().read(name, *shape).float()
@@ -96,8 +97,10 @@ def _against_float32(step: Step, limit: float) -> float:
 def check_linear(
     linear: Callable[[Tensor, QuantisedMatrix], Tensor], network: Transformer, dtype: torch.dtype
 ) -> float:
-    """One of each shape of the model's own matrices, at each size of row tile."""
-    layer, generator, differences = network.layers[0], torch.Generator().manual_seed(0), []
+    """Checks one of each shape of the model's own matrices, at each size of row tile."""
+    layer = network.layers[0]
+    generator = torch.Generator().manual_seed(0)
+    differences = []
     for matrix in (layer.qkv, layer.attention_out, layer.gate_up, layer.down, network.head):
         for rows in (1, 5, 16, 17):
             x = torch.randn(rows, matrix.inputs(), generator=generator).to(matrix.levels.device, dtype)
@@ -106,11 +109,13 @@ def check_linear(
 
 
 def check_static_step(step: StaticStep, rows: int, dtype: torch.dtype) -> float:
-    """Each layer against the eager one, and each graph against running the same code directly.
+    """Compares each layer with the eager one, and each graph with the same code run directly.
 
     Compiles and captures the passes of this many rows on the way, and overwrites the cache.
     """
-    eager, chance, differences = step.eager, random.Random(rows), []
+    eager = step.eager
+    chance = random.Random(rows)
+    differences = []
 
     def some_ids(count: int) -> Tensor:
         return upload([chance.randrange(step.vocab_rows) for _ in range(count)], step.device)

@@ -1,4 +1,4 @@
-"""The coupled rule: both models draw with the same noise, and a guess is kept if the target draws it too.
+"""Under the coupled rule both models draw with the same noise, and a guess stays if the draws agree.
 
 Every token is the target's own draw, so for one seed the text is the same whatever drafts it.
 """
@@ -13,7 +13,7 @@ from .verify import Draft, Verdict, keep_agreeing
 
 
 def noise_at(seed: int, position: int, vocabulary: int, device: torch.device) -> Tensor:
-    """exp(g) for Gumbel noise g, so that argmax(log q + g) needs no logarithm of q."""
+    """Gives exp(g) for Gumbel noise g, so that argmax(log q + g) needs no logarithm of q."""
     digest = hashlib.blake2b(f"{seed} {position}".encode(), digest_size=8).digest()
     generator = torch.Generator(device).manual_seed(int.from_bytes(digest))
     # Small numbers win, and 31 bits tell apart what the 24 of torch.rand would not.
@@ -31,9 +31,9 @@ def verify_coupled(draft: Draft, target: Tensor, noise: Tensor) -> Verdict:
 
 
 def chance_of_agreeing(draft: Draft, target: Tensor) -> Tensor:
-    """For each draft token x: the chance that the target draws x, given that the drafter did."""
-    p, q = draft.probabilities, target[: len(draft.tokens)]
+    """Gives, for each draft token x, the chance that the target draws x once the drafter has."""
+    p = draft.probabilities
+    q = target[: len(draft.tokens)]
     p_of_token, q_of_token = (rows.gather(1, draft.tokens.unsqueeze(1)) for rows in (p, q))
-    return (q_of_token / torch.maximum(p * q_of_token, q * p_of_token).sum(1, keepdim=True)).nan_to_num(0)[
-        :, 0
-    ]
+    total = torch.maximum(p * q_of_token, q * p_of_token).sum(1, keepdim=True)
+    return (q_of_token / total).nan_to_num(0)[:, 0]

@@ -1,4 +1,4 @@
-"""Draws through the real acceptance rules, on two small distributions, to show which of them are exact."""
+"""This draws from two small distributions through the real rules, to show which of them are exact."""
 
 from collections.abc import Sequence
 
@@ -13,8 +13,10 @@ from .verify import Draft
 def first_tokens(
     rule: str, p: Sequence[float], q: Sequence[float], threshold: float, draws: int, seed: int
 ) -> list[int]:
-    """How often each token comes out first, when one token is drafted from p and verified against q."""
-    drafted, target, least = torch.tensor([p]), torch.tensor([q, q]), torch.tensor(threshold)
+    """Counts how often each token comes out first, when one is drafted from p and verified against q."""
+    drafted = torch.tensor([p])
+    target = torch.tensor([q, q])
+    least = torch.tensor(threshold)
     uniforms = torch.rand(draws, 2, 2, generator=torch.Generator().manual_seed(seed))
     noise = noise_at(seed, 0, draws * target.numel(), target.device).view(draws, *target.shape)
     counts = [0] * len(q)

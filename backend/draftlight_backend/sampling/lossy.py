@@ -1,4 +1,4 @@
-"""Rules that are NOT exact: they can change the distribution of the output. They are here to learn from."""
+"""These rules are NOT exact: they can change the output's distribution. They are here to learn from."""
 
 from torch import Tensor
 

@@ -1,4 +1,4 @@
-"""What a round tells the host besides its tokens, as tables of one row for each position."""
+"""These tables carry what a round tells the host besides its tokens, with a row for each position."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ TopTokens = list[tuple[int, float]]  # tokens with their probabilities or log-pr
 
 
 class Evidence(NamedTuple):
-    """What stood behind one position's token. Without a guess there, only `q`, `noise` and `target` hold."""
+    """This is what stood behind a position's token. Without a guess, only `q`, `noise` and `target` hold."""
 
     q: float
     p: float
@@ -37,7 +37,7 @@ EVIDENCE_WIDTH = NUM_SCALARS + 3 * 2 * ALTERNATIVES
 
 
 def chosen_tokens(draft: Draft, verdict: Verdict) -> Tensor:
-    """[position][1]. Those past the target's own token mean nothing."""
+    """Gives the token at each position, as a column. Those past the target's own token mean nothing."""
     return torch.cat([draft.tokens, verdict.token]).scatter(0, verdict.accepted, verdict.token).unsqueeze(1)
 
 
@@ -48,11 +48,14 @@ def logprob_table(logits: Tensor, chosen: Tensor, count: int) -> Tensor:
 
 
 def evidence_table(draft: Draft, q: Tensor, verdict: Verdict, noise: Tensor | None) -> Tensor:
-    k, chosen = len(draft.tokens), chosen_tokens(draft, verdict)
+    k = len(draft.tokens)
+    chosen = chosen_tokens(draft, verdict)
     table = q.new_zeros(k + 1, EVIDENCE_WIDTH)
-    scalars, tops = table[:, :NUM_SCALARS].split(1, dim=1), table[:, NUM_SCALARS:].chunk(3, dim=1)
+    scalars = table[:, :NUM_SCALARS].split(1, dim=1)
+    tops = table[:, NUM_SCALARS:].chunk(3, dim=1)
     columns = dict(zip(Evidence._fields, (*scalars, *tops), strict=True))
-    guesses, p = draft.tokens.unsqueeze(1), draft.probabilities
+    guesses = draft.tokens.unsqueeze(1)
+    p = draft.probabilities
     values = {"q": q.gather(1, chosen), "target": _likeliest(q)}
     if k:
         values |= {"p": p.gather(1, chosen[:k]), "draft": _likeliest(p)}

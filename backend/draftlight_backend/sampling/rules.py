@@ -1,4 +1,4 @@
-"""The acceptance rules by name, each with the way of drawing a draft that goes with it."""
+"""This applies an acceptance rule by its name, and draws a draft in the way that the rule needs."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from .verify import Draft, Verdict, verify
 
 
 class Randomness(NamedTuple):
-    """A round's random numbers, by position."""
+    """These are a round's random numbers, by position."""
 
     draft: Tensor
     target: Tensor  # never the draft's, or the verdict would depend on the draw
@@ -19,11 +19,9 @@ class Randomness(NamedTuple):
 
 
 def draw_guess(rule: str, p: Tensor, randomness: Randomness, index: int) -> Tensor:
-    return (
-        draw_coupled(p[None], randomness.noise[index])
-        if rule == "coupled"
-        else draw(p, randomness.draft[index])
-    )
+    if rule == "coupled":
+        return draw_coupled(p[None], randomness.noise[index])
+    return draw(p, randomness.draft[index])
 
 
 def apply_rule(rule: str, draft: Draft, q: Tensor, randomness: Randomness, threshold: Tensor) -> Verdict:

@@ -1,4 +1,4 @@
-"""The exact acceptance rule. A pure function: it knows no model or cache, and reads nothing on the host."""
+"""This is the exact acceptance rule. It is a pure function that knows no model and never reads the host."""
 
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ def verify(draft: Draft, target: Tensor, uniforms: Tensor) -> Verdict:
 
 
 def leftover(draft: Draft, target: Tensor, accepted: Tensor) -> Tensor:
-    """The weights that the target's own token is drawn from: max(q - p, 0), or q for a bonus."""
+    """Gives the residual that the target's own token is drawn from: max(q - p, 0), or q for a bonus."""
     k = len(draft.tokens)
     q = target.index_select(0, accepted)[0]
     p = draft.probabilities.index_select(0, accepted.clamp(max=k - 1))[0] * (accepted < k)
@@ -45,6 +45,6 @@ def leftover(draft: Draft, target: Tensor, accepted: Tensor) -> Tensor:
 
 
 def keep_agreeing(draft: Draft, own: Tensor) -> Verdict:
-    """Where the target has already settled on its `own` token for each position, as at temperature 0."""
+    """Accepts the guesses that equal the target's `own` tokens, which are settled, as at temperature 0."""
     accepted = (own[:-1] == draft.tokens).long().cumprod(0).sum(0, keepdim=True)
     return Verdict(accepted, own.gather(0, accepted))

@@ -1,4 +1,4 @@
-"""The pair in use, and the one on its way to take its place. Importing this imports no torch."""
+"""The slot holds the pair in use, and the one on its way to replace it. This imports no torch."""
 
 import gc
 import logging
@@ -28,7 +28,7 @@ Status = Progress | EngineInfo | Failed  # loading, ready, or unable to load
 
 @dataclass(eq=False)
 class Attempt:
-    """A pair on its way in: the first one, or a switch."""
+    """An attempt is a pair on its way in, at the start or in a switch."""
 
     choice: PairChoice | None = None  # None for the first
     progress: Progress = field(default_factory=lambda: Progress("Starting"))
@@ -58,8 +58,10 @@ class Slot:
         first.downloaded.set()  # with no old pair to keep answering, the load can download for itself
         self.attempt: Attempt | None = first
         self._choice: PairChoice | None = None  # the pair in use, to load again after a switch that failed
-        self._on_status, self._queue = on_status, queue
-        self._lock, self._loaded = threading.Lock(), threading.Event()
+        self._on_status = on_status
+        self._queue = queue
+        self._lock = threading.Lock()
+        self._loaded = threading.Event()
 
     # For any thread.
 
@@ -80,7 +82,8 @@ class Slot:
                 raise DraftlightError(CLOSED)
             if self.attempt:
                 self.attempt.cancelled = True
-            self.attempt, self.switch_problem = attempt, ""
+            self.attempt = attempt
+            self.switch_problem = ""
             self._queue(attempt)  # wakes a thread that has no model, to show the progress
         threading.Thread(target=self._download, args=(attempt, choice), daemon=True).start()
 
@@ -88,7 +91,8 @@ class Slot:
         with self._lock:
             if self.attempt:
                 self.attempt.cancelled = True
-                self.why_empty, self.attempt = Failed(CANCELLED), None
+                self.why_empty = Failed(CANCELLED)
+                self.attempt = None
 
     def close(self) -> None:
         self.closing = True
@@ -151,7 +155,8 @@ class Slot:
     def _free(self) -> None:
         self._set_status(Progress("Freeing the old model"))
         self.advance_compiling(skip=True)
-        self.engine, self.skip_compiling = None, False
+        self.engine = None
+        self.skip_compiling = False
         gc.collect()
 
     def _try_load(self, choice: PairChoice | None, report: Report) -> Failed | None:
@@ -159,7 +164,8 @@ class Slot:
             self.engine = self.loader.load(choice, report)
         except Exception as error:
             return failure_of(error)
-        self._choice, self.model = choice, self.engine.info.model
+        self._choice = choice
+        self.model = self.engine.info.model
         return None
 
     def _end(self, attempt: Attempt, failure: Failed | None) -> None:

@@ -1,4 +1,4 @@
-"""The thread that owns the models. Replies and switches queue for it. Importing this imports no torch."""
+"""The worker is the thread that owns the models. Replies and switches queue for it. It imports no torch."""
 
 import contextlib
 import queue
@@ -83,7 +83,7 @@ class Worker:
         return engine.whole_prompt(request)
 
     def close(self, timeout: float) -> bool:
-        """Cancels everything. False if the thread is still busy, as it is while torch is imported."""
+        """Cancels everything. Returns False if the thread is still busy, as it is while torch is imported."""
         self.slot.close()
         with self._lock:
             for job in self._unfinished:

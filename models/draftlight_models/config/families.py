@@ -1,4 +1,4 @@
-"""The architectures that the one decoder runs, and how each differs from Llama."""
+"""These are the architectures that the one transformer runs, and how each differs from Llama."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -36,7 +36,8 @@ FAMILIES = {  # by model_type
 
 
 def family_of(config: Config) -> Family:
-    kind, known = config.get("model_type"), ", ".join(FAMILIES)
+    kind = config.get("model_type")
+    known = ", ".join(FAMILIES)
     if kind is None:
         raise DraftlightError(f"model_type is missing; Draftlight runs {known}.")
     if not isinstance(kind, str) or kind not in FAMILIES:

@@ -1,4 +1,4 @@
-"""The RoPE settings of config.json, in their older and newer spellings."""
+"""This reads the RoPE settings of config.json, in their older and newer spellings."""
 
 import math
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ RopeScaling = Llama3Scaling | YarnScaling
 
 
 def read_rope(config: Config, context: int) -> tuple[float, RopeScaling | None]:
-    """The base and the scaling. `context` is max_position_embeddings."""
+    """Returns the base and the scaling. `context` is max_position_embeddings."""
     newer = section(config, "rope_parameters")
     # The older spelling wins, since that is the one that model cards tell users to add.
     rope = section(config, "rope_scaling") or newer
@@ -67,7 +67,8 @@ def read_rope(config: Config, context: int) -> tuple[float, RopeScaling | None]:
 
 
 def _llama3(rope: Config, original_context: int) -> Llama3Scaling:
-    low, high = positive(rope, "low_freq_factor"), positive(rope, "high_freq_factor")
+    low = positive(rope, "low_freq_factor")
+    high = positive(rope, "high_freq_factor")
     if high <= low:
         raise wrong_value("high_freq_factor", "more than low_freq_factor", high)
     return Llama3Scaling(_stretch(rope), low, high, original_context)
@@ -80,9 +81,11 @@ def _yarn(rope: Config, original_context: int, context: int) -> YarnScaling:
     growth = 0.1 * math.log(factor)
     attention_factor = 1 + growth
     if rope.get("mscale") and rope.get("mscale_all_dim"):
-        above, below = positive(rope, "mscale"), positive(rope, "mscale_all_dim")
+        above = positive(rope, "mscale")
+        below = positive(rope, "mscale_all_dim")
         attention_factor = (1 + growth * above) / (1 + growth * below)
-    fast, slow = positive(rope, "beta_fast", 32), positive(rope, "beta_slow", 1)
+    fast = positive(rope, "beta_fast", 32)
+    slow = positive(rope, "beta_slow", 1)
     if fast < slow:
         raise wrong_value("beta_fast", "at least beta_slow", fast)
     attention_factor = positive(rope, "attention_factor", attention_factor)

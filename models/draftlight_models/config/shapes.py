@@ -1,4 +1,4 @@
-"""Sizes of well-known targets and their drafts, for timing with random weights."""
+"""These are the sizes of well-known targets and their drafts, for timing with random weights."""
 
 from .spec import ModelSpec
 

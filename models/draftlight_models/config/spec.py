@@ -1,4 +1,4 @@
-"""config.json and generation_config.json to a checked description of a model."""
+"""This reads config.json and generation_config.json into a checked description of a model."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,12 +71,14 @@ def _refuse_unsupported(config: Config) -> None:
 
 
 def _spec_from(config: Config, family: Family) -> ModelSpec:
-    hidden, heads = count(config, "hidden_size"), count(config, "num_attention_heads")
+    hidden = count(config, "hidden_size")
+    heads = count(config, "num_attention_heads")
     kv_heads = count(config, "num_key_value_heads", heads)
     head_dim = count(config, "head_dim", hidden // heads)
     if heads % kv_heads or head_dim % 2:
         raise DraftlightError(f"{heads} heads of size {head_dim} cannot share {kv_heads} key heads.")
-    layers, context = count(config, "num_hidden_layers"), count(config, "max_position_embeddings")
+    layers = count(config, "num_hidden_layers")
+    context = count(config, "max_position_embeddings")
     theta, scaling = read_rope(config, context)
     if isinstance(scaling, YarnScaling):  # model cards add YaRN and leave max_position_embeddings as it was
         context = round(scaling.original_context * scaling.factor)
@@ -105,9 +107,11 @@ def _sliding_window(config: Config, family: Family, layers: int) -> int | None:
     is_on = flag(config, "use_sliding_window") if switched else family.sliding == "if sized"
     window = count(config, "sliding_window") if is_on and config["sliding_window"] is not None else None
     if (kinds := config.get("layer_types")) is not None:
-        cause, full_layers = "layer_types", _full_layers_in(kinds, layers)
+        cause = "layer_types"
+        full_layers = _full_layers_in(kinds, layers)
     elif window and switched:
-        cause, full_layers = "max_window_layers", count(config, "max_window_layers", least=0)
+        cause = "max_window_layers"
+        full_layers = count(config, "max_window_layers", least=0)
     else:
         return window
     if full_layers >= layers:

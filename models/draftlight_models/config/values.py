@@ -1,4 +1,4 @@
-"""Single values out of a model's JSON settings, checked. A null counts as not given."""
+"""These read single values from a model's JSON settings, and check them. A null counts as not given."""
 
 import reprlib
 from typing import Any

@@ -1,4 +1,4 @@
-"""The layout of the Hugging Face cache, which other tools share."""
+"""This knows the layout of the Hugging Face cache, which other tools share."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ def cached_names() -> list[str]:
 
 
 class CachedModel:
-    """A model's place in the cache, whether or not anything is there yet."""
+    """This is a model's place in the cache, whether or not anything is there yet."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -50,7 +50,7 @@ class CachedModel:
         return [path.name.partition(".")[0] for path in self.folder.glob(f"blobs/*{PARTIAL_SUFFIX}")]
 
     def lock(self, digest: str) -> BaseFileLock:
-        """The lock that huggingface-hub takes for the same file."""
+        """Returns the lock that huggingface-hub takes for the same file."""
         path = cache_root() / ".locks" / self.folder.name / f"{digest}.lock"
         path.parent.mkdir(parents=True, exist_ok=True)
         return FileLock(path, timeout=0)
@@ -75,7 +75,7 @@ class CachedModel:
             self.blob(digest).replace(path)
 
     def mark_current(self, revision: str) -> None:
-        """Called last, so that a download cut short is never taken for a model."""
+        """Call this last, so that a download cut short is never taken for a model."""
         (self.folder / "refs").mkdir(exist_ok=True)
         unfinished = self.folder / f"main.{os.getpid()}.tmp"
         unfinished.write_text(revision, encoding="ascii")

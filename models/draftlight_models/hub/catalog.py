@@ -1,4 +1,4 @@
-"""Known models and the drafts that suit them, from catalog.toml."""
+"""The catalogue lists known models and the drafts that suit them. It is read from catalog.toml."""
 
 import tomllib
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A pair chosen in the Models panel, and the file that remembers it for the next start."""
+"""The pair chosen in the Models panel is saved in model.json for the next start."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Requests to the model hub, and its refusals in plain words."""
+"""This sends requests to the model hub, and puts its refusals in plain words."""
 
 import contextlib
 import hashlib
@@ -36,11 +36,12 @@ class RemoteFile:
 
 
 def list_files(model: str, tick: Tick) -> dict[str, RemoteFile]:
-    """The top-level files of the main branch, all from one revision."""
+    """Lists the top-level files of the main branch, all from one revision."""
     api = f"{constants.ENDPOINT}/api/models/{model}"
     try:
         revision = _checked_digest(model, _get_json(model, f"{api}/revision/main", tick)[0]["sha"])
-        files, url = {}, f"{api}/tree/{revision}"
+        files = {}
+        url = f"{api}/tree/{revision}"
         while url.startswith(f"{constants.ENDPOINT}/"):  # the token goes to no other host
             entries, url = _get_json(model, url, tick)
             for entry in entries:
@@ -74,13 +75,16 @@ def _checked_digest(model: str, digest: str) -> str:
 
 
 def _get_json(model: str, url: str, tick: Tick) -> tuple[Any, str]:
-    """The content, and the address of its next page if it has one."""
+    """Returns the content, and the address of its next page if it has one."""
     response, *chunks = _get(model, url, {}, tick)
     return json.loads(b"".join(chunks)), response.links.get("next", {}).get("url", "")
 
 
 def _get(model: str, url: str, headers: dict[str, str], tick: Tick) -> Generator[Any, None, None]:
-    """The response, then its body's chunks. A thread reads them, so that a stall cannot hold up a cancel."""
+    """Yields the response, then its body's chunks.
+
+    A thread reads them, so a stall cannot hold up a cancel.
+    """
     if constants.is_offline_mode():
         raise HubUnreachable(f"{model} is not downloaded yet, and HF_HUB_OFFLINE is set. Unset it to go on.")
     headers = headers | _authorization()
@@ -97,7 +101,8 @@ def _get(model: str, url: str, headers: dict[str, str], tick: Tick) -> Generator
     def read() -> None:
         try:
             # The client drops the Authorization header when it follows a redirect to another origin.
-            session, timeout = huggingface_hub.get_session(), constants.HF_HUB_DOWNLOAD_TIMEOUT
+            session = huggingface_hub.get_session()
+            timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
             with session.stream("GET", url, headers=headers, timeout=timeout) as response:
                 _check_status(model, response)
                 if hand_over(response) and all(map(hand_over, response.iter_bytes())):
@@ -127,7 +132,8 @@ def _authorization() -> dict[str, str]:
 
 
 def _check_status(model: str, response: Any) -> None:
-    status, code = response.status_code, response.headers.get("X-Error-Code")
+    status = response.status_code
+    code = response.headers.get("X-Error-Code")
     if code == "GatedRepo":
         raise _gated(model)
     if status in (401, 404) and code != "EntryNotFound":

@@ -1,4 +1,4 @@
-"""The models in the cache: listing, checking and removing them. None of it uses the network."""
+"""This lists, checks and removes the models in the cache. None of it uses the network."""
 
 import contextlib
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ def _measure(cached: CachedModel) -> Stored:
 
 
 def bytes_to_download(pair: KnownPair) -> int:
-    """By the catalogue's figures. Never 0 unless both models are ready."""
+    """Goes by the catalogue's figures. The result is 0 only if both models are ready."""
     return sum(
         max(model.download_bytes - CachedModel(model.name).bytes_on_disk(), 1)
         for model in pair
@@ -56,7 +56,8 @@ def bytes_to_download(pair: KnownPair) -> int:
 
 def drop_damaged_files(name: str, report: Report) -> list[str]:
     """A cached file links to a blob named by its hash. Where links are not possible, nothing is checked."""
-    cached, damaged = CachedModel(name), []
+    cached = CachedModel(name)
+    damaged = []
     if not (folder := cached.complete_snapshot()):
         return []
     with disk_errors(name):
@@ -74,7 +75,8 @@ def drop_damaged_files(name: str, report: Report) -> list[str]:
 
 
 def remove(name: str) -> None:
-    cached, nothing = CachedModel(stored(name).name), frozenset[Path]()
+    cached = CachedModel(stored(name).name)
+    nothing = frozenset[Path]()
     try:
         with contextlib.ExitStack() as locks:
             for digest in cached.partial_digests():

@@ -1,4 +1,4 @@
-"""A hub id, a hub URL or a folder to files on disk."""
+"""This resolves a hub id, a hub URL or a folder to files on disk."""
 
 import contextlib
 import re
@@ -32,7 +32,7 @@ ONLY_SAFETENSORS = "Draftlight reads safetensors weights, not GGUF or pickles."
 
 @dataclass(frozen=True)
 class ModelSource:
-    """A model whose small files are on disk, so that it can be checked before its weights download."""
+    """This model's small files are on disk, so it can be checked before its weights download."""
 
     name: str
     folder: Path
@@ -86,7 +86,7 @@ def locate(name: str, report: Report) -> ModelSource:
 
 
 def is_downloaded(name: str) -> bool:
-    """True for the user's own folder too."""
+    """The user's own folder counts as downloaded too."""
     return bool(own_folder(name) or (HUB_ID.fullmatch(name) and CachedModel(name).complete_snapshot()))
 
 
@@ -95,7 +95,7 @@ def missing_weights(sources: Sequence[ModelSource]) -> list[RemoteFile]:
 
 
 def fetch_weights(sources: Sequence[ModelSource], report: Report) -> None:
-    """One download for all, so that a disk with room for only some is refused before the first byte."""
+    """Makes one download of all, so that a disk with room for only some is refused before the first byte."""
     missing = missing_weights(sources)
     try:
         download(missing, f"Downloading {models_of(missing)}", report)

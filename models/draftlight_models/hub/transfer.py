@@ -1,4 +1,4 @@
-"""Files from the hub into the cache: resumed, hashed and cancellable.
+"""This downloads files from the hub into the cache. It resumes, checks hashes and can be cancelled.
 
 huggingface-hub's own download starts a killed file again, and cannot be cancelled.
 """
@@ -27,12 +27,14 @@ MAKE_ROOM = "Make room ('draftlight models list' shows what is there), or point 
 
 
 class Meter:
-    """One bar for a whole download, with the speed of the last few seconds."""
+    """The meter reports a whole download as one bar, with the speed of the last few seconds."""
 
     def __init__(self, label: str, files: Sequence[RemoteFile], report: Report, in_bytes: bool) -> None:
         self.held = {file: bytes_held(file) for file in files}
         self.received = 0
-        self._label, self._report, self._in_bytes = label, report, in_bytes
+        self._label = label
+        self._report = report
+        self._in_bytes = in_bytes
         self._samples: deque[tuple[float, int]] = deque()
 
     def tick(self) -> None:
@@ -46,7 +48,8 @@ class Meter:
             self._samples.popleft()
         then, received_then = self._samples[0]
         speed = (self.received - received_then) / (now - then) if now - then >= 0.5 else None
-        done, total = sum(self.held.values()), sum(file.size for file in self.held)
+        done = sum(self.held.values())
+        total = sum(file.size for file in self.held)
         self._report(
             Progress(self._label, done, total, True, speed) if self._in_bytes else Progress(self._label)
         )
@@ -120,7 +123,8 @@ def _locked(cached: CachedModel, file: RemoteFile, meter: Meter) -> Iterator[Non
 
 
 def _fetch_blob(cached: CachedModel, file: RemoteFile, meter: Meter) -> None:
-    blob, partial = cached.blob(file.digest), cached.partial(file.digest)
+    blob = cached.blob(file.digest)
+    partial = cached.partial(file.digest)
     if blob.is_file() and matches(blob, file, meter.tick):
         return
     blob.parent.mkdir(parents=True, exist_ok=True)

@@ -1,1 +1,1 @@
-"""The operations a network is made of, in PyTorch and as native CPU kernels."""
+"""Kernels are the operations that a network is made of, in PyTorch, for CPUs and for GPUs."""

@@ -1,4 +1,4 @@
-"""What the network needs from a set of kernels."""
+"""This protocol says what the network needs from a set of kernels."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -14,16 +14,16 @@ class Kernels(Protocol):
     """Activations are [row][channel]. The operations are as coarse as the native kernels fuse them."""
 
     def store_vector(self, vector: Tensor) -> Tensor:
-        """A norm's gain, a bias or the rotation table, in the form the operations take."""
+        """Stores a norm's gain, a bias or the rotation table, in the form that the operations take."""
 
     def store_matrix(self, *parts: Tensor) -> Matrix:
-        """[output][input] matrices, stacked, in the form that the linear operations take."""
+        """Stacks [output][input] matrices, and stores them in the form that the linear operations take."""
 
     def store_vocabulary(self, matrix: Tensor) -> Matrix:
-        """An embedding or output head, in a form that both `embed` and `norm_linear` take."""
+        """Stores an embedding or output head, in a form that both `embed` and `norm_linear` take."""
 
     def store_gated(self, gate: Tensor, up: Tensor) -> Matrix:
-        """Two matrices in the form that `norm_gated` takes."""
+        """Stores two matrices in the form that `norm_gated` takes."""
 
     def new_cache(self, capacity: int) -> LayerCache: ...
 
@@ -33,13 +33,13 @@ class Kernels(Protocol):
     def embed(self, tokens: Tensor, table: Matrix) -> Tensor: ...
 
     def norm_linear(self, x: Tensor, gain: Tensor, matrix: Matrix) -> Tensor:
-        """matrix(rms_norm(x)), perhaps followed by padding channels."""
+        """Returns matrix(rms_norm(x)), perhaps followed by padding channels."""
 
     def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Matrix) -> Tensor:
-        """silu(gate(n)) * up(n), where n = rms_norm(x)."""
+        """Returns silu(gate(n)) * up(n), where n = rms_norm(x)."""
 
     def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
-        """residual + matrix(x). May overwrite `residual`."""
+        """Returns residual + matrix(x). It may overwrite `residual`."""
 
     def attend(
         self,

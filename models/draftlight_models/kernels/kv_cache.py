@@ -1,4 +1,4 @@
-"""The static key-value cache, and where a pass's rows go in it."""
+"""These types hold the static key-value cache, and say where a pass's rows go in it."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class LayerCache(NamedTuple):
-    """One layer's keys and values, written by slot. The kernels that allocate it choose its layout."""
+    """This holds one layer's keys and values, by slot. The kernels that allocate it choose its layout."""
 
     keys: Tensor
     values: Tensor
@@ -22,7 +22,7 @@ class Placement(NamedTuple):
 def causal_placement(
     start: int | Tensor, rows: int, window: int, device: torch.device, sliding_window: int | None = None
 ) -> Placement:
-    """Rows that follow `start` cached tokens one after another, looking at the first `window` slots."""
+    """Places rows one after another behind `start` cached tokens. They look at the first `window` slots."""
     positions = torch.arange(rows, device=device) + start
     slots = torch.arange(window, device=device)
     mask = slots <= positions[:, None]

@@ -1,4 +1,4 @@
-"""The operations in plain PyTorch: the path for GPUs and unquantised CPUs, and the reference for the rest."""
+"""These are the operations in plain PyTorch. They run on any device, and are the reference for the rest."""
 
 from collections.abc import Sequence
 
@@ -67,7 +67,9 @@ class TorchKernels:
         cache: LayerCache,
         placement: Placement,
     ) -> Tensor:
-        heads, kv_heads, head_dim = self.spec.heads, self.spec.kv_heads, self.spec.head_dim
+        heads = self.spec.heads
+        kv_heads = self.spec.kv_heads
+        head_dim = self.spec.head_dim
         rows, window = placement.mask.shape
         by_head = (qkv if bias is None else qkv + bias).view(rows, -1, head_dim).transpose(0, 1)
         queries_and_keys = by_head[: heads + kv_heads]

@@ -1,4 +1,4 @@
-"""The decoder, defined once for every family and every set of kernels."""
+"""The transformer is defined once, for every family and every set of kernels."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

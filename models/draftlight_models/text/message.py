@@ -1,4 +1,4 @@
-"""One turn of a chat."""
+"""A message is what one side of a chat says in its turn."""
 
 from dataclasses import dataclass
 

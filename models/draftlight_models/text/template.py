@@ -1,4 +1,4 @@
-"""Messages to prompt ids, through the model's own chat template."""
+"""This turns messages into prompt ids, through the model's own chat template."""
 
 import json
 import re
@@ -37,26 +37,27 @@ class ChatTemplate:
         self.can_switch_thinking = "enable_thinking" in source and self._switch_has_effect()
 
     def prompt_ids(self, messages: Sequence[Message], thinking: bool | None = None) -> list[int]:
-        """The ids up to the start of the assistant's turn. Control tokens in the messages stay text.
+        """Gives the ids up to the start of the assistant's turn. Control tokens in the messages stay text.
 
         With `thinking` left out, the template chooses.
         """
         secret = secrets.token_hex(12)
         controls = self._tokenizer.controls
 
-        def hide(text: str) -> str:
+        def escape(text: str) -> str:
             return self._control.sub(lambda found: f"{secret}x{controls[found[0]]}x", text)
 
-        def reveal(text: str) -> str:
+        def unescape(text: str) -> str:
             return re.sub(rf"{secret}x(\d+)x", lambda found: self._tokenizer.pieces[int(found[1])], text)
 
-        prompt = self._render_accepted([Message(m.role, hide(m.content)) for m in messages], thinking)
+        prompt = self._render_accepted([Message(m.role, escape(m.content)) for m in messages], thinking)
         parts = self._control.split(prompt)
-        return self._tokenizer.encode([controls[p] if i % 2 else reveal(p) for i, p in enumerate(parts)])
+        return self._tokenizer.encode([controls[p] if i % 2 else unescape(p) for i, p in enumerate(parts)])
 
     def raw_ids(self, text: str) -> list[int]:
-        """For a caller who writes the whole prompt, control tokens included."""
-        parts, start = self._control.split(text), self._tokenizer.start_ids
+        """Encodes a prompt that the caller has written whole, control tokens included."""
+        parts = self._control.split(text)
+        start = self._tokenizer.start_ids
         ids = self._tokenizer.encode(
             [self._tokenizer.controls[p] if i % 2 else p for i, p in enumerate(parts)]
         )

@@ -1,4 +1,4 @@
-"""Text to ids and ids to bytes, for tokenizer.json and SentencePiece models."""
+"""This turns text into ids and ids into bytes, for tokenizer.json and SentencePiece models."""
 
 import json
 import re
@@ -34,7 +34,7 @@ class Tokenizer(ABC):
         """Numbers are control tokens. Strings are text, whatever they spell. Nothing is added."""
 
     def token_bytes(self, token: int) -> bytes:
-        """What the token adds to a text: nothing for a control token, and perhaps part of a character.
+        """Gives the token's bytes, which may be part of a character. A control token has none.
 
         Reasoning is told from the answer by the text of its tags, so those show even as control tokens.
         """

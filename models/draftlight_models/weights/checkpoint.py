@@ -1,4 +1,4 @@
-"""safetensors files, or random numbers, to a Transformer, one tensor at a time."""
+"""This loads a transformer from safetensors files or random numbers, one tensor at a time."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -26,7 +26,7 @@ class Weights(Protocol):
 
 
 class RandomWeights:
-    """Scaled so that activations keep their size from layer to layer. The same on every run."""
+    """These are scaled so that activations keep their size from layer to layer. Every run gets the same."""
 
     def __init__(self, device: torch.device) -> None:
         self._generator = torch.Generator(device).manual_seed(0)
@@ -102,8 +102,10 @@ def _load_layer(weights: Weights, index: int, spec: ModelSpec, kernels: Kernels)
     def read(name: str, *shape: int, kind: str = "weight") -> Tensor:
         return weights.read(f"model.layers.{index}.{name}.{kind}", *shape)
 
-    hidden, inner = spec.hidden, spec.intermediate
-    queries, keys = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
+    hidden = spec.hidden
+    inner = spec.intermediate
+    queries = spec.heads * spec.head_dim
+    keys = spec.kv_heads * spec.head_dim
     qkv_rows = {"q": queries, "k": keys, "v": keys}
     qkv = [read(f"self_attn.{part}_proj", rows, hidden) for part, rows in qkv_rows.items()]
     qkv_bias = head_gains = None

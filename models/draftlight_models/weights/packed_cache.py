@@ -1,4 +1,4 @@
-"""Packed weights on disk, so that only a model's first start on the CPU has to quantise it.
+"""Packed weights are kept on disk, so that only a model's first start on the CPU has to quantise it.
 
 A file is a line of JSON, then the tensors' bytes, each with a checksum. One that fails is packed again.
 """
@@ -93,8 +93,9 @@ class PackedCache:
     def _read_network(
         self, offset: int, layout: list[list[int] | None], on_layer: Callable[[int], None]
     ) -> Transformer:
-        """On several threads, since most of the time goes on the first touch of fresh memory."""
-        spec, fields = self._kernels.spec, len(Layer._fields)
+        """Reads on several threads, since most of the time goes on the first touch of fresh memory."""
+        spec = self._kernels.spec
+        fields = len(Layer._fields)
         with ThreadPoolExecutor(READERS) as readers:
             reads: list[Future[Tensor] | None] = []
             for entry in layout:
@@ -107,7 +108,8 @@ class PackedCache:
                 reads.append(readers.submit(self._fill, tensor, offset))
                 offset += tensor.nbytes + CHECKSUM_BYTES
             tensors: Iterator[Any] = (read and read.result() for read in reads)
-            embedding, layers = next(tensors), []
+            embedding = next(tensors)
+            layers = []
             for index in range(spec.layers):
                 on_layer(index)
                 layers.append(Layer(*islice(tensors, fields)))
@@ -156,7 +158,7 @@ def _header(file: BinaryIO) -> dict[str, Any]:
 
 
 def orphans(folder: Path) -> Iterator[Path]:
-    """Files that are unreadable, or whose model is gone."""
+    """Yields files that are unreadable, or whose model is gone."""
     for path in folder.glob("*.packed"):
         try:
             with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Text as Markdown that brings no HTML or image into a document, and leaves nothing open for what follows."""
+"""This escapes text for a Markdown document. It brings in no HTML or image, and leaves nothing open."""
 
 import re
 from typing import Any
@@ -17,7 +17,7 @@ _ELSEWHERE = re.compile(rf"\\.|{_LIVE}")
 
 
 def literal(text: str) -> str:
-    """One line that shows as it is written."""
+    """Returns one line that shows as it is written."""
     return re.sub(r"[\\`*_\[\]<>&#~|$]", r"\\\g<0>", " ".join(text.split()))
 
 

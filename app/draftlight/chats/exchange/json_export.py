@@ -1,4 +1,4 @@
-"""A whole chat as JSON. The names written here are the format."""
+"""This writes a whole chat as JSON. The names written here are the format."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""The branch on show, as a Markdown document."""
+"""This writes the branch on show as a Markdown document."""
 
 from collections.abc import Iterator
 

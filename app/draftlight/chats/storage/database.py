@@ -1,4 +1,4 @@
-"""One SQLite file: checked before it is written to, migrated, and with every failure put in words."""
+"""This opens one SQLite file, checks it before writing, migrates it, and puts every failure in words."""
 
 import sqlite3
 import struct
@@ -95,7 +95,7 @@ class Database:
         return StoreError(f"Cannot {action} the chats in {self._place}: {cause}.")
 
     def _check_untouched(self, path: Path) -> None:
-        """Read-only, because even closing a writable connection can fold a log into the file."""
+        """Opens the file read-only, because even closing a writable connection can fold a log into it."""
         address = path.resolve().as_uri()
         try:
             self._check(f"{address}?mode=ro", path.stat().st_size)

@@ -1,4 +1,4 @@
-"""Keeps chats saved while they stream, and tries again for as long as the disk refuses."""
+"""The keeper saves chats while they stream, and tries again for as long as the disk refuses."""
 
 import contextlib
 import threading
@@ -32,7 +32,8 @@ class Keeper:
         self._waiting: dict[tuple[ChatRecord, Turn | None], None] = {}
         self._settings: dict[str, Any] = {}
         self._marks: WeakKeyDictionary[Turn, list[Mark]] = WeakKeyDictionary()
-        self._saving, self._closed = threading.RLock(), threading.Event()
+        self._saving = threading.RLock()
+        self._closed = threading.Event()
         threading.Thread(target=self._keep_saving, name="draftlight-saving", daemon=True).start()
 
     @property
@@ -74,7 +75,7 @@ class Keeper:
             self._unsaved = problem
 
     def losses(self) -> str:
-        """What quitting now would lose, in words."""
+        """Says what quitting now would lose."""
         titles = ", ".join(f"“{record.title}”" for record in self._refused().values())
         return f"The disk did not take the latest changes to {titles}." if titles else ""
 
@@ -101,7 +102,7 @@ class Keeper:
         return turn.tokens[index].trace or self.store.trace(turn.id, index)
 
     def with_traces(self, record: ChatRecord) -> ChatRecord:
-        """Whole even while the disk is full, which is just when an export matters."""
+        """Returns the chat with its traces. It works on a full disk too, which is when an export matters."""
         stored: dict[str, Turn] = {}
         with contextlib.suppress(StoreError):
             stored = self.store.open_whole(record.id).turns
@@ -113,7 +114,7 @@ class Keeper:
         return replace(record, turns={turn.id: whole(turn) for turn in list(record.turns.values())})
 
     def marks(self, turn: Turn) -> list[Mark]:
-        """For each of the turn's tokens so far."""
+        """Gives a mark for each of the turn's tokens so far."""
         marks = list(self._marks.get(turn, []))
         if traces := [token.trace for token in turn.tokens[len(marks) :]]:
             stored = []

@@ -1,4 +1,4 @@
-"""Runs of tokens, traces and rounds as the database holds them. The order of the fields is the format."""
+"""This packs runs of tokens, traces and rounds for the database. The order of the fields is the format."""
 
 import json
 import struct
@@ -59,21 +59,24 @@ def unpack_rounds(data: str) -> list[RoundRecord]:
 
 
 def pack_traces(tokens: Sequence[Token]) -> bytes:
-    """Deflated: a line of JSON, then the candidates' probabilities as doubles, which beat their digits."""
-    shares: list[float] = []
-    rows = [token.trace and _trace_row(token.trace, shares) for token in tokens]
-    return zlib.compress(compact(rows).encode() + b"\n" + struct.pack(f"<{len(shares)}d", *shares))
+    """Deflates a line of JSON, followed by the candidates' probabilities as doubles, which are shorter."""
+    probabilities: list[float] = []
+    rows = [token.trace and _trace_row(token.trace, probabilities) for token in tokens]
+    return zlib.compress(
+        compact(rows).encode() + b"\n" + struct.pack(f"<{len(probabilities)}d", *probabilities)
+    )
 
 
 def unpack_traces(data: bytes) -> list[Trace | None]:
     rows, _, doubles = zlib.decompress(data).partition(b"\n")
-    shares = iter(struct.unpack(f"<{len(doubles) // 8}d", doubles))
-    return [row and _trace(row, shares) for row in json.loads(rows)]
+    probabilities = iter(struct.unpack(f"<{len(doubles) // 8}d", doubles))
+    return [row and _trace(row, probabilities) for row in json.loads(rows)]
 
 
-def _trace_row(trace: Trace, shares: list[float]) -> list[object]:
-    tops, guess = (trace.target_top, trace.draft_top, trace.leftover_top), trace.guess
-    shares += [candidate.probability for top in tops for candidate in top]
+def _trace_row(trace: Trace, probabilities: list[float]) -> list[object]:
+    tops = (trace.target_top, trace.draft_top, trace.leftover_top)
+    guess = trace.guess
+    probabilities += [candidate.probability for top in tops for candidate in top]
     return [
         *(trace.round, trace.drafter, trace.rule, trace.threshold, trace.greedy, trace.spelling),
         *(trace.q, trace.p, trace.number, trace.leftover_share, trace.rejected),
@@ -82,10 +85,12 @@ def _trace_row(trace: Trace, shares: list[float]) -> list[object]:
     ]
 
 
-def _trace(row: list[Any], shares: Iterator[float]) -> Trace:
+def _trace(row: list[Any], probabilities: Iterator[float]) -> Trace:
     round_number, drafter, rule, threshold, greedy, spelling, q, p, number, share, rejected, guess = row[:12]
     target_top, draft_top, leftover_top = (
-        tuple(Candidate(text=text, probability=value) for text, value in zip(texts, shares, strict=False))
+        tuple(
+            Candidate(text=text, probability=value) for text, value in zip(texts, probabilities, strict=False)
+        )
         for texts in row[12:]
     )
     return Trace(

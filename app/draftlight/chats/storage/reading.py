@@ -1,4 +1,4 @@
-"""Rows to records."""
+"""This reads the database's rows into records."""
 
 import json
 from sqlite3 import Connection, Row
@@ -46,7 +46,8 @@ def read_trace(db: Connection, turn_id: str, index: int) -> Trace | None:
     ).fetchone()
     if found is None:
         return None
-    start, traces = found[0], packing.unpack_traces(found[1])
+    start = found[0]
+    traces = packing.unpack_traces(found[1])
     return traces[index - start] if index - start < len(traces) else None
 
 

@@ -1,4 +1,4 @@
-"""The database's tables, as the ordered steps that build them. A released step never changes."""
+"""These steps build the database's tables, in order. A released step never changes."""
 
 APPLICATION_ID = 0x44724C74  # "DrLt"
 

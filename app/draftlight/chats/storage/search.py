@@ -1,4 +1,7 @@
-"""The search index. Text is kept in short passages, so that a growing reply rewrites only its last one."""
+"""This is the search index.
+
+Text is kept in short passages, so that a growing reply rewrites only its last one.
+"""
 
 import re
 import string
@@ -11,7 +14,8 @@ CHAT_BITS = 28  # a passage's id is its chat's number, then this many bits that 
 PASSAGE_CHARS = 1000
 OVERLAP_CHARS = 120  # so that a word cut by one passage's end is whole in the next
 MAX_QUERY_WORDS = 32
-SNIPPET_BEFORE, SNIPPET_CHARS = 30, 120
+SNIPPET_BEFORE = 30
+SNIPPET_CHARS = 120
 
 # Scripts written without spaces (Thai to Khmer, Hangul, kana, Han) have a term for each character.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -54,7 +58,7 @@ def forget(db: Connection, chats: list[int]) -> None:
 
 
 def find(db: Connection, query: str, limit: int) -> list[ChatSummary]:
-    """The chats in which every word of the query starts a word, newest first."""
+    """Finds the chats in which every word of the query starts a word, newest first."""
     words = [word for word in dict.fromkeys(query.split()) if _terms(word)][:MAX_QUERY_WORDS]
     if not words:
         newest = db.execute(
@@ -105,7 +109,8 @@ def _snippet(db: Connection, passage: int, word: str) -> str:
     (text,) = db.execute("SELECT text FROM passages WHERE id = ?", (passage,)).fetchone()
     text = " ".join(text.split())
     terms = _TERM.findall(_fold(word))
-    pattern, folded = " ?".join(map(re.escape, terms)), _fold(text)
+    pattern = " ?".join(map(re.escape, terms))
+    folded = _fold(text)
     match = re.search(rf"(?<!\w){pattern}", folded) or re.search(pattern, folded)
     at = match.start() if match else 0
     if len(folded) != len(text):  # folding spells some characters out, as ß with ss

@@ -1,4 +1,4 @@
-"""Saved chats and settings. Any thread may call, and several processes may share the file."""
+"""The store holds saved chats and settings. Any thread may call it, and processes may share the file."""
 
 import json
 import threading
@@ -23,7 +23,7 @@ UNDO_S = 24 * 60 * 60
 
 class ChatStore:
     def __init__(self, path: Path | None) -> None:
-        """With no path, in memory."""
+        """With no path, the store lives in memory."""
         self._database = Database(path)
         self._saving = threading.Lock()
         self._unsaved: dict[str, dict[str, Turn]] = {}  # by chat, the turns whose last save failed
@@ -57,14 +57,14 @@ class ChatStore:
         return chat
 
     def open(self, chat_id: str) -> ChatRecord:
-        """Every branch, without traces."""
+        """Reads every branch of a chat, without its traces."""
         return self._read(chat_id, traced=False)
 
     def open_whole(self, chat_id: str) -> ChatRecord:
         return self._read(chat_id, traced=True)
 
     def outline(self, turn_id: str) -> list[tuple[int, str]]:
-        """Each token's round and rejected draft, or (-1, "") where it has no trace."""
+        """Gives each token's round and rejected draft, or (-1, "") where it has no trace."""
         with self._database.reading() as db:
             return reading.read_outline(db, turn_id)
 
@@ -109,7 +109,8 @@ class ChatStore:
         return chat
 
     def _purge(self) -> None:
-        overdue, cutoff = "FROM chats WHERE deleted < ?", (time.time() - UNDO_S,)
+        overdue = "FROM chats WHERE deleted < ?"
+        cutoff = (time.time() - UNDO_S,)
         with self._database.reading() as db:
             if not db.execute(f"SELECT 1 {overdue}", cutoff).fetchone():
                 return
@@ -121,7 +122,7 @@ class ChatStore:
 
 
 def _write(db: Connection, chat: ChatRecord, turns: list[Turn]) -> None:
-    """With whatever else the turns and the leaf hang from, so that the stored tree is always whole."""
+    """Writes the turns with any ancestors that are missing, so that the stored tree is always whole."""
     leaf = chat.leaf
     number = writing.write_chat(db, chat, leaf)
     for turn in turns:

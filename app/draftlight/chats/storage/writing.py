@@ -1,4 +1,4 @@
-"""Records to rows. What is already stored is read from the database, so a failed write leaves no gap."""
+"""This writes records as rows. It asks the database what is stored, so a failed write leaves no gap."""
 
 from sqlite3 import Connection
 
@@ -33,7 +33,7 @@ def has_turn(db: Connection, turn_id: str) -> bool:
 
 
 def unstored_branch(db: Connection, chat: ChatRecord, leaf: str | None) -> list[Turn]:
-    """The turns down to this one that the database lacks."""
+    """Lists the turns down to this one that the database lacks."""
     turns = []
     while leaf is not None and not has_turn(db, leaf):
         turns.append(chat.turns[leaf])
@@ -43,7 +43,8 @@ def unstored_branch(db: Connection, chat: ChatRecord, leaf: str | None) -> list[
 
 def write_turn(db: Connection, chat: int, turn: Turn) -> None:
     ending = turn.ending  # first, so that a reply is never stored as ended without its last tokens
-    token_count, round_count = len(turn.tokens), len(turn.rounds)
+    token_count = len(turn.tokens)
+    round_count = len(turn.rounds)
     number, stored_tokens, stored_rounds, passage = db.execute(
         """SELECT number, token_count, round_count, last_passage FROM turns JOIN replies ON turn = number
         WHERE id = ?""",

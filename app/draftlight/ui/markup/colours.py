@@ -1,4 +1,4 @@
-"""Syntax colours for code that may still be growing."""
+"""This colours the syntax of code that may still be growing."""
 
 from functools import cache, lru_cache
 from html import escape
@@ -24,7 +24,7 @@ LANGUAGES = frozenset(alias for _, aliases, _, _ in get_all_lexers(plugins=False
 
 
 def colours_of(code: str, language: str) -> str:
-    """A letter for each character. A line gets its colours when it ends, so most calls lex nothing."""
+    """Gives a letter for each character. A line gets its colours when it ends, so most calls lex nothing."""
     colours = ""
     if (language := language.lower()) in LANGUAGES:
         lines = code[: code.rfind("\n") + 1]
@@ -36,7 +36,8 @@ def colours_of(code: str, language: str) -> str:
 
 @lru_cache(maxsize=4096)
 def coloured_html(text: str, colours: str) -> str:
-    html, start = "", 0
+    html = ""
+    start = 0
     for letter, run in groupby(colours):
         end = start + len(list(run))
         part = escape(text[start:end])
@@ -47,7 +48,10 @@ def coloured_html(text: str, colours: str) -> str:
 
 @lru_cache(maxsize=64)
 def _up_to_a_fresh_start(window: str, language: str) -> str:
-    """The colours before a late line where the lexer can start anew: outside strings, at best unindented."""
+    """Keeps the colours up to a late line where the lexer can start anew.
+
+    That is outside strings, and at best unindented.
+    """
     colours = _lexed(window, language)
     starts = [i + 1 for i in range(WINDOW // 2, WINDOW - 1) if window[i] == "\n" and colours[i] == PLAIN]
     unindented = [start for start in starts if window[start].isalpha()]

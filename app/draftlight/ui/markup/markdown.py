@@ -1,4 +1,4 @@
-"""A Markdown parser that shows everything a model writes as text, apart from plain links."""
+"""This Markdown parser shows everything that a model writes as text, apart from plain links."""
 
 import re
 

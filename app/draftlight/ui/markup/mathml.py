@@ -1,4 +1,4 @@
-"""LaTeX to MathML that can only draw a formula."""
+"""This turns LaTeX into MathML that can do nothing but draw a formula."""
 
 import re
 from functools import lru_cache
@@ -38,7 +38,7 @@ CHILD_COUNTS = {"mfrac": 2, "mroot": 2} | {tag: scripts + 1 for tag, scripts in 
 
 @lru_cache(maxsize=512)
 def to_mathml(latex: str, display: bool) -> str | None:
-    """None if it cannot be drawn faithfully."""
+    """Returns None if the formula cannot be drawn faithfully."""
     if len(latex) > MAX_FORMULA_LENGTH or REFUSED_COMMAND.search(latex) or not _braces_pair(latex):
         return None
     mode = "block" if display else "inline"

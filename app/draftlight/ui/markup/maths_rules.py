@@ -1,4 +1,4 @@
-"""Markdown rules that find formulas, and tell them from prices and shell variables."""
+"""These Markdown rules find formulas, and tell them from prices and shell variables."""
 
 import re
 
@@ -13,19 +13,22 @@ DISPLAY_START = re.compile(r"(\$\$|\\\[)[ \t]*(?:\\begin.*)?$", re.MULTILINE)
 
 def formula(state: StateInline, silent: bool) -> bool:
     """Makes a `maths` node of the whole source. `meta["latex"]` is None while the formula is unfinished."""
-    start, source = state.pos, state.src
+    start = state.pos
+    source = state.src
     opener = source[start : min(start + 2, state.posMax)]
     latex: str | None = None
     if opener in CLOSERS:
         close = source.find(CLOSERS[opener], start + 2, state.posMax)
         if close >= 0 and "`" not in source[start:close] and not source.startswith("$$$", close):
-            latex, end = source[start + 2 : close], close + 2
+            latex = source[start + 2 : close]
+            end = close + 2
         elif close < 0 and (opener == "\\(" or DISPLAY_START.match(source, start, state.posMax)):
             end = state.posMax
         else:
             end = start + 2  # it may be no formula at all, so what follows stays Markdown
     elif (match := DOLLARS.match(source, start, state.posMax)) and _reads_as_maths(match[1]):
-        latex, end = match[1], match.end()
+        latex = match[1]
+        end = match.end()
     else:
         return False
     if not silent:
@@ -54,14 +57,17 @@ def display_paragraph(state: StateBlock, first: int, limit: int, silent: bool) -
     if silent:  # these dollars may close a formula of the paragraph above
         return opening[1] != "$$" or _lines(state, state.line, first).count("$$") % 2 == 0
     closer = CLOSERS[opening[1]]
-    end, last_line = first + 1, opening[0][2:]
+    end = first + 1
+    last_line = opening[0][2:]
     while closer not in last_line and end < limit:
         if state.isEmpty(end) or state.sCount[end] < state.blkIndent:
             break
         end, last_line = end + 1, _lines(state, end, end + 1)
     state.push("paragraph_open", "p", 1).map = [first, end]
     inline = state.push("inline", "", 0)
-    inline.content, inline.map, inline.children = _lines(state, first, end).strip(), [first, end], []
+    inline.content = _lines(state, first, end).strip()
+    inline.map = [first, end]
+    inline.children = []
     state.push("paragraph_close", "p", -1)
     state.line = end
     return True

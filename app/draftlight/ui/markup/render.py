@@ -1,4 +1,4 @@
-"""A reply's tokens to escaped HTML. The spans go in after parsing, so they cannot break the Markdown."""
+"""This renders tokens as escaped HTML. The spans go in after parsing, so they cannot break the Markdown."""
 
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -95,7 +95,8 @@ class ReplyRenderer:
 
     def _mark(self, node: Node) -> str:
         language = node.info.split()[0] if node.type == "fence" and node.info.strip() else ""
-        text, colours = node.content, colours_of(node.content, language)
+        text = node.content
+        colours = colours_of(node.content, language)
         return "".join(
             f"<span {self._attributes(index)}>{coloured_html(text[run], colours[run])}</span>"
             for index, run in self._runs(node)
@@ -105,7 +106,7 @@ class ReplyRenderer:
         return "".join(f"<span {self._attributes(index)}></span>" for index, _ in self._runs(node))
 
     def _runs(self, node: Node) -> Iterator[tuple[int, slice]]:
-        """Each token's index, and its part of the node's content."""
+        """Yields each token's index, and its part of the node's content."""
         last = len(self._token_at) - 1
         start = 0
         for index, run in groupby(self._token_at[min(offset, last)] for offset in node.meta["offsets"]):

@@ -1,4 +1,4 @@
-"""Finds where each character of parsed Markdown stood in its source, which markdown-it does not record."""
+"""This finds where each character of parsed Markdown stood in its source. markdown-it does not say."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -16,7 +16,8 @@ def add_offsets(blocks: Sequence[Token], source: str, base: int) -> None:
         offsets: list[int] = []
         for number, text in enumerate(content.split("\n"), start=first_line):
             number = min(number, len(lines) - 1)
-            line, start = lines[number], starts[number]
+            line = lines[number]
+            start = starts[number]
             cut = len(line.rstrip()) - len(text.rstrip()) if trimmed else len(line) - len(text)
             offsets += [start + min(max(cut + i, 0), len(line)) for i in range(len(text) + 1)]
         return offsets[: len(content)]
@@ -66,7 +67,7 @@ class _Cursor:
         self._source = source.replace("\n", " ")  # as inline code shows it
 
     def follow(self, text: str) -> list[int]:
-        """The places of the text's characters, skipping whatever the parser dropped between them."""
+        """Finds the places of the text's characters, skipping whatever the parser dropped between them."""
         places = []
         for character in text.replace("\n", " "):
             self.place = self._source.find(character, self.place) + 1 or self.place

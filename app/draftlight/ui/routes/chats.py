@@ -1,4 +1,4 @@
-"""The page's own routes for chats: the stream, the sidebar, the inspector, and files in and out."""
+"""These routes serve a tab's stream, the sidebar, the inspector, and files going in and out."""
 
 import contextlib
 from collections.abc import Callable
@@ -31,7 +31,8 @@ EXPORTS = {"md": to_markdown, "json": to_json, "html": to_html}
 
 
 def chat_routes(tabs: Tabs, closing: Callable[[], bool]) -> APIRouter:
-    router, keeper = APIRouter(prefix="/ui"), tabs.keeper
+    router = APIRouter(prefix="/ui")
+    keeper = tabs.keeper
 
     def asking(tab: str) -> Tab:
         return tabs.of(tab)

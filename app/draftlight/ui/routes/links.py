@@ -1,4 +1,4 @@
-"""Opens a reply's link in the user's own browser, since the app's window reaches nothing but the app."""
+"""This opens a reply's link in the user's own browser, since the app's window reaches only the app."""
 
 import webbrowser
 from typing import Annotated
@@ -15,7 +15,8 @@ router = APIRouter(prefix="/ui")
 
 @router.post("/open-link")
 def open_link(url: Annotated[str, Body(embed=True)], http: Request) -> None:
-    caller, own = http.client.host if http.client else "", http.scope["server"][0]
+    caller = http.client.host if http.client else ""
+    own = http.scope["server"][0]
     if not (is_loopback(caller) or caller == own):
         raise DraftlightError("Only a window on the machine that runs Draftlight can open links there.")
     if not SAFE_LINK.match(url) or not url.isprintable() or any(mark in url for mark in ' "'):

@@ -1,4 +1,4 @@
-"""The routes behind the Models panel. A user's mistake is an answer like any other, under "problem"."""
+"""These routes serve the Models panel. A user's mistake comes back as an answer, under "problem"."""
 
 import json
 from collections.abc import Callable
@@ -81,7 +81,8 @@ def _choice(body: dict[str, str]) -> PairChoice:
 
 
 def _remove(slot: Slot, name: str) -> None:
-    name, current = inventory.stored(name).name, models_panel.in_use(slot)
+    name = inventory.stored(name).name
+    current = models_panel.in_use(slot)
     if slot.attempt or isinstance(slot.status, Progress):
         raise DraftlightError("A model is on its way. Wait for it, or cancel it, before removing one.")
     if current and name in current.names():

@@ -1,4 +1,4 @@
-"""Server-sent patches that keep a tab current. Gradio's own queue falls behind a fast reply on a busy CPU."""
+"""Server-sent patches keep a tab current. Gradio's own queue falls behind a fast reply on a busy CPU."""
 
 import asyncio
 import json
@@ -25,7 +25,8 @@ from ..views.turn import Pieces, Place, TurnView
 
 FRAME_S = 0.05
 # On a CPU, each frame that the browser draws is taken from the model. So a frame waits for a few tokens.
-CPU_FRAME_TOKENS, LONGEST_FRAME_S = 6, 0.2
+CPU_FRAME_TOKENS = 6
+LONGEST_FRAME_S = 0.2
 
 Patch = dict[str, object]
 
@@ -38,7 +39,7 @@ class Drawn:
 
 
 class Screen:
-    """What one connection has been sent, so that only changes follow."""
+    """A screen holds what one connection has been sent, so that only changes follow."""
 
     def __init__(self, tabs: Tabs) -> None:
         self._tabs = tabs
@@ -49,13 +50,19 @@ class Screen:
         self._versions: dict[str | None, list[str]] = {}
 
     def patch(self, tab: Tab) -> Patch:
-        conversation, status, keeper = tab.conversation, self._tabs.worker.status, self._tabs.keeper
-        record, running = conversation.record, conversation.running  # first: an ended reply must be whole
+        conversation = tab.conversation
+        status = self._tabs.worker.status
+        keeper = self._tabs.keeper
+        running = conversation.running  # read first, since an ended reply must be whole
+        record = conversation.record
         if (tree := (record, record.leaf, len(record.turns))) != self._tree:
-            self._tree, self._branch, self._versions = tree, conversation.shown(), defaultdict(list)
+            self._tree = tree
+            self._branch = conversation.shown()
+            self._versions = defaultdict(list)
             for turn in list(record.turns.values()):
                 self._versions[turn.parent].append(turn.id)
-        turns, experiment = self._branch[-tab.turns_shown :], tab.experiment
+        turns = self._branch[-tab.turns_shown :]
+        experiment = tab.experiment
         earlier = len(self._branch) - len(turns)
         state = {
             "launch": self._tabs.launch,
@@ -82,7 +89,8 @@ class Screen:
         self._state = dict(state)
         self._drawn = {turn: self._drawn.get(turn) or Drawn(TurnView(turn)) for turn in turns}
 
-        changes, left_out = {}, turns[-1].left_out if turns else 0
+        changes = {}
+        left_out = turns[-1].left_out if turns else 0
         for index, turn in enumerate(turns, start=earlier):
             waiting = waiting_for(running, status) if running and running.turn is turn else ""
             place = Place(waiting, tuple(self._versions[turn.parent]), turn is turns[-1], index < left_out)
@@ -95,8 +103,10 @@ def _change(drawn: Drawn, turn: Turn, place: Place, keeper: Keeper) -> Patch:
     state = (place, turn.ending, turn.stats, len(turn.tokens), len(turn.rounds), len(turn.notices))
     if state == drawn.state:
         return {}
-    old, new = drawn.pieces, drawn.view.pieces(keeper.marks(turn), place)
-    drawn.pieces, drawn.state = new, state
+    old = drawn.pieces
+    new = drawn.view.pieces(keeper.marks(turn), place)
+    drawn.pieces = new
+    drawn.state = state
     change: Patch = {}
     for name, pieces in new.items():
         if (before := old.get(name)) != pieces:

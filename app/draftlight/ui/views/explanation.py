@@ -1,4 +1,4 @@
-"""One or two plain sentences on why a token came out, right for its rule and temperature."""
+"""This says in a sentence or two why a token came out, in a way that suits its rule and temperature."""
 
 from draftlight_backend.events import Guess, Origin, Trace
 
@@ -6,7 +6,7 @@ SHOWN_CHARACTERS = str.maketrans({"\n": "↵", "\r": "␍", "\t": "⇥"})
 
 
 def visible(text: str) -> str:
-    """A token's text, with its white space made visible."""
+    """Returns a token's text, with its white space made visible."""
     body = text.lstrip(" ")
     return ("·" * (len(text) - len(body)) + body).translate(SHOWN_CHARACTERS) or "(control token)"
 
@@ -18,7 +18,8 @@ def percent(share: float) -> str:
 
 
 def explain(origin: Origin, trace: Trace) -> str:
-    guess, token = trace.guess, f"“{visible(trace.spelling)}”"
+    guess = trace.guess
+    token = f"“{visible(trace.spelling)}”"
     if guess is None:
         chose = "took its likeliest token" if trace.greedy else f"drew this one, which had {percent(trace.q)}"
         if origin == "bonus":
@@ -26,7 +27,8 @@ def explain(origin: Origin, trace: Trace) -> str:
         return f"Nothing was drafted in this round. The target {chose}."
 
     guesser = "Lookup copied" if trace.drafter == "lookup" else "The draft model guessed"
-    guessed, kept = f"{guesser} “{visible(guess.text)}”", origin == "accepted"
+    guessed = f"{guesser} “{visible(guess.text)}”"
+    kept = origin == "accepted"
     if trace.greedy:
         if kept:
             return f"{guessed}, the target's likeliest token too. At temperature 0 that is all it takes."

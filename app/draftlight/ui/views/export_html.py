@@ -1,4 +1,4 @@
-"""A chat as one HTML file that needs nothing else, with its highlights."""
+"""This writes a chat, with its highlights, as one HTML file that needs nothing else."""
 
 from html import escape
 
@@ -13,7 +13,8 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 def to_html(chat: ChatRecord) -> str:
     styles = "".join(read(f"styles/{name}.css") for name in ("colours", "reply", "markup", "export"))
     system = f'<p class="dl-system">System prompt: {escape(chat.system)}</p>' if chat.system else ""
-    title, articles = escape(chat.title), "".join(map(_article, chat.branch(chat.leaf)))
+    title = escape(chat.title)
+    articles = "".join(map(_article, chat.branch(chat.leaf)))
     return (
         '<!doctype html><html><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'

@@ -1,4 +1,4 @@
-"""A token's trace as the inspector's escaped HTML."""
+"""This renders a token's trace as the inspector's escaped HTML."""
 
 from collections.abc import Sequence
 from html import escape
@@ -35,7 +35,7 @@ def inspect(token: Token, trace: Trace | None) -> str:
 
 
 def _numbers(token: Token, trace: Trace) -> str:
-    """A row for the guess, and one for the target's own token if that took its place."""
+    """Makes a row for the guess, and one for the target's own token if that took its place."""
 
     def share(value: float | None) -> str:
         return "–" if value is None else escape(percent(value))

@@ -1,4 +1,4 @@
-"""What the Models panel shows, as plain data. models.js puts it on the page as text."""
+"""This gives what the Models panel shows, as plain data. models.js puts it on the page as text."""
 
 import os
 from pathlib import Path
@@ -28,8 +28,10 @@ def in_use(slot: Slot) -> PairChoice | None:
 
 
 def activity(slot: Slot) -> Json:
-    """The part that changes from moment to moment."""
-    status, attempt, current = slot.status, slot.attempt, in_use(slot)
+    """Gives the part that changes from moment to moment."""
+    status = slot.status
+    attempt = slot.attempt
+    current = in_use(slot)
     # With no model loaded, the status is the progress. It goes on after a cancel, to load the old pair.
     progress = (attempt and attempt.progress) if isinstance(status, EngineInfo | Failed) else status
     offer = None
@@ -56,7 +58,8 @@ def activity(slot: Slot) -> Json:
 
 
 def library(slot: Slot) -> Json:
-    machine, current = slot.loader.machine, in_use(slot)
+    machine = slot.loader.machine
+    current = in_use(slot)
     best = slot.loader.recommended_pair()
     on_gpu = bool(machine and machine.device.is_gpu)
     facts = [f"{size_in_words(free_disk_bytes())} free on disk"]
@@ -90,14 +93,17 @@ def _place(pair: KnownPair, on_gpu: bool) -> tuple[bool, int]:
 
 
 def _pair(slot: Slot, pair: KnownPair) -> Json:
-    fits, memory = True, ""
+    fits = True
+    memory = ""
     if machine := slot.loader.machine:
         try:
             setting, needed = machine.fit([model.spec for model in pair])
             memory = _memory(needed, setting.quant)
         except DraftlightError as error:
-            fits, memory = False, str(error)
-    has_run, size = all(model.has_run for model in pair), inventory.bytes_to_download(pair)
+            fits = False
+            memory = str(error)
+    has_run = all(model.has_run for model in pair)
+    size = inventory.bytes_to_download(pair)
     return pair.choice()._asdict() | {
         "download": size and "about " * (not has_run) + size_in_words(size),
         "licence": ", ".join(dict.fromkeys(model.licence for model in pair)),
@@ -113,7 +119,8 @@ def _memory(needed: int, quant: str) -> str:
 
 
 def verdict(checked: "CheckedPair") -> Json:
-    size, fit = checked.download_bytes, checked.fit
+    size = checked.download_bytes
+    fit = checked.fit
     return checked.choice()._asdict() | {
         "download": size and size_in_words(size),
         "memory": _memory(fit.needed, fit.setting.quant),

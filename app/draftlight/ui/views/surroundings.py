@@ -1,4 +1,4 @@
-"""What surrounds a chat, as escaped HTML: the engine's status, the context meter and the attachments."""
+"""This renders what surrounds a chat: the engine's status, the context meter and the attachments."""
 
 from collections.abc import Sequence
 from html import escape
@@ -27,7 +27,7 @@ def waiting_for(running: Running, status: Status) -> str:
 
 
 def chosen_k(turn: Turn) -> str:
-    """The latest draft's length while a reply runs, then the mean."""
+    """Shows the latest draft's length while a reply runs, then the mean."""
     if not (lengths := [each.drafted for each in turn.rounds[1:]]):
         return ""
     return f"k = {lengths[-1]}" if turn.ending is None else f"k ≈ {sum(lengths) / len(lengths):.1f}"

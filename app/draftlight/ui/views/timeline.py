@@ -1,4 +1,4 @@
-"""A reply's rounds as a strip of bars: guesses above the line, time below it."""
+"""The timeline shows a reply's rounds as bars, with guesses above the line and time below it."""
 
 from collections.abc import Sequence
 

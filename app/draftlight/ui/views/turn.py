@@ -1,4 +1,4 @@
-"""A turn as named lists of escaped HTML. The page is sent only the pieces that have changed."""
+"""This renders a turn as named lists of escaped HTML, so that only the changed pieces need be sent."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ TOKEN_SPAN = re.compile(r'<span data-origin="\w+" data-token="(\d+)">')
 
 
 class Place(NamedTuple):
-    """Where a turn stands in its chat just now."""
+    """This says where a turn stands in its chat just now."""
 
     waiting_for: str = ""
     versions: tuple[str, ...] = ()  # the ids of the turn and its siblings
@@ -35,14 +35,16 @@ class Place(NamedTuple):
 
 
 class MarkedText:
-    """Blocks of Markdown, with each rejected draft before the first token shown after it."""
+    """This renders blocks of Markdown, with each rejected draft before the first token shown after it."""
 
     def __init__(self, first_index: int) -> None:
-        self._renderer, self._first_index = ReplyRenderer(first_index), first_index
+        self._renderer = ReplyRenderer(first_index)
+        self._first_index = first_index
         self._done: list[tuple[str, str, int]] = []  # a block, its marked form, and the first token after it
 
     def blocks(self, tokens: Sequence[Token], marks: Sequence[Mark]) -> list[str]:
-        blocks, same = self._renderer.blocks(tokens), 0
+        blocks = self._renderer.blocks(tokens)
+        same = 0
         while same < min(len(blocks), len(self._done)) and blocks[same] == self._done[same][0]:
             same += 1
         del self._done[same:]
@@ -50,7 +52,8 @@ class MarkedText:
 
         def with_rejected(span: re.Match[str]) -> str:
             nonlocal following
-            passed, following = marks[following : int(span[1]) + 1], max(following, int(span[1]) + 1)
+            passed = marks[following : int(span[1]) + 1]
+            following = max(following, int(span[1]) + 1)
             texts = (escape(text.translate(SHOWN_CHARACTERS)) for _, text in passed if text)
             # The text is an attribute that CSS draws, so no selection can copy it.
             return "".join(f'<del data-rejected="{text}"></del>' for text in texts) + span[0]
@@ -64,7 +67,8 @@ class MarkedText:
 class TurnView:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        self._thought, self._timeline = MarkedText(0), Timeline()
+        self._thought = MarkedText(0)
+        self._timeline = Timeline()
         self._answer: MarkedText | None = None
         self._answer_start = 0
         self._files = [
@@ -73,7 +77,8 @@ class TurnView:
         ]
 
     def pieces(self, marks: Sequence[Mark], place: Place) -> Pieces:
-        turn, tokens = self._turn, self._turn.tokens[: len(marks)]
+        turn = self._turn
+        tokens = self._turn.tokens[: len(marks)]
         while self._answer is None and self._answer_start < len(tokens):
             if tokens[self._answer_start].reasoning:
                 self._answer_start += 1

@@ -22,7 +22,7 @@ SHORTEST_WINDOW = 256
 
 
 def attention_windows(context: int) -> list[int]:
-    """Doubling lengths, so that a pass looks at no more than about twice the filled cache."""
+    """Lists doubling lengths, so that a pass looks at no more than about twice the filled cache."""
     longest = context + MAX_K + -context % 16
     windows = [SHORTEST_WINDOW << doublings for doublings in range(context.bit_length())]
     return [*(window for window in windows if window < longest * 0.9), longest]
@@ -36,8 +36,11 @@ class StaticStep:
         layer: Callable[..., Tensor],
         capture: Capture | None,
     ) -> None:
-        self.device, self.max_rows, self.vocab_rows = eager.device, eager.max_rows, eager.vocab_rows
-        self.eager, self.network = eager, eager.network
+        self.device = eager.device
+        self.max_rows = eager.max_rows
+        self.vocab_rows = eager.vocab_rows
+        self.eager = eager
+        self.network = eager.network
         self.row_counts = row_counts
         self.windows = attention_windows(eager.context)
         self.layer = layer

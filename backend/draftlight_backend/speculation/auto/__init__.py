@@ -1,1 +1,1 @@
-"""`-k auto`: what rounds cost, how often guesses are kept, and the choice that follows from both."""
+"""`-k auto` weighs what rounds cost against how often guesses are accepted."""

@@ -1,4 +1,4 @@
-"""Finds the longest ending of a text that also stands earlier in it, at a cost that ignores its length."""
+"""This finds the longest ending of a text that also stands earlier in it, however long the text is."""
 
 from typing import NamedTuple
 
@@ -45,7 +45,8 @@ class SuffixIndex:
     def add(self, token: int) -> None:
         self.tokens.append(token)
         self._replaced.append([])
-        end, match = len(self.tokens), NO_MATCH
+        end = len(self.tokens)
+        match = NO_MATCH
         for length in range(1, LONGEST_MATCH + 1):
             earlier = self._enter(tuple(self.tokens[end - length :]), end)
             if earlier is None:
@@ -57,6 +58,7 @@ class SuffixIndex:
         self._matches.append(match)
 
     def _enter(self, run: Run, follower: int) -> int | None:
-        earlier, self._follower[run] = self._follower.get(run), follower
+        earlier = self._follower.get(run)
+        self._follower[run] = follower
         self._replaced[-1].append((run, earlier))
         return earlier

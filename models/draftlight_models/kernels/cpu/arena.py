@@ -1,4 +1,4 @@
-"""Memory for the native kernels, straight from the operating system."""
+"""This takes memory for the native kernels, straight from the operating system."""
 
 import contextlib
 import mmap
@@ -12,7 +12,7 @@ CACHE_LINE = 64
 
 
 def untouched_zeros(size: int, *, huge_pages: bool = False) -> Tensor:
-    """Bytes that take up memory only once they are written."""
+    """Returns bytes that take up memory only once they are written."""
     if sys.platform == "win32":
         pages = mmap.mmap(-1, size)
     else:
@@ -32,5 +32,6 @@ class WeightArena:
     def take(self, size: int) -> Tensor:
         if size > len(self._free):
             self._free = untouched_zeros(max(size, SLAB_BYTES), huge_pages=True)
-        taken, self._free = self._free[:size], self._free[size + -size % CACHE_LINE :]
+        taken = self._free[:size]
+        self._free = self._free[size + -size % CACHE_LINE :]
         return taken

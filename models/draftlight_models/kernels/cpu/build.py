@@ -34,7 +34,7 @@ class KernelBuildError(DraftlightError):
 
 
 def compilers() -> list[list[str]]:
-    """The commands to try, in order."""
+    """Lists the commands to try, in order."""
     found = [shlex.split(os.environ["CC"], posix=os.name != "nt")] if os.environ.get("CC") else []
     if _may_use_system_compiler():
         found += [[name] for name in ("cc", "gcc", "clang") if shutil.which(name)]

@@ -1,4 +1,4 @@
-"""The operations as int8 and int4 CPU kernels. Calling one records it; the recorded program does the work."""
+"""These are the operations as int8 and int4 CPU kernels. A call only records one, for a program to replay."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,18 +13,22 @@ from .arena import WeightArena, untouched_zeros
 from .pool import Pool, Program
 
 # These mirror csrc/.
-MAX_ROWS, MAX_STREAMS = 64, 4
-PANEL, GROUP = 16, 32
+MAX_ROWS = 64
+MAX_STREAMS = 4
+PANEL = 16
+GROUP = 32
 GROUP_BYTES = {8: 544, 4: 288}  # by bits
-BLOCK, BLOCK_BYTES = 16, 24
-CACHE_LINE_SLOTS, ATTENTION_TILE = 16, 6
+BLOCK = 16
+BLOCK_BYTES = 24
+CACHE_LINE_SLOTS = 16
+ATTENTION_TILE = 6
 STORE, ADD, GATE = range(3)
 
 PACK_ROWS = 256  # rows widened to float32 at a time: few enough to stay in the CPU's cache
 
 
 def unsupported_shape(spec: ModelSpec) -> str | None:
-    """Why the kernels cannot run this model, if they cannot."""
+    """Says why the kernels cannot run this model, if they cannot."""
     sizes = {
         "hidden size": (spec.hidden, GROUP),
         "intermediate size": (spec.intermediate, GROUP),
@@ -92,7 +96,8 @@ class NativeKernels:
         pieces = [matrix.unflatten(0, (-1, PANEL // 2)).split(PACK_ROWS // PANEL) for matrix in (gate, up)]
         for gate_rows, up_rows, into in zip(*pieces, packed.split(PACK_ROWS // PANEL), strict=True):
             halves = staging.unflatten(0, (-1, 2, PANEL // 2))[: len(into)]
-            halves[:, 0], halves[:, 1] = gate_rows, up_rows
+            halves[:, 0] = gate_rows
+            halves[:, 1] = up_rows
             self._pack(staging, into)
         return packed
 
@@ -146,7 +151,8 @@ class NativeKernels:
         placement: Placement,
     ) -> Tensor:
         """The mask's rows must be as long as the cache, and are read up to the next multiple of 16 slots."""
-        spec, capacity = self.spec, placement.mask.shape[1]
+        spec = self.spec
+        capacity = placement.mask.shape[1]
         out = self._buffer("attend", len(qkv), spec.heads * spec.head_dim)
         scores = self._buffer("scores", self._pool.threads * ATTENTION_TILE, capacity)
         tensors = (out, qkv, bias, head_gains, *cache, rotations, *placement, scores)
@@ -156,7 +162,8 @@ class NativeKernels:
         return out
 
     def _matmul(self, out: Tensor, x: Tensor, gain: Tensor | None, matrix: Tensor, finish: int) -> Tensor:
-        inputs, bits = x.shape[1], _bits_of(matrix)
+        inputs = x.shape[1]
+        bits = _bits_of(matrix)
         quantised = self._buffer("quantised", MAX_ROWS, inputs // BLOCK * BLOCK_BYTES // 4)
         # A small matrix gets fewer streams, so that each thread still has 4 units of work.
         streams = min(max(len(matrix) // (4 * self._pool.threads), 1), MAX_STREAMS)

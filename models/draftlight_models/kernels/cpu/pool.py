@@ -1,4 +1,4 @@
-"""The native library, and the threads that replay recorded kernel calls on it."""
+"""The pool holds the native library, and the threads that replay recorded kernel calls on it."""
 
 import ctypes
 import struct
@@ -22,7 +22,8 @@ class Pool:
         self.variant = variant
         self.threads = threads
         self.library = load_library(variant)
-        pointer, number = ctypes.c_void_p, ctypes.c_int64
+        pointer = ctypes.c_void_p
+        number = ctypes.c_int64
         self.library.pool_init.argtypes = self.library.pool_help.argtypes = [pointer, number]
         self.library.pool_run.argtypes = [pointer, pointer, number, number, number]
         self._state = (number * self.library.pool_bytes())()
@@ -61,7 +62,7 @@ class _Helper(threading.Thread):
 
 
 class Program:
-    """Kernel calls on fixed buffers, recorded once and replayed for any number of rows."""
+    """A program is a list of kernel calls on fixed buffers. It is replayed for any number of rows."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool

@@ -1,4 +1,4 @@
-"""Which build of the native kernels this CPU can run."""
+"""This says which build of the native kernels this CPU can run."""
 
 import ctypes
 import os
@@ -9,12 +9,13 @@ import torch
 
 from draftlight_models.errors import DraftlightError
 
-LINUX_HWCAP, LINUX_DOT_PRODUCT = 16, 1 << 20
+LINUX_HWCAP = 16
+LINUX_DOT_PRODUCT = 1 << 20
 WINDOWS_DOT_PRODUCT = 43
 
 
 def usable_variants() -> list[str]:
-    """Fastest first."""
+    """Lists the variants that this CPU can run, the fastest first."""
     if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
         return ["avx2", "portable"]
     if platform.machine().lower() in ("aarch64", "arm64") and _has_arm_dot_product():

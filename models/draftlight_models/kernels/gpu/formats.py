@@ -1,4 +1,4 @@
-"""Weight-only int8 and int4 matrices for GPUs, and their arithmetic in plain PyTorch."""
+"""This defines weight-only int8 and int4 matrices for GPUs, and their arithmetic in plain PyTorch."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ CHUNK_VALUES = 1 << 24  # weights that are in floating point at any one time
 
 
 class QuantisedMatrix(NamedTuple):
-    """weight = (level - zero) * scale. Tiles lie one after another, so a kernel reads whole memory lines."""
+    """A weight is (level - zero) * scale. Tiles lie end to end, so a kernel reads whole memory lines."""
 
     levels: Tensor  # int8 [panel][group][channel][input]; for int4, input j + 32 is the high half of byte j
     scales: Tensor  # float16 [panel][group][channel]
@@ -42,7 +42,8 @@ def quantise(matrix: Tensor, bits: int, device: torch.device) -> QuantisedMatrix
             scales[panels] = tiles.abs().amax(-1) / 127
             levels[panels] = (tiles / _divisor(scales[panels])).round().clamp(-127, 127).to(torch.int8)
             continue
-        low, high = tiles.amin(-1).clamp(max=0), tiles.amax(-1).clamp(min=0)
+        low = tiles.amin(-1).clamp(max=0)
+        high = tiles.amax(-1).clamp(min=0)
         scales[panels] = (high - low) / 15
         zero = (-low[..., None] / _divisor(scales[panels])).round().clamp(0, 15)
         nibbles = ((tiles / _divisor(scales[panels])).round() + zero).clamp(0, 15).to(torch.uint8)

@@ -1,4 +1,4 @@
-"""The PyTorch operations over quantised weights, for GPUs."""
+"""These are the PyTorch operations over quantised weights, for GPUs."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Few rows times a quantised matrix, reading each weight once. Importing this needs Triton."""
+"""This multiplies a few rows by a quantised matrix, reading each weight once. It needs Triton."""
 
 import torch
 import triton
@@ -28,8 +28,11 @@ def multiply_tiles(
     TILE_BYTES: tl.constexpr,
 ) -> None:
     """One program sums one panel over one split of the groups. The weights are the dot's left operand."""
-    panel, split = tl.program_id(0), tl.program_id(1)
-    channel, byte, row = tl.arange(0, PANEL), tl.arange(0, TILE_BYTES), tl.arange(0, ROW_TILE)
+    panel = tl.program_id(0)
+    split = tl.program_id(1)
+    channel = tl.arange(0, PANEL)
+    byte = tl.arange(0, TILE_BYTES)
+    row = tl.arange(0, ROW_TILE)
     is_real = row[None, :] < rows
     total = tl.zeros((PANEL, ROW_TILE), tl.float32)
     for step in range(GROUPS // SPLITS):
@@ -74,8 +77,9 @@ def _empty_sums(x: Tensor, levels: Tensor, scales: Tensor, zeros: Tensor | None)
 
 @torch.library.custom_op("draftlight::partial_sums", mutates_args=())
 def partial_sums(x: Tensor, levels: Tensor, scales: Tensor, zeros: Tensor | None) -> Tensor:
-    """An operator of its own, so that torch.compile calls the kernel as it is."""
-    out, constants = _empty_sums(x, levels, scales, zeros), constants_for(len(x), levels)
+    """This is an operator of its own, so that torch.compile calls the kernel as it is."""
+    out = _empty_sums(x, levels, scales, zeros)
+    constants = constants_for(len(x), levels)
     arguments = (x.contiguous(), levels, scales, scales if zeros is None else zeros, out, len(x))
     multiply_tiles[len(levels), len(out)](*arguments, **constants, **LAUNCH_OPTIONS)
     return out
@@ -85,6 +89,6 @@ partial_sums.register_fake(_empty_sums)
 
 
 def triton_linear(x: Tensor, matrix: QuantisedMatrix) -> Tensor:
-    """For at most 32 rows."""
+    """Multiplies at most 32 rows by the matrix."""
     sums: Tensor = partial_sums(x, matrix.levels, matrix.scales, matrix.zeros)
     return sums.sum(0)[:, : matrix.outputs].to(x.dtype)
