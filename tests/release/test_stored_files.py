@@ -19,7 +19,7 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.
 @contextmanager
 def app_in(home, model):
     with (
-        running_app("--model", model, "--device=cpu", DRAFTLIGHT_HOME=str(home)) as app,
+        running_app("--model", model, "--device=cpu", "--quant=none", DRAFTLIGHT_HOME=str(home)) as app,
         httpx.Client(base_url=app.address, trust_env=False, timeout=60) as http,
     ):
         yield http
@@ -68,5 +68,5 @@ def test_the_remembered_pair_is_the_one_that_loads(release, pair, tmp_path):
         variables = hub.environment | {"DRAFTLIGHT_HOME": str(tmp_path)}
         assert run("models", "pull", MEDIUM, **variables).returncode == 0
         shutil.copy(release / "model.json", tmp_path)
-        result = run("generate", "hi", "--max-tokens=2", "--device=cpu", **variables)
+        result = run("generate", "hi", "--max-tokens=2", "--device=cpu", "--quant=none", **variables)
     assert f"{MEDIUM} with {SMALL} drafting" in result.stderr and "default pair" not in result.stderr

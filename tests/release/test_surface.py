@@ -50,6 +50,7 @@ def test_the_page_keeps_its_ids(browser, pair, tmp_path):
     from tests.support.browser import ask, opened
 
     models = ["--model", pair[0], "--draft-model", pair[1], "-k3", "--max-tokens=30", "--temperature=0"]
+    models.append("--quant=none")  # so that no kernels are built in this home
     with running_app(*models, DRAFTLIGHT_HOME=str(tmp_path)) as app, opened(browser, app) as page:
         ask(page, "the lazy dog", 1)
         for name in ("message", "send", "stop", "speculation", "k", "transcript"):

@@ -145,7 +145,8 @@ class Conversation:
             )
             self._keeper.save(record, turn)
             try:
-                self._worker.submit(Job(request, running.steering, partial(self._receive, running)))
+                model = turn.model if turn.tokens else None  # its ids mean nothing to another model
+                self._worker.submit(Job(request, running.steering, partial(self._receive, running), model))
             except DraftlightError as error:
                 self._receive(running, Failed(str(error)))
 

@@ -14,10 +14,19 @@ from tests.support.processes import running_app, start
 def endless(tmp_path_factory):
     """Gives the flags of a model whose reply goes on for minutes."""
     folder = write_checkpoint(tmp_path_factory.mktemp("endless"), max_position_embeddings=200_000)
-    return ["--model", folder, "--device=cpu", "--context=200000", "--temperature=0", "-k0"]
+    return ["--model", folder, "--device=cpu", "--quant=none", "--context=200000", "--temperature=0", "-k0"]
+
+
+@pytest.fixture
+def hang_ups_not_ignored():
+    """A child inherits an ignored signal, as under nohup, but not a handler."""
+    before = signal.signal(signal.SIGHUP, lambda *_: None)
+    yield
+    signal.signal(signal.SIGHUP, before)
 
 
 @pytest.mark.browser
+@pytest.mark.usefixtures("hang_ups_not_ignored")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda each: each.name)
 def test_the_app_ends_its_reply_and_saves_it(browser, endless, tmp_path, number):
     from tests.support.browser import opened, send

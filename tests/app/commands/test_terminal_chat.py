@@ -12,7 +12,7 @@ from tests.support.serving import Tap
 @pytest.fixture
 def chat(monkeypatch, capsys):
     tap = Tap(scripted(*[lambda tokens: certain(120)] * 2))
-    monkeypatch.setattr("draftlight.commands.chat.load", lambda options, report: tap)
+    monkeypatch.setattr("draftlight.commands.chat.Loader.load", lambda *_: tap)
 
     def run(typed, *flags):
         monkeypatch.setattr("sys.stdin", io.StringIO(typed))

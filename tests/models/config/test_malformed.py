@@ -64,7 +64,7 @@ def refusal_of(folder):
     try:
         spec = read_spec(folder)
         read_generation_defaults(folder)
-        Budget([spec], 2, 10**9).advice(Setting("none", 4096))
+        Budget([spec], 2, 10**9, on_gpu=True, can_quantise=True).advice(Setting("none", 4096))
         network = load_transformer(Checkpoint(folder), spec, TorchKernels(spec, CPU, torch.float32))
     except DraftlightError as error:
         assert str(folder) in str(error) and len(str(error)) < 900

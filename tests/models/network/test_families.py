@@ -167,7 +167,7 @@ def test_the_memory_sums_count_biases_and_head_norms(feature):
 
 
 def test_more_outputs_than_rows_never_reach_the_native_kernels(pair):
-    with pytest.raises(ValueError, match="more outputs than rows"):
+    with pytest.raises(ValueError, match="more rows than it has"):
         load(pair[0]).pair.target.step(Pass(TOKENS[:64], 0, 150))
 
 

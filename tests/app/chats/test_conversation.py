@@ -1,0 +1,51 @@
+import threading
+from dataclasses import replace
+from types import SimpleNamespace
+
+from draftlight.chats.conversation import Conversation
+from draftlight.chats.prompting import request_for
+from draftlight.chats.records import ChatRecord, Turn
+from draftlight.chats.storage.keeper import Keeper
+from draftlight.settings import ReplySettings
+from draftlight_backend.events import Token
+from draftlight_backend.requests import Speculation, Steering
+from draftlight_backend.serving.worker import Job, Worker
+from draftlight_models.hub.choice import PairChoice
+from tests.support.processes import wait_for
+from tests.support.replies import request, says, scripted
+
+
+def test_a_reply_is_not_continued_by_a_model_that_is_switched_in_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("DRAFTLIGHT_HOME", str(tmp_path))
+    loader = SimpleNamespace(
+        load=lambda choice, report: replace(scripted(says("abcdef")), names=["new" if choice else "old"]),
+        download=lambda choice, report: choice,
+    )
+    worker, may_go_on = Worker(loader, lambda status: None), threading.Event()
+    worker.start()
+    chat = Conversation(ChatRecord(), worker, Keeper(None))
+    settings = ReplySettings({"temperature": 0}, max_tokens=2)
+    chat.send("?", [], settings, Speculation(0))
+    wait_for(lambda: not chat.running)
+
+    worker.submit(Job(request(), Steering(Speculation(0)), lambda event: may_go_on.wait(60)))
+    worker.slot.switch(PairChoice("new"))
+    wait_for(worker.slot.attempt.downloaded.is_set)
+    (turn,) = chat.shown()
+    chat.resume(turn, settings, Speculation(0))
+    may_go_on.set()
+    wait_for(lambda: not chat.running)
+    assert (turn.answer(), turn.model) == ("ab", "old") and "switched" in turn.error
+    assert worker.close(30)
+
+
+def test_an_earlier_reply_that_has_grown_is_sent_as_it_now_stands():
+    def sent():
+        return [message.content for message in request_for([turn], Turn("next"), ReplySettings()).messages]
+
+    turn = Turn("hi")
+    assert sent() == ["hi", "next"]
+    turn.ending = "failed"
+    assert sent() == ["next"]
+    turn.tokens.append(Token(1, "a", "plain"))
+    assert sent() == ["hi", "a", "next"]
