@@ -30,5 +30,7 @@ def first_fault(error: ValidationError) -> str:
     if fault["type"] == "missing":
         return f"{place} is missing"
     wanted = WANTED.get(fault["type"]) or "should" + fault["msg"].partition("should")[2]
+    if fault["type"] in ("value_error", "too_long"):  # the kind of value was right
+        return f"{place} {wanted.replace(' after validation', '')}"
     found = KINDS.get(type(fault["input"])) or ascii(fault["input"])[:40]
     return f"{place} {wanted}, not {found}"

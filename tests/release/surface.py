@@ -30,27 +30,27 @@ EVENT_FIELDS = {
 }
 
 
-def flags(parser=None):
-    """Gives a line for each spelling, default and choice of each command's arguments."""
-    parser = parser or build_parser()
+def arguments_of(parser):
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for command in action.choices.values():
-                yield from flags(command)
-            continue
+                yield from arguments_of(command)
+        else:
+            yield parser, action
+
+
+def flags():
+    """Gives a line for each spelling, default and choice of each command's arguments."""
+    for parser, action in arguments_of(build_parser()):
         for name in action.option_strings or [action.metavar]:
             yield f"{parser.prog} {name}: nargs {action.nargs}, default {action.default!r}"
             for choice in action.choices or ():
                 yield f"{parser.prog} {name} {choice}"
 
 
-def required_arguments(parser=None):
-    parser = parser or build_parser()
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for command in action.choices.values():
-                yield from required_arguments(command)
-        elif action.required:
+def required_arguments():
+    for parser, action in arguments_of(build_parser()):
+        if action.required:
             yield f"{parser.prog} {action.option_strings or action.metavar}"
 
 

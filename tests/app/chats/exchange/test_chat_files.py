@@ -85,7 +85,7 @@ def test_a_running_reply_is_exported_as_interrupted():
         (
             ["turns", 0, "settings"],
             {"a": json.loads("[" * 40 + "]" * 40)},
-            "settings should be nested at most 16 deep",
+            r"settings should be nested at most 16 deep\.$",
         ),
         (["turns", 0, "settings"], {"\ud800": 1}, "valid Unicode"),
         (["turns", 0, "stats", "lossy_rule"], "<b>", "lossy_rule should be 'threshold' or"),
