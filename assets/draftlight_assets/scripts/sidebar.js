@@ -35,6 +35,14 @@ function markOpenChat() {
   for (const row of byId("chat-list").children) row.toggleAttribute("aria-current", row.dataset.chat === openChat);
 }
 
+// A menu that the user has just opened stays open when the list changes under it.
+function drawList() {
+  const withMenu = byId("chat-list").querySelector("li:has(details[open])")?.dataset.chat;
+  const rows = listed.map(chatRow);
+  for (const row of rows) row.querySelector("details").open = row.dataset.chat === withMenu;
+  byId("chat-list").replaceChildren(...rows);
+}
+
 let latestListing = 0;
 const LISTED_AT_A_TIME = 50;
 let listLength = LISTED_AT_A_TIME;
@@ -44,7 +52,7 @@ async function list(length = listLength) {
   if (!answer || number !== latestListing) return;
   const before = JSON.stringify(listed);
   listed = answer.chats;
-  if (JSON.stringify(listed) !== before) byId("chat-list").replaceChildren(...listed.map(chatRow));
+  if (JSON.stringify(listed) !== before) drawList();
   byId("more-chats").hidden = !answer.more;
   byId("no-chats").textContent = listed.length ? "" : query.trim() ? "No chat matches." : "Your chats will be listed here.";
   markOpenChat();

@@ -69,6 +69,16 @@ def test_chats_settings_and_traces_outlive_the_app(browser, tmp_path):
         expect(titles).to_have_text(["Sea <b>life", "an otter?"])
 
 
+def test_a_chats_menu_stays_open_when_the_list_changes(browser):
+    with serving(echoing, max_tokens=4) as app, opened(browser, app) as page:
+        ask(page, "a penguin?", 1)
+        page.locator("#chat-list summary").click()
+        renaming = {"chat": page.url.partition("#")[2], "title": "Birds"}
+        page.request.post(f"{app.address}/ui/chats/rename", data=renaming)
+        expect(page.locator("#chat-list b")).to_have_text("Birds")
+        assert page.locator("#chat-list details[open]").count() == 1
+
+
 def test_edit_regenerate_continue_copy_and_the_context_meter(browser):
     with serving(echoing, max_tokens=4) as app, opened(browser, app) as page:
         replies = page.locator(".dl-reply")
