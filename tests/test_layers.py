@@ -32,7 +32,7 @@ PARTS = {
         "sampling",
         "machine",
         "events",
-        "requests __init__",
+        "requests traces __init__",
     ],
     "draftlight_models": [
         "hub",

@@ -13,6 +13,7 @@ from draftlight_backend.requests import DEFAULT_THRESHOLD, DRAFTERS, DTYPES, MAX
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.errors import DraftlightError
 
+from .commands.compare_drafts_flags import add_comparison_flags
 from .commands.models_flags import add_model_actions
 from .commands.signals import exit_status, quitting_cleanly
 from .commands.terminal import printable
@@ -75,6 +76,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     doctor = command("doctor", "Check the device and every fast path, and say what runs and why.")
     doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+    add_comparison_flags(command("compare-drafts", "Rank drafters on your saved chats, without decoding."))
 
     for subparser in commands.choices.values():
         _add_model_flags(subparser)
@@ -146,7 +149,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with quitting_cleanly():
             # Imported by name, so that a command pays for no other command's libraries.
-            importlib.import_module(f".commands.{arguments.command}", __package__).run(arguments)
+            module = arguments.command.replace("-", "_")
+            importlib.import_module(f".commands.{module}", __package__).run(arguments)
     except DraftlightError as error:
         print(f"draftlight: {printable(str(error))}", file=sys.stderr)
         return 1

@@ -18,7 +18,8 @@ from draftlight.settings import ReplySettings
 from draftlight.ui.preferences import Preferences
 from draftlight.ui.routes.stream import Screen
 from draftlight.ui.tabs import Tabs
-from draftlight_backend.events import Candidate, Guess, Token, Trace
+from draftlight_backend.events import Token
+from draftlight_backend.traces import Candidate, Guess, Trace
 from draftlight_models.progress import Progress
 
 REPLY_TOKENS = 200

@@ -4,8 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from draftlight.chats.records import Attachment, ChatRecord, RoundRecord, Turn, Unsent, UnsentFile
-from draftlight_backend.events import Alternative, Candidate, Guess, Stats, Token, Trace
+from draftlight_backend.events import Stats, Token
 from draftlight_backend.requests import RULES
+from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
 
 FIXTURES = Path(__file__).parents[1] / "app" / "chats" / "fixtures"
 PIECES = ("", " the", "Zoë", "猫", "🦊", "\n", "\r\n", "\0", "'", '"', "\\", "<b>", "\u2028", "\ufeff", "12")

@@ -13,7 +13,8 @@ from draftlight.settings import ReplySettings
 from draftlight.ui.preferences import Preferences
 from draftlight.ui.routes.stream import Screen
 from draftlight.ui.tabs import Tabs
-from draftlight_backend.events import Finished, Round, Started, Stats, Token, Trace
+from draftlight_backend.events import Finished, Round, Started, Stats, Token
+from draftlight_backend.traces import Trace
 from draftlight_models.progress import Progress
 from tests.support.chatterbox import Counter
 

@@ -4,7 +4,8 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import replace
 
-from draftlight_backend.events import Logprob, Origin, Token, Trace
+from draftlight_backend.events import Logprob, Origin, Token
+from draftlight_backend.traces import Trace
 from draftlight_models.text.tokenizer import Tokenizer
 
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
-from draftlight_backend.events import Alternative, Candidate, Guess, Trace
 from draftlight_backend.sampling.readout import Evidence, TopTokens
 from draftlight_backend.speculation.outcome import Outcome
+from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
 
 
 def traces(

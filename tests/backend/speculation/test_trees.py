@@ -3,10 +3,11 @@
 import pytest
 import torch
 
-from draftlight_backend.events import Alternative, Round
+from draftlight_backend.events import Round
 from draftlight_backend.requests import Speculation
 from draftlight_backend.speculation.auto.branching import choose_nodes, merged
 from draftlight_backend.speculation.drafters.interface import Branch
+from draftlight_backend.traces import Alternative
 from draftlight_models.errors import DraftlightError
 from tests.support.replies import PROMPT, VOCABULARY, always_branching, markov, reply, says, scripted
 

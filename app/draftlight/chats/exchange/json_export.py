@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from draftlight_backend.events import Guess, Token, Trace
+from draftlight_backend.events import Token
+from draftlight_backend.traces import Guess, Trace
 from draftlight_models.errors import DraftlightError
 
 from ..records import ChatRecord, RoundRecord, Turn

@@ -8,7 +8,8 @@ from pydantic import AfterValidator, Field, Strict, ValidationError
 
 from draftlight.inputs import decode_text, encoding_name, is_regional, parse_json
 from draftlight.validation import Amount, Count, Items, Number, StrictModel, Text, first_fault
-from draftlight_backend.events import Alternative, Candidate, Guess, Origin, Stats, Token, Trace
+from draftlight_backend.events import Origin, Stats, Token
+from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
 from draftlight_models.errors import DraftlightError
 
 from ..records import Attachment, ChatRecord, Ending, RoundRecord, Turn

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from draftlight_backend.events import Trace
+from draftlight_backend.traces import Trace
 
 from ..records import ChatRecord, Turn
 from .store import ChatStore, ChatSummary, StoreError

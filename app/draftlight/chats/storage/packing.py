@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from draftlight_backend.events import Alternative, Candidate, Guess, Token, Trace
+from draftlight_backend.events import Token
+from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
 
 from ..records import RoundRecord
 

@@ -3,7 +3,8 @@
 import json
 from sqlite3 import Connection, Row
 
-from draftlight_backend.events import Token, Trace
+from draftlight_backend.events import Token
+from draftlight_backend.traces import Trace
 
 from ..records import Attachment, ChatRecord, Turn
 from ..stats_format import read_stats

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
-from draftlight_backend.events import Trace
+from draftlight_backend.traces import Trace
 
 from ..records import ChatRecord, Turn, new_id
 from . import reading, search, writing

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from draftlight_backend.events import Guess, Origin, Trace
+from draftlight_backend.events import Origin
+from draftlight_backend.traces import Guess, Trace
 
 SHOWN_CHARACTERS = str.maketrans({"\n": "↵", "\r": "␍", "\t": "⇥"})
 MOST_DECIMALS = 7  # of a percentage; float32 holds no more

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from draftlight.figures import DRAFTER_NAMES
-from draftlight_backend.events import Candidate, Token, Trace
+from draftlight_backend.events import Token
 from draftlight_backend.requests import LOSSY_RULES
+from draftlight_backend.traces import Candidate, Trace
 
 from .explanation import explain, kept_guess, percent, percent_for, visible
 

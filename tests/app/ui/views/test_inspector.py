@@ -8,7 +8,8 @@ import pytest
 
 from draftlight.ui.views.explanation import explain
 from draftlight.ui.views.inspector import inspect
-from draftlight_backend.events import Alternative, Candidate, Guess, Token
+from draftlight_backend.events import Token
+from draftlight_backend.traces import Alternative, Candidate, Guess
 from tests.support.markup import TRACE
 from tests.support.replies import reply, says, scripted
 

@@ -1,0 +1,10 @@
+"""These are the flags of `draftlight compare-drafts`."""
+
+import argparse
+
+
+def add_comparison_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("drafts", nargs="*", metavar="DRAFT", help="default: lookup and every model on disk that can draft")
+    add("--prompts", metavar="FILE", help="prompts to use in place of the saved chats")
+    add("--json", action="store_true", help="print the ranking as JSON")
