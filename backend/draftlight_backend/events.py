@@ -9,7 +9,8 @@ from typing import Literal
 from .requests import Sampling
 from .traces import Trace
 
-Origin = Literal["accepted", "resampled", "bonus", "plain"]
+# The engine never emits "chosen". It marks a token that the user picked.
+Origin = Literal["accepted", "resampled", "bonus", "plain", "chosen"]
 FinishReason = Literal["stop", "length", "cancelled"]
 
 

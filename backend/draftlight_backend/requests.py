@@ -118,6 +118,7 @@ class Request:
     thinking: bool | None = None  # None leaves it to the model's template
     continues: tuple[int, ...] = ()  # the ids of a reply that was cut off
     left_to_model: tuple[str, ...] = ()  # the fields of `sampling` that the model's own defaults replace
+    suggested: tuple[int, ...] = ()  # ids outside the prompt that lookup may copy from, in this reply only
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:

@@ -10,6 +10,7 @@ import torch
 from draftlight_backend.events import EngineInfo, Event, Finished, FinishReason, Notice, Round, Started, Stats
 from draftlight_backend.machine.findings import FastPath
 from draftlight_backend.requests import AUTO, LOSSY_RULES, Request, Sampling, Steering
+from draftlight_backend.speculation.chat_view import ChatView
 from draftlight_backend.speculation.decode import decode
 from draftlight_backend.speculation.outcome import Outcome
 from draftlight_backend.speculation.pair import Pair
@@ -81,7 +82,9 @@ class ReplyEngine:
         shown = ReplyTokens(self.tokenizer, self.end_tokens, request, prompt, self.template.reasons)
         if request.cold:
             self.pair.invalidate_caches()
-        for event in decode(self.pair, prompt, limit, sampling, steering, request.logprobs, request.trace):
+        chat = self._chat_view(request, prompt, left_out)
+        events = decode(self.pair, prompt, limit, sampling, steering, request.logprobs, request.trace, chat)
+        for event in events:
             if not isinstance(event, Outcome):
                 yield event
                 continue
@@ -131,9 +134,20 @@ class ReplyEngine:
         encode = partial(self._chat_ids, request)
         return fit_prompt(request.messages, encode, self.pair.target.context, request.max_tokens)
 
+    def _chat_view(self, request: Request, prompt: list[int], left_out: int) -> ChatView:
+        suggested = tuple(self._in_vocabulary(request.suggested))
+        if request.raw_prompt is not None:
+            return ChatView((), None, len(prompt), suggested)
+        num_system = int(request.messages[0].role == "system")
+        kept = request.messages[:num_system] + request.messages[num_system + left_out :]
+        return ChatView(kept, self._thinking(request), len(prompt) - len(request.continues), suggested)
+
     def _chat_ids(self, request: Request, messages: Sequence[Message]) -> list[int]:
-        thinking = request.thinking if self.template.can_switch_thinking else None
-        return self.template.prompt_ids(messages, thinking) + self._in_vocabulary(request.continues)
+        ids = self.template.prompt_ids(messages, self._thinking(request))
+        return ids + self._in_vocabulary(request.continues)
+
+    def _thinking(self, request: Request) -> bool | None:
+        return request.thinking if self.template.can_switch_thinking else None
 
     def _in_vocabulary(self, ids: Sequence[int]) -> list[int]:
         if not all(0 <= token < self.pair.target.vocabulary for token in ids):

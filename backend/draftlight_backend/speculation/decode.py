@@ -6,6 +6,7 @@ from draftlight_backend.events import Notice, Prefill
 from draftlight_backend.requests import Sampling, Speculation, Steering
 from draftlight_backend.running.step_down import with_step_down
 
+from .chat_view import ChatView
 from .generation import Generation
 from .outcome import Outcome
 from .pair import Pair
@@ -21,11 +22,12 @@ def decode(
     steering: Steering,
     logprobs: int | None = None,
     trace: bool = False,
+    chat: ChatView | None = None,
 ) -> Iterator[Prefill | Notice | Outcome]:
     """Plays rounds until `limit` tokens are out or the reply is cancelled. The caller spots end tokens."""
     pair.sampler.begin_reply(sampling, prompt, logprobs, trace)
     for drafter in pair.drafters:
-        drafter.begin_reply(prompt)
+        drafter.begin_reply(prompt, chat or ChatView((), None, len(prompt)))
     generation = Generation(list(prompt), len(prompt), len(prompt) + limit, pair.target.context)
     while generation.num_remaining > 0 and not steering.cancelled:
         speculation = steering.speculation.with_rule(sampling)

@@ -10,6 +10,7 @@ from draftlight_backend.running.steps.interface import Scores
 from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
+from draftlight_backend.speculation.chat_view import ChatView
 
 # This is told the drafter's confidence in each token that it draws, and says whether to draw another.
 ShouldContinue = Callable[[float], bool]
@@ -40,7 +41,7 @@ class Drafter(Protocol):
 
     name: str  # as `--drafter` and the events spell it
 
-    def begin_reply(self, prompt: list[int]) -> None:
+    def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
         """Prepares for a reply. Until the next call, the tokens only grow."""
         return
 

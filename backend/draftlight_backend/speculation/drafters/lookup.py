@@ -8,6 +8,7 @@ from draftlight_backend.requests import MAX_K
 from draftlight_backend.sampling.probabilities import point_masses
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
+from draftlight_backend.speculation.chat_view import ChatView
 
 from .interface import Branch, Drafter, Offer, ShouldContinue
 from .suffixes import SuffixIndex
@@ -26,9 +27,17 @@ class LookupDrafter(Drafter):
 
     def __init__(self) -> None:
         self._index = SuffixIndex()
+        self._num_suggested = 0  # how many of the index's tokens are not the chat's
 
-    def begin_reply(self, prompt: list[int]) -> None:
-        self._index.rewind_to(prompt)
+    def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
+        self._num_suggested = len(chat.suggested)
+        if not chat.suggested:
+            self._index.rewind_to(prompt)
+            return
+        before_reply = [*prompt[: chat.reply_start], *chat.suggested]
+        self._index.rewind_to(before_reply)
+        for token in before_reply[len(self._index.tokens) :]:
+            self._index.add(token)
 
     def offer(self, tokens: list[int]) -> Offer:
         self._index_new(tokens)
@@ -53,7 +62,7 @@ class LookupDrafter(Drafter):
                 branches.append(Branch(depth, upload(copied, chain.tokens.device), chances, self.name))
             if guess is not None:
                 self._index.add(guess)
-        self._index.rewind_to(tokens)
+        self._index.truncate(len(tokens) + self._num_suggested)
         return branches
 
     def hindsight(self, tokens: list[int], committed: list[int]) -> Iterator[tuple[int, bool]]:
@@ -70,5 +79,5 @@ class LookupDrafter(Drafter):
         return (self._index.tokens[start : start + count] * count)[:count]
 
     def _index_new(self, tokens: list[int]) -> None:
-        for token in tokens[len(self._index.tokens) :]:
+        for token in tokens[len(self._index.tokens) - self._num_suggested :]:
             self._index.add(token)

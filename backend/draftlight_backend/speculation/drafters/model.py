@@ -9,6 +9,7 @@ from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.readout import likeliest
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
+from draftlight_backend.speculation.chat_view import ChatView
 
 from .interface import Branch, Drafter, Offer, ShouldContinue
 from .shortlist import Shortlist
@@ -28,7 +29,7 @@ class ModelDrafter(Drafter):
         self._runner = runner
         self._shortlist = shortlist
 
-    def begin_reply(self, prompt: list[int]) -> None:
+    def begin_reply(self, prompt: list[int], chat: ChatView | None = None) -> None:
         if self._shortlist:
             self._shortlist.clear()
 

@@ -33,7 +33,10 @@ class SuffixIndex:
 
     def rewind_to(self, tokens: list[int]) -> None:
         """Keeps only what it shares with `tokens`."""
-        for _ in range(len(self.tokens) - shared_prefix(self.tokens, tokens)):
+        self.truncate(shared_prefix(self.tokens, tokens))
+
+    def truncate(self, length: int) -> None:
+        for _ in range(len(self.tokens) - length):
             self.tokens.pop()
             self._matches.pop()
             for run, follower in reversed(self._replaced.pop()):
