@@ -15,13 +15,20 @@ from draftlight_backend.sampling.verify import Draft
 from .auto.branching import choose_nodes, merged
 from .auto.costs import CostModel, Costs
 from .auto.policy import Policy, Situation
-from .drafters.interface import Drafter, Offer, ShouldContinue
-from .drafters.model import USUAL_UNCACHED
+from .drafters.interface import USUAL_UNCACHED, Drafter, Offer, ShouldContinue
 from .generation import Generation
 from .outcome import Outcome
 from .plain_speed import PlainSpeed
 
 LEAST_ACCEPTANCE = 0.3  # under a fixed k, a worse offer is not taken
+NOT_LOADED = {
+    "model": "No draft model is loaded, so drafts come from {}.",
+    "mtp": "No prediction head is loaded with this model, so drafts come from {}.",
+}
+GIVEN_UP = (
+    "The target accepted {} of the first {} tokens from the {} drafter, so auto has stopped using it. "
+    "It may be damaged, or made for another model."
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,7 @@ class Chooser:
         self._sampler = sampler
         self._measure_costs = measure_costs
         self._policy: Policy | None = None
+        self._given_up: set[str] = set()
 
     def policy(self) -> Policy:
         """The first call measures the costs, which overwrites the models' caches."""
@@ -69,7 +77,10 @@ class Chooser:
         if not speculation.k:
             return DraftChoice()
         policy = self.policy() if speculation.k == AUTO else None
-        offers, notices = self._gather_offers(generation, speculation.drafter)
+        if policy and generation.at_first_token:
+            policy.costs.begin_reply()
+        farewells = self._give_up_on_hopeless(policy) if policy else []
+        offers, notices = self._gather_offers(generation, speculation)
         reads_confidence = self._sampler.host_reads_are_free
         if policy:
             situation = Situation(
@@ -78,14 +89,14 @@ class Chooser:
             offer, k = policy.choose(offers, situation)
         else:
             offer = _likeliest(offers)
-            k = min(int(speculation.k), generation.max_draft_length)
+            k = min(int(speculation.k), generation.max_draft_length, offer.max_length if offer else 0)
 
         chosen = offer if k else None
         should_continue = policy.should_continue if policy and reads_confidence else None
         to_prefill = self._to_prefill(generation, offers, chosen, policy)
         is_tree = policy and speculation.tree and not policy.is_probing
-        branch_out = partial(self._branch_out, generation, offers, chosen) if is_tree else None
-        return DraftChoice(chosen, k, should_continue, to_prefill, notices, branch_out)
+        branch_out = partial(self._branch_out, generation, offers, chosen) if is_tree and chosen else None
+        return DraftChoice(chosen, k, should_continue, to_prefill, farewells + notices, branch_out)
 
     def learn(self, generation: Generation, choice: DraftChoice, outcome: Outcome) -> None:
         """Takes note of a round, before its tokens are added to the generation."""
@@ -98,15 +109,16 @@ class Chooser:
         k = outcome.chain_length
         tree_size = k + len(outcome.judgement.alternatives)
         policy.costs.record_verify(outcome.context, tree_size, outcome.timing.verify_s)
-        if _ran_only_draft_steps(choice):
-            policy.costs.record_draft_step(outcome.context, outcome.timing.draft_s / k)
+        if (offer := choice.offer) and offer.num_uncached is not None:
+            backlog = 0 if offer.drafter in choice.to_prefill else offer.num_uncached
+            policy.costs.record_draft(outcome.context, offer.drafter.name, k, backlog, outcome.timing.draft_s)
         policy.learn(choice.offer, k, outcome.judgement.num_passed, outcome.timing.total_s)
         for drafter in self._drafters:
             for match_length, was_right in drafter.hindsight(generation.tokens, outcome.judgement.committed):
                 policy.learn_match(match_length, was_right)
 
     def _branch_out(
-        self, generation: Generation, offers: Sequence[Offer], chosen: Offer | None, chain: Draft
+        self, generation: Generation, offers: Sequence[Offer], chosen: Offer, chain: Draft
     ) -> list[Node]:
         can_read = self._sampler.host_reads_are_free
         branches = [
@@ -117,33 +129,46 @@ class Chooser:
         k = len(chain.tokens)
         policy = self.policy()
         return choose_nodes(
-            policy.chain_chances(k),
+            policy.chain_chances(chosen, k),
             merged(branches) if can_read else branches,
             generation.max_draft_length,
             partial(policy.rows_that_pay, k, generation.max_tree_size),
         )
 
-    def _gather_offers(self, generation: Generation, wanted: str) -> tuple[list[Offer], list[Notice]]:
-        """Asks the drafter of that name, or all of them if none has it. A reply gets each notice once."""
-        named = [drafter for drafter in self._drafters if drafter.name == wanted]
-        offers = []
+    def _give_up_on_hopeless(self, policy: Policy) -> list[Notice]:
+        """That holds for `auto` until the pair is loaded again. A fixed k does as it is told."""
         notices = []
-        for drafter in named or self._drafters:
-            answer = drafter.offer(generation.tokens)
-            if isinstance(answer, Offer):
-                offers.append(answer)
-            elif answer not in generation.notices_given:
-                generation.notices_given.add(answer)
-                notices.append(answer)
-        return offers, notices
+        for name, standing in policy.standings.items():
+            if standing.is_hopeless and name not in self._given_up:
+                self._given_up.add(name)
+                notices.append(Notice(GIVEN_UP.format(standing.num_accepted, standing.num_tried, name)))
+        return notices
+
+    def _gather_offers(
+        self, generation: Generation, speculation: Speculation
+    ) -> tuple[list[Offer], list[Notice]]:
+        """Asks the drafter that is named, or all of them if none is. A reply gets each notice once."""
+        named = [drafter for drafter in self._drafters if drafter.answers_to(speculation.drafter)]
+        left_out = self._given_up if speculation.k == AUTO else ()
+        asked = [drafter for drafter in named or self._drafters if drafter.name not in left_out]
+        answers = [drafter.offer(generation.tokens) for drafter in asked]
+        if not named and speculation.drafter in NOT_LOADED:
+            source = "the other drafters" if len(self._drafters) > 1 else "context lookup"
+            answers.append(Notice(NOT_LOADED[speculation.drafter].format(source)))
+        notices = [
+            each for each in answers if isinstance(each, Notice) and each not in generation.notices_given
+        ]
+        generation.notices_given.update(notices)
+        return [each for each in answers if isinstance(each, Offer)], notices
 
     def _to_prefill(
         self, generation: Generation, offers: list[Offer], chosen: Offer | None, policy: Policy | None
     ) -> list[Drafter]:
         if generation.at_first_token:
             # A drafter that is likely to be used reads the prompt now, so that no later round stalls.
-            will_draft = generation.num_remaining > 1 and not (policy and policy.has_given_up_on_model())
-            candidates = offers if will_draft else []
+            resting = {name for name, each in policy.standings.items() if each.is_resting} if policy else ()
+            awake = [offer for offer in offers if offer.drafter.name not in resting]
+            candidates = awake if generation.num_remaining > 1 else []
             taken_along = USUAL_UNCACHED
         else:
             # A few more rows cost little, so the first draft step takes a short backlog along.
@@ -156,10 +181,3 @@ def _likeliest(offers: Sequence[Offer]) -> Offer | None:
     """Chooses for a fixed k. A seed must then repeat its text, so nothing measured may count."""
     worthwhile = [offer for offer in offers if offer.acceptance >= LEAST_ACCEPTANCE]
     return max(worthwhile, key=lambda offer: offer.acceptance, default=None)
-
-
-def _ran_only_draft_steps(choice: DraftChoice) -> bool:
-    """A draft that took a backlog along says little about the cost of a step."""
-    if not choice.offer or choice.offer.num_uncached is None:
-        return False
-    return choice.offer.num_uncached <= USUAL_UNCACHED or choice.offer.drafter in choice.to_prefill

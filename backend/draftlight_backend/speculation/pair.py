@@ -35,7 +35,7 @@ class Pair:
         """Each set of fast paths has its own, since a slower set's timings would flatter a faster one."""
         active = self.fast_paths.active
         if active not in self._choosers:
-            measure = partial(measure_costs, self.target, self.draft)
+            measure = partial(measure_costs, self.target, self.drafters)
             self._choosers[active] = Chooser(self.drafters, self.sampler, measure)
         return self._choosers[active]
 

@@ -3,6 +3,7 @@
 import random
 import statistics
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,10 @@ import torch
 
 from draftlight_backend.events import Round
 from draftlight_backend.requests import Sampling, Speculation
+from draftlight_backend.sampling.probabilities import point_masses
+from draftlight_backend.sampling.verify import Draft
+from draftlight_backend.speculation.calibration import calibrate
+from draftlight_backend.speculation.drafters.interface import DraftCosts, Drafter, Offer
 from draftlight_models.errors import DraftlightError
 from tests.support.replies import VOCABULARY, ScriptedStep, certain, reply, scripted
 
@@ -43,11 +48,13 @@ def right_with(chance):
 @pytest.fixture
 def machine(monkeypatch):
     state, step = SimpleNamespace(now=0.0, verify=like_a_cpu, draft=0.005), ScriptedStep.__call__
+    state.slowdown = lambda is_target, rows: 1
 
     def charged(self, forward):
         rows = len(forward.tokens)
         is_target = self is state.engine.pair.target.step
-        state.now += state.verify(rows) if is_target else max(state.draft, 0.0008 * rows)
+        seconds = state.verify(rows) if is_target else max(state.draft, 0.0008 * rows)
+        state.now += seconds * state.slowdown(is_target, rows)
         return step(self, forward)
 
     def load(draft, target=writer):
@@ -90,19 +97,118 @@ def test_a_tree_gains_where_rows_are_cheap_and_loses_nothing_where_they_are_not(
     assert least < tree / chain < most
 
 
-def test_a_useless_draft_costs_little_and_one_that_recovers_is_taken_up_again(machine):
-    engine = machine.load(guesser(lambda position: position > 1000))
+def test_a_draft_that_turns_useless_costs_little_and_is_taken_up_again_when_it_recovers(machine):
+    engine = machine.load(guesser(lambda position: not 50 < position < 1000))
     assert speed(engine, "auto", limit=900, drafter="model") > 0.96 * speed(engine, 0, limit=20)
-    drafts = reply(engine, k="auto", limit=1300, drafter="model").drafts
-    assert statistics.mean(drafts[200:900]) < 0.15 and statistics.mean(drafts[-10:]) > 3
+    result = reply(engine, k="auto", limit=1300, drafter="model")
+    assert statistics.mean(result.drafts[200:900]) < 0.15 and statistics.mean(result.drafts[-10:]) > 3
+    assert result.notices == []
 
 
-def test_it_stops_reading_prompts_with_a_useless_draft(machine):
-    engine = machine.load(guesser(lambda position: False))
+def test_it_stops_reading_prompts_with_a_draft_that_has_turned_useless(machine):
+    engine = machine.load(guesser(lambda position: position < 30))
     reply(engine, k="auto", limit=LENGTH, drafter="model")
     before = engine.pair.draft.step.rows_read
     reply(engine, "x" * 1000, k="auto", limit=10)
     assert engine.pair.draft.step.rows_read == before
+
+
+def test_it_gives_up_on_a_draft_that_never_works_and_says_so_once(machine):
+    engine = machine.load(guesser(lambda position: False))
+    (notice,) = reply(engine, k="auto", limit=LENGTH).notices
+    assert "accepted 0 of the first 24 tokens from the model drafter, so auto has stopped" in notice
+    before = engine.pair.draft.step.rows_read
+    assert reply(engine, k="auto", limit=LENGTH).notices == []
+    assert engine.pair.draft.step.rows_read == before
+    assert max(reply(engine, k=3, limit=9).drafts) == 3
+
+
+BUSY_SPELLS = {
+    "throughout": lambda is_target, rows: 5,
+    "long passes": lambda is_target, rows: 6 if is_target and rows > 2 else 1,
+    "all drafted passes": lambda is_target, rows: 4 if is_target and rows > 1 else 1,
+    "the draft": lambda is_target, rows: 1 if is_target else 40,
+    "by fits": lambda is_target, rows: random.Random(rows).choice([1, 3, 9]),
+}
+
+
+@pytest.mark.parametrize("rounds_busy", [0, 12])
+@pytest.mark.parametrize("slowdown", BUSY_SPELLS.values(), ids=BUSY_SPELLS)
+def test_a_pair_that_was_timed_on_a_busy_machine_finds_its_speed_within_one_reply(
+    machine, slowdown, rounds_busy
+):
+    draft = guesser(right_with(0.85))
+    usual = speed(machine.load(draft), "auto")
+    quiet, machine.slowdown = machine.slowdown, slowdown
+    engine = machine.load(draft)
+    calibrate(engine.pair)
+    reply(engine, k="auto", limit=1 + rounds_busy)
+    machine.slowdown = quiet
+    assert speed(engine, "auto") > 0.88 * usual
+
+
+class Priced(Drafter):
+    """A drafter that is right by chance, and advances the clock by the costs that it reports."""
+
+    def __init__(self, machine, name, chance, costs, max_length=16):
+        self.machine, self.name, self.costs, self.max_length = machine, name, costs, max_length
+        self.is_right = right_with(chance)
+        self.num_read = 0
+
+    def measure_costs(self):
+        return self.costs
+
+    def begin_reply(self, prompt, chat):
+        self.num_read = 0
+
+    def offer(self, tokens):
+        return Offer(self, 0.7, num_uncached=len(tokens) - self.num_read, max_length=self.max_length)
+
+    def prefill(self, tokens):
+        self.machine.now += self.costs.backlog_seconds(len(tokens) - self.num_read)
+        self.num_read = len(tokens)
+        return ()
+
+    def propose(self, tokens, k, sampler, should_continue):
+        assert k <= self.max_length
+        drafted = []
+        for position in range(len(tokens), len(tokens) + k):
+            drafted.append(TEXT[position] + (not self.is_right(position)))
+            if should_continue and not should_continue(0.7):
+                break
+        self.machine.now += self.costs.seconds(len(drafted), len(tokens) - self.num_read)
+        self.num_read = len(tokens)
+        return Draft(torch.tensor(drafted), point_masses(torch.tensor(drafted), sampler.vocabulary))
+
+
+STEPS = DraftCosts(step_s=0.012, read_s=0.001)
+BLOCK = DraftCosts(step_s=0.0002, read_s=0.0005, block_s=0.015, reads_hidden_states=True)
+RIVALS = {
+    "a block's cost does not grow": [(0.85, BLOCK), (0.85, STEPS)],
+    "a dear block": [(0.85, STEPS), (0.85, BLOCK._replace(block_s=0.12))],
+    "a dear catch-up": [(0.85, STEPS), (0.85, BLOCK._replace(read_s=0.02))],
+    "the dearer is far more often right": [(0.95, STEPS), (0.4, BLOCK), (0.0, STEPS.scaled(0.1))],
+}
+
+
+@pytest.mark.parametrize("rivals", RIVALS.values(), ids=RIVALS)
+def test_it_finds_the_best_of_several_drafters(machine, rivals):
+    def run(count):
+        engine = machine.load(None)
+        drafters = [Priced(machine, f"drafter {n}", *rival, 7) for n, rival in enumerate(rivals[:count])]
+        engine.pair.drafters += reversed(drafters)
+        return reply(engine, k="auto", limit=900)
+
+    best_alone, together = run(1), run(len(rivals))
+    used = Counter(event.drafter for event in together.events if isinstance(event, Round))
+    assert used["drafter 0"] > 0.8 * used.total()
+    assert together.stats.decode_tok_s > 0.92 * best_alone.stats.decode_tok_s
+
+
+def test_a_fixed_k_is_cut_to_a_drafters_block(machine):
+    engine = machine.load(None)
+    engine.pair.drafters.append(Priced(machine, "block", 0.9, BLOCK, max_length=3))
+    assert max(reply(engine, k=8, limit=40).drafts) == 3
 
 
 def test_it_never_drafts_much_where_each_row_costs_a_pass(machine):

@@ -3,9 +3,8 @@
 from bisect import bisect_right
 
 from ..drafters.lookup import MATCH_ACCEPTANCES, match_group
-from ..drafters.model import MODEL_ACCEPTANCE
 
-# The draft model's confidence falls into groups with these borders, and each group has a usual acceptance.
+# A drafter's confidence falls into groups with these borders, and each group has a usual acceptance.
 CONFIDENCE_BORDERS = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97)
 CONFIDENCE_ACCEPTANCES = (0.25, 0.35, 0.52, 0.65, 0.8, 0.9, 0.96, 0.99)
 
@@ -23,15 +22,23 @@ class AcceptanceRate:
         self.value += (accepted - self.value) / self.weight
 
 
-class AcceptanceRates:
-    def __init__(self) -> None:
-        self.model = AcceptanceRate(MODEL_ACCEPTANCE, 8, 40)
-        self._by_confidence = [AcceptanceRate(prior, 16, 100) for prior in CONFIDENCE_ACCEPTANCES]
-        self._by_match = [AcceptanceRate(prior, 16, 60) for prior in MATCH_ACCEPTANCES]
+class NetworkRates:
+    """These are the rates of one drafter that runs a network."""
+
+    def __init__(self, prior: float) -> None:
+        self.overall = AcceptanceRate(prior, 8, 40)
+        self._by_confidence = [AcceptanceRate(usual, 16, 100) for usual in CONFIDENCE_ACCEPTANCES]
 
     def of_confidence(self, confidence: float) -> AcceptanceRate:
-        """Gives the rate for a token to which the draft model gave this probability."""
+        """Gives the rate for a token to which the drafter gave this probability."""
         return self._by_confidence[bisect_right(CONFIDENCE_BORDERS, confidence)]
+
+
+class MatchRates:
+    """These are the rates of copying."""
+
+    def __init__(self) -> None:
+        self._by_match = [AcceptanceRate(prior, 16, 60) for prior in MATCH_ACCEPTANCES]
 
     def of_match(self, length: int) -> AcceptanceRate:
         """Gives the rate for a token that is copied after a match of this length."""

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from torch import Tensor
 
 from draftlight_backend.events import Notice
+from draftlight_backend.requests import MAX_K
 from draftlight_backend.running.steps.interface import Scores
 from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.sampler import Sampler
@@ -14,6 +15,29 @@ from draftlight_backend.speculation.chat_view import ChatView
 
 # This is told the drafter's confidence in each token that it draws, and says whether to draw another.
 ShouldContinue = Callable[[float], bool]
+
+USUAL_UNCACHED = 2  # after a fully accepted round, a draft model is two tokens behind
+
+
+class DraftCosts(NamedTuple):
+    """What a drafter's work takes, in seconds."""
+
+    step_s: float = 0.0  # for each token that it drafts
+    read_s: float = 0.0  # for each token that it has yet to read
+    block_s: float = 0.0  # once a round, however many tokens it drafts
+    reads_hidden_states: bool = False  # if so, it must read even its own accepted tokens afterwards
+
+    def seconds(self, k: int, num_uncached: int = 0) -> float:
+        return self.block_s + k * self.step_s + self.backlog_seconds(num_uncached)
+
+    def backlog_seconds(self, num_uncached: int) -> float:
+        """A draft model's first step takes its usual backlog along at no cost."""
+        return self.read_s * max(num_uncached - (0 if self.reads_hidden_states else USUAL_UNCACHED), 0)
+
+    def scaled(self, ratio: float) -> "DraftCosts":
+        return self._replace(
+            step_s=self.step_s * ratio, read_s=self.read_s * ratio, block_s=self.block_s * ratio
+        )
 
 
 class Offer(NamedTuple):
@@ -24,6 +48,11 @@ class Offer(NamedTuple):
     acceptance: float
     match_length: int = 0  # if it copies: how many of the last tokens it has found earlier in the chat
     num_uncached: int | None = None  # if it runs a network: how many tokens that has yet to read
+    max_length: int = MAX_K
+
+    @property
+    def runs_network(self) -> bool:
+        return self.num_uncached is not None
 
 
 class Branch(NamedTuple):
@@ -39,7 +68,15 @@ class Branch(NamedTuple):
 class Drafter(Protocol):
     """A drafter that inherits from this class need only write `name`, `offer` and `propose`."""
 
-    name: str  # as `--drafter` and the events spell it
+    name: str  # as the events spell it
+
+    def answers_to(self, wanted: str) -> bool:
+        """Says whether this value of `--drafter` names it."""
+        return wanted == self.name
+
+    def measure_costs(self) -> DraftCosts:
+        """Times its network, if it runs one. That may overwrite its cache and the target's."""
+        return DraftCosts()
 
     def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
         """Prepares for a reply. Until the next call, the tokens only grow."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from draftlight_backend.events import Notice
+from draftlight_backend.requests import MAX_K
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.running.steps.interface import Scores
 from draftlight_backend.sampling.judgement import Judgement
@@ -10,16 +11,21 @@ from draftlight_backend.sampling.readout import likeliest
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
 from draftlight_backend.speculation.chat_view import ChatView
+from draftlight_backend.speculation.pass_timing import pass_seconds
 
-from .interface import Branch, Drafter, Offer, ShouldContinue
+from .interface import Branch, DraftCosts, Drafter, Offer, ShouldContinue
 from .shortlist import Shortlist
 
 MODEL_ACCEPTANCE = 0.72
-USUAL_UNCACHED = 2  # after a fully accepted round, the draft model is two tokens behind
 # Once the first guess is rejected, a runner-up is right about this often for each unit of its share of the
 # remaining probability. On a GPU, where shares cannot be read, the usual share of each rank stands in.
 RUNNER_UP_ACCEPTANCE = 0.9
 USUAL_SHARES = (0.45, 0.14, 0.07)
+
+
+def model_costs(runner: Runner) -> DraftCosts:
+    one_row, many_rows = pass_seconds(runner, (1, MAX_K))
+    return DraftCosts(step_s=one_row, read_s=min(many_rows / MAX_K, one_row))
 
 
 class ModelDrafter(Drafter):
@@ -28,6 +34,9 @@ class ModelDrafter(Drafter):
     def __init__(self, runner: Runner, shortlist: Shortlist | None = None) -> None:
         self._runner = runner
         self._shortlist = shortlist
+
+    def measure_costs(self) -> DraftCosts:
+        return model_costs(self._runner)
 
     def begin_reply(self, prompt: list[int], chat: ChatView | None = None) -> None:
         if self._shortlist:
