@@ -32,7 +32,8 @@ PARTS = {
         "sampling",
         "machine",
         "events",
-        "requests traces __init__",
+        "requests",
+        "structure traces __init__",
     ],
     "draftlight_models": [
         "hub",

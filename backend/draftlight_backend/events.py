@@ -1,10 +1,12 @@
 """The engine tells every front end the same events. They are frozen, and hold no tensors.
 
-A reply is Started, then any mix of Prefill, Notice and Round, then Finished.
+A reply is Started, then any mix of Prefill, Echo, Notice and Round, then Finished.
 """
 
 from dataclasses import dataclass
 from typing import Literal
+
+from draftlight_models.text.calls.interface import CallFormat
 
 from .requests import Sampling
 from .traces import Trace
@@ -36,6 +38,9 @@ class EngineInfo:
     can_switch_thinking: bool = False
     on_cpu: bool = False
     reason: str = ""  # why it is this device with these kernels
+    drafters: tuple[str, ...] = ()
+    reasons: bool = False  # whether the model has a way to mark reasoning
+    call_format: CallFormat | None = None  # how it writes tool calls
 
 
 @dataclass(frozen=True)
@@ -87,12 +92,18 @@ class Started:
     prompt_token_ids: tuple[int, ...]
     left_out: int = 0  # how many of the oldest messages, the system prompt apart
     sampling: Sampling | None = None  # with the model's defaults filled in
+    cached: int = 0  # how many of the prompt's tokens the target need not read again
 
 
 @dataclass(frozen=True)
 class Prefill:
     done: int
     total: int
+
+
+@dataclass(frozen=True)
+class Echo:
+    tokens: tuple[Token, ...]  # the prompt's, if the request asked for them
 
 
 @dataclass(frozen=True)
@@ -140,4 +151,4 @@ class Closed(Unavailable):
     """The app quit while the request still waited for a model."""
 
 
-Event = Started | Prefill | Notice | Round | Finished | Failed
+Event = Started | Prefill | Echo | Notice | Round | Finished | Failed

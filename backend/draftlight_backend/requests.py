@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Final, Literal
 
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 
+from .structure import Structure
+
 MAX_K = 16
 MAX_TOP_LOGPROBS = 20
+MAX_BIAS = 100
 AUTO: Final = "auto"
 USUAL_K = 3  # where a control needs a number
 DEFAULT_THRESHOLD = 0.1
 DEFAULT_CONTEXT = 4096
-DRAFTERS = ("auto", "model", "lookup")
+DRAFTERS = ("auto", "model", "lookup", "mtp")
 LOSSY_RULES = ("threshold", "strict")
 RULES = ("exact", "coupled", *LOSSY_RULES)
 QUANTS = ("auto", "none", "int8", "int4")
@@ -119,10 +122,18 @@ class Request:
     continues: tuple[int, ...] = ()  # the ids of a reply that was cut off
     left_to_model: tuple[str, ...] = ()  # the fields of `sampling` that the model's own defaults replace
     suggested: tuple[int, ...] = ()  # ids outside the prompt that lookup may copy from, in this reply only
+    begun: Message | None = None  # a reply to go on with, where its ids are not known
+    structure: Structure = field(default_factory=Structure)
+    logit_bias: tuple[tuple[int, float], ...] = ()  # token ids, each with what is added to its logit
+    echo: bool = False  # give the prompt's tokens first
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:
-            check_number("max tokens", self.max_tokens, 1, whole=True)
+            check_number("max tokens", self.max_tokens, 0 if self.echo else 1, whole=True)
+        if self.logprobs is not None:
+            check_number("logprobs", self.logprobs, 0, MAX_TOP_LOGPROBS, whole=True)
+        for _, bias in self.logit_bias:
+            check_number("A logit bias", bias, -MAX_BIAS, MAX_BIAS)
         if "" in self.stop:
             raise DraftlightError("A stop string cannot be empty.")
         try:
@@ -136,7 +147,10 @@ class Request:
         return replace(self.sampling, **{name: getattr(model_defaults, name) for name in self.left_to_model})
 
     def texts(self) -> list[str]:
-        return [self.raw_prompt] if isinstance(self.raw_prompt, str) else [m.content for m in self.messages]
+        if isinstance(self.raw_prompt, str):
+            return [self.raw_prompt]
+        messages = [*self.messages, *filter(None, [self.begun])]
+        return [text for message in messages for text in message.texts()]
 
 
 @dataclass

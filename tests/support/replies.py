@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import compress
+from types import MappingProxyType
 
 import torch
 
@@ -17,7 +18,9 @@ from draftlight_backend.running.runner import Runner
 from draftlight_backend.running.steps.interface import Scores
 from draftlight_backend.speculation.auto.policy import Policy
 from draftlight_backend.speculation.pair import Pair
+from draftlight_models.text.markers import THINK
 from draftlight_models.text.message import Message
+from draftlight_models.text.tool_support import JSON_CALLS
 
 END = 256
 VOCABULARY = 257
@@ -84,8 +87,13 @@ class Bytes:
     """A tokenizer and template in which a token is a byte."""
 
     strips_leading_space = False
-    reasons, can_switch_thinking = True, False
-    end_texts = ()
+    reasoning_tags, can_switch_thinking = THINK, False
+    end_texts, start_ids = (), ()
+    controls = MappingProxyType({"<end>": END})
+    call_format = JSON_CALLS
+
+    def encode(self, parts):
+        return list("".join(parts).encode())
 
     def token_bytes(self, token):
         return b"" if token == END else bytes([token])
@@ -93,7 +101,7 @@ class Bytes:
     def raw_ids(self, text):
         return list(text.encode())
 
-    def prompt_ids(self, messages, thinking=None):
+    def prompt_ids(self, messages, thinking=None, tools=()):
         opening = {None: "", True: "<think>", False: "</think>"}[thinking]
         return list(("".join(message.content for message in messages) + opening).encode())
 

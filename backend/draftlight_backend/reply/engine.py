@@ -2,24 +2,23 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
 from draftlight_backend.events import EngineInfo, Event, Finished, FinishReason, Notice, Round, Started, Stats
 from draftlight_backend.machine.findings import FastPath
 from draftlight_backend.requests import AUTO, LOSSY_RULES, Request, Sampling, Steering
-from draftlight_backend.speculation.chat_view import ChatView
 from draftlight_backend.speculation.decode import decode
 from draftlight_backend.speculation.outcome import Outcome
 from draftlight_backend.speculation.pair import Pair
-from draftlight_models.errors import DraftlightError
-from draftlight_models.text.message import Message
 from draftlight_models.text.template import ChatTemplate
 from draftlight_models.text.tokenizer import Tokenizer
 
-from .prompt import LEFT_OUT_NOTICE, Prompt, check_characters, fit_prompt, with_room_to_reply
+from .echo import echo
+from .preparing import Preparer
+from .prompt import LEFT_OUT_NOTICE
 from .reply_tokens import ReplyTokens
 from .stats import Tally
 
@@ -40,7 +39,7 @@ class ReplyEngine:
         paths = self.pair.fast_paths
         return EngineInfo(
             model=self.names[0],
-            draft_model=self.names[1] if self.pair.draft else None,
+            draft_model=self.names[1] if len(self.names) > 1 else None,
             path=paths.describe(),
             compiled=FastPath.COMPILED in paths.active,
             context=self.pair.target.context,
@@ -50,40 +49,48 @@ class ReplyEngine:
             can_switch_thinking=self.template.can_switch_thinking,
             on_cpu=not paths.plan.device.is_gpu,
             reason=paths.plan.reason,
+            drafters=tuple(drafter.name for drafter in self.pair.drafters),
+            reasons=self.template.reasoning_tags is not None,
+            call_format=self.template.call_format,
         )
 
+    @cached_property
+    def _preparer(self) -> Preparer:
+        return Preparer(self.tokenizer, self.template, self.pair.target.vocabulary, self.end_tokens)
+
     def whole_prompt(self, request: Request) -> tuple[int, ...]:
-        """Gives the prompt's ids with nothing left out. It touches no model, so any thread may call it."""
-        raw = request.raw_prompt
-        context = self.pair.target.context
-        if isinstance(raw, tuple):
-            ids = self._in_vocabulary(raw)
-        else:
-            check_characters(request.texts(), context)
-            ids = self._chat_ids(request, request.messages) if raw is None else self.template.raw_ids(raw)
-        return tuple(with_room_to_reply(ids, context))
+        """Checks a request, and gives its prompt's ids with nothing left out. Any thread may call it."""
+        return tuple(self._preparer.prepare(request, self.pair.target.context, may_leave_out=False).prompt)
 
     @torch.inference_mode()
     def reply(self, request: Request, steering: Steering) -> Iterator[Event]:
         tally = Tally(time.perf_counter(), self.info.compiled)
         sampling = request.sampling_with(self.default_sampling)
-        prompt, left_out = self._fitted_prompt(request)
-        yield Started(tuple(prompt), left_out, sampling)
-        if left_out:
-            yield Notice(LEFT_OUT_NOTICE.format(left_out))
-        if steering.speculation.k and steering.speculation.drafter == "model" and not self.pair.draft:
-            yield Notice("No draft model is loaded, so drafts come from context lookup.")
-
         context = self.pair.target.context
-        limit = min(request.max_tokens or context, context - len(prompt))
-        length = len(prompt)
-        if request.messages and self.template.end_texts:
-            request = replace(request, stop=(*request.stop, *self.template.end_texts))
-        shown = ReplyTokens(self.tokenizer, self.end_tokens, request, prompt, self.template.reasons)
+        prepared = self._preparer.prepare(request, context, may_leave_out=True)
+        prompt = prepared.prompt
         if request.cold:
             self.pair.invalidate_caches()
-        chat = self._chat_view(request, prompt, left_out)
-        events = decode(self.pair, prompt, limit, sampling, steering, request.logprobs, request.trace, chat)
+        yield Started(tuple(prompt), prepared.left_out, sampling, self._num_cached(request, prompt))
+        if prepared.left_out:
+            yield Notice(LEFT_OUT_NOTICE.format(prepared.left_out))
+        if request.echo:
+            yield from echo(self.pair, self.tokenizer, prompt, request.logprobs, steering)
+
+        limit = min(context if request.max_tokens is None else request.max_tokens, context - len(prompt))
+        length = len(prompt)
+        shown = ReplyTokens(self.tokenizer, self.template, self.end_tokens, prepared.request, prepared.tail)
+        events = decode(
+            self.pair,
+            prompt,
+            limit,
+            sampling,
+            steering,
+            request.logprobs,
+            request.trace,
+            prepared.chat,
+            prepared.guidance,
+        )
         for event in events:
             if not isinstance(event, Outcome):
                 yield event
@@ -104,6 +111,12 @@ class ReplyEngine:
         elif length == context:
             yield Notice(f"The reply was cut off because the context of {context} tokens is full.")
         yield Finished(reason, tuple(tokens), self._stats(tally, len(prompt), length))
+
+    def _num_cached(self, request: Request, prompt: list[int]) -> int:
+        """The last token is always read again, for its logits, and so is each whose logits are asked for."""
+        if request.echo and request.logprobs is not None:
+            return 0
+        return len(prompt) - max(self.pair.target.num_uncached(prompt), 1)
 
     def _round_event(self, outcome: Outcome, shown: ReplyTokens, tally: Tally, start: int, end: int) -> Round:
         tokens, rejected = shown.read(outcome, tally.rounds_played, self.pair.sampler.is_greedy)
@@ -127,29 +140,3 @@ class ReplyEngine:
     def _stats(self, tally: Tally, start: int, end: int) -> Stats:
         """Compares the reply with plain decoding at the context length halfway through it."""
         return tally.stats(self.pair.chooser.plain_speed.round_seconds((start + end) // 2))
-
-    def _fitted_prompt(self, request: Request) -> Prompt:
-        if request.raw_prompt is not None:
-            return Prompt(list(self.whole_prompt(request)), left_out=0)
-        encode = partial(self._chat_ids, request)
-        return fit_prompt(request.messages, encode, self.pair.target.context, request.max_tokens)
-
-    def _chat_view(self, request: Request, prompt: list[int], left_out: int) -> ChatView:
-        suggested = tuple(self._in_vocabulary(request.suggested))
-        if request.raw_prompt is not None:
-            return ChatView((), None, len(prompt), suggested)
-        num_system = int(request.messages[0].role == "system")
-        kept = request.messages[:num_system] + request.messages[num_system + left_out :]
-        return ChatView(kept, self._thinking(request), len(prompt) - len(request.continues), suggested)
-
-    def _chat_ids(self, request: Request, messages: Sequence[Message]) -> list[int]:
-        ids = self.template.prompt_ids(messages, self._thinking(request))
-        return ids + self._in_vocabulary(request.continues)
-
-    def _thinking(self, request: Request) -> bool | None:
-        return request.thinking if self.template.can_switch_thinking else None
-
-    def _in_vocabulary(self, ids: Sequence[int]) -> list[int]:
-        if not all(0 <= token < self.pair.target.vocabulary for token in ids):
-            raise DraftlightError(f"Token ids must be from 0 to {self.pair.target.vocabulary - 1}.")
-        return list(ids)

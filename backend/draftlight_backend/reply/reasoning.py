@@ -1,4 +1,4 @@
-"""This tells a streamed reply's reasoning, between <think> tags at its start, from its answer."""
+"""This tells a streamed reply's reasoning, between tags at its start, from its answer."""
 
 import re
 from collections.abc import Sequence
@@ -6,11 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from draftlight_backend.events import Token
-from draftlight_models.text.tokenizer import THINK_TAGS
+from draftlight_models.text.markers import THINK, ReasoningTags
 
-OPEN, CLOSE = THINK_TAGS
 LINE_BREAKS = "\r\n"
-OPENING = re.compile(rf"\s*{OPEN}")
 
 
 class Layout(NamedTuple):
@@ -26,14 +24,16 @@ class Layout(NamedTuple):
 class ReasoningSplitter:
     """Gives back every token once and in order, marked, and without the tags and their line breaks."""
 
-    def __init__(self, prompt_tail: str) -> None:
-        # Only the very end counts: an earlier tag belongs to an old turn, or the user typed it.
-        self._prompt_opened = prompt_tail.rstrip().endswith(OPEN)
-        self._prompt_closed = prompt_tail.rstrip().endswith(CLOSE)
-        self._text = ""
+    def __init__(self, prompt_tail: str, tags: ReasoningTags = THINK, so_far: str = "") -> None:
+        """`so_far` is the text of a reply that is being continued, with its tags."""
+        self._tags = tags
+        self._opening = re.compile(rf"\s*{re.escape(tags.open)}({re.escape(tags.label)})?")
+        self._prompt_opened = tags.are_open_after(prompt_tail)
+        self._prompt_closed = tags.are_closed_after(prompt_tail)
+        self._text = so_far
         self._held: list[Token] = []
-        self._released = 0  # characters in the tokens given back
-        self._answered = 0  # where the answer's text given back ends
+        self._released = len(so_far)  # characters in the tokens given back
+        self._answered = len(so_far)  # where the answer's text given back ends
 
     def push(self, tokens: Sequence[Token]) -> list[Token]:
         """Returns the tokens whose meaning is now certain.
@@ -75,18 +75,19 @@ class ReasoningSplitter:
         text = self._text
         if self._prompt_closed:
             return Layout(len(text))
-        opening = OPENING.match(text)
-        if not opening and not is_final and OPEN.startswith(text.lstrip()):
+        tags = self._tags
+        opening = self._opening.match(text)
+        if not is_final and tags.opening[:-1].startswith(text.lstrip()):
             return Layout(settled=-1)  # not even a token without text can be placed yet
         if not opening and not self._prompt_opened:
             return Layout(len(text))
 
         start = _after_breaks(text, opening.end() if opening else 0)
-        if (close := text.find(CLOSE, start)) >= 0:
+        if (close := text.find(tags.close, start)) >= 0:
             end = _before_breaks(text, close)
-            block_end = close + len(CLOSE)
+            block_end = close + len(tags.close)
             return Layout(len(text), start, end, block_end, _after_breaks(text, block_end))
-        end = len(text) if is_final else _before_breaks(text, _unfinished_close(text))
+        end = len(text) if is_final else _before_breaks(text, _unfinished_tag(text, tags.close))
         return Layout(max(start, end), start, end, len(text) + 1, len(text) + 1)
 
 
@@ -102,6 +103,6 @@ def _before_breaks(text: str, offset: int) -> int:
     return offset
 
 
-def _unfinished_close(text: str) -> int:
-    """Returns where the text's end could be the start of a closing tag, or else its length."""
-    return len(text) - max(size for size in range(len(CLOSE)) if text.endswith(CLOSE[:size]))
+def _unfinished_tag(text: str, tag: str) -> int:
+    """Returns where the text's end could be the start of the tag, or else its length."""
+    return len(text) - max(size for size in range(len(tag)) if text.endswith(tag[:size]))

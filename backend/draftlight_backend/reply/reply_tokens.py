@@ -1,18 +1,17 @@
 """This turns a reply's rounds into the tokens that are shown."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from draftlight_backend.events import Logprob, Token
 from draftlight_backend.requests import Request
 from draftlight_backend.speculation.outcome import Outcome
+from draftlight_models.text.template import ChatTemplate
 from draftlight_models.text.tokenizer import Tokenizer
 
-from .reasoning import CLOSE, OPEN, ReasoningSplitter
+from .reasoning import ReasoningSplitter
+from .stop_strings import StopStrings
 from .text_stream import TextStream
 from .tracing import traces
-
-TAIL_TOKENS = 12  # enough to hold a tag that ends the prompt
 
 
 class Shown(NamedTuple):
@@ -21,30 +20,31 @@ class Shown(NamedTuple):
 
 
 class ReplyTokens:
+    """A token passes four stages: text, the end of the turn, reasoning or answer, and the stop strings."""
+
     def __init__(
         self,
         tokenizer: Tokenizer,
+        template: ChatTemplate,
         end_tokens: frozenset[int],
         request: Request,
-        prompt: Sequence[int],
-        reasons: bool,
+        prompt_tail: str,
     ) -> None:
-        """`prompt` ends with the tokens that the request continues."""
+        """`prompt_tail` is the text just before the reply, and so before any tokens that it continues."""
         self.met_end_token = False
         self._tokenizer = tokenizer
         self._end_tokens = end_tokens
-        self._stream = TextStream(tokenizer, request.stop, starts_text=bool(request.messages))
-        so_far = self._stream.resume(request.continues)
-        start = len(prompt) - len(request.continues)
-        tail = b"".join(map(tokenizer.token_bytes, prompt[:start][-TAIL_TOKENS:])).decode(errors="replace")
-        if so_far.strip():
-            began_thinking = tail.rstrip().endswith(OPEN) or so_far.lstrip().startswith(OPEN)
-            tail = OPEN if began_thinking and CLOSE not in so_far else CLOSE
-        self._splitter = ReasoningSplitter(tail) if reasons and request.messages else None
+        is_chat = bool(request.messages)
+        self._stream = TextStream(tokenizer, starts_text=is_chat)
+        so_far = "".join(map(self._stream.push, request.continues))
+        self._turn_end = StopStrings(template.end_texts if is_chat else (), {})
+        tags = template.reasoning_tags
+        self._splitter = ReasoningSplitter(prompt_tail, tags, so_far) if tags and is_chat else None
+        self._stops = StopStrings(request.stop, tokenizer.controls if request.stop else {})
 
     @property
     def has_ended(self) -> bool:
-        return self.met_end_token or self._stream.stopped
+        return self.met_end_token or self._turn_end.stopped or self._stops.stopped
 
     def read(self, outcome: Outcome, round_number: int, greedy: bool) -> Shown:
         tokens: list[Token] = []
@@ -58,11 +58,22 @@ class ReplyTokens:
             self.met_end_token = token in self._end_tokens
             if not self.met_end_token:
                 logprobs = tuple(Logprob(spell(each), value) for each, value in top)
-                tokens += self._stream.push(token, origin, logprobs, next(traced, None))
+                made = Token(token, self._stream.push(token), origin, logprobs, next(traced, None))
+                tokens += self._before_stop(self._split(self._turn_end.push(made)))
             if self.has_ended:
                 break
-        return Shown(self._splitter.push(tokens) if self._splitter else tokens, rejected)
+        return Shown(tokens, rejected)
 
     def finish(self) -> list[Token]:
-        tokens = self._stream.finish()
-        return self._splitter.push(tokens) + self._splitter.finish() if self._splitter else tokens
+        """Gives what was held back. An unfinished character's bytes are dropped."""
+        tokens = self._split(self._turn_end.finish()) + (self._splitter.finish() if self._splitter else [])
+        return self._before_stop(tokens) + self._stops.finish()
+
+    def _split(self, tokens: list[Token]) -> list[Token]:
+        return self._splitter.push(tokens) if self._splitter else tokens
+
+    def _before_stop(self, tokens: list[Token]) -> list[Token]:
+        """Stop strings apply to the answer alone."""
+        return [
+            each for token in tokens for each in ([token] if token.reasoning else self._stops.push(token))
+        ]

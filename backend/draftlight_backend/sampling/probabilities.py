@@ -25,6 +25,8 @@ class Stages(NamedTuple):
     truncated: bool
     candidates: int  # how many of the likeliest tokens must be ranked
     host_reads_are_free: bool
+    biased: bool = False
+    masked: bool = False
 
     def for_draft(self) -> "Stages":
         """A draft may cut its tail short, since p is whatever it draws from. That spares a GPU a sort."""

@@ -1,15 +1,17 @@
 """The sampler draws and judges tokens on the device, in fixed buffers, with one host read a round."""
 
 import random
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from draftlight_backend.machine.graphs import Capture, Replayer, Work, upload
 from draftlight_backend.requests import AUTO, MAX_K, MAX_TOP_LOGPROBS, Sampling, Speculation
 
+from .constraint import UNGUIDED, Constraint, Guidance, Path
 from .coupled import noise_at
 from .host_draft import draw_on_host
 from .judgement import Judgement, read_judgement
@@ -38,6 +40,9 @@ class Sampler:
 
     In each buffer the chain has the first rows and the alternatives the last, so that a graph for the one
     does not depend on the number of the other.
+
+    Under a constraint, every row of logits is masked by what the grammar allows after that row's tokens.
+    Those must be read first, so only then does a round read the device more than once.
     """
 
     def __init__(self, vocabulary: int, device: torch.device, capture: Capture | None = None) -> None:
@@ -47,6 +52,9 @@ class Sampler:
         self._logits = zeros(MAX_ROWS, vocabulary)
         self._draft = Draft(zeros(MAX_K, dtype=torch.int64), zeros(MAX_K, vocabulary))
         self._token_counts = zeros(2, vocabulary)
+        self._bias = zeros(vocabulary)
+        self._allowed = zeros(MAX_ROWS, vocabulary, dtype=torch.bool)
+        self.constraint: Constraint | None = None
         self._parameters = zeros(NUM_PARAMETERS)
         # One upload a round fills this: the draft's uniforms, the target's, and the lossy rule's threshold.
         self._round_inputs = zeros(2 * MAX_ROWS + 1)
@@ -64,14 +72,24 @@ class Sampler:
         self.host_reads_are_free = self.device.type == "cpu" and capture is None
 
     def begin_reply(
-        self, sampling: Sampling, prompt: list[int], logprobs: int | None = None, trace: bool = False
+        self,
+        sampling: Sampling,
+        prompt: list[int],
+        logprobs: int | None = None,
+        trace: bool = False,
+        guidance: Guidance = UNGUIDED,
     ) -> None:
         self._num_logprobs = 0 if logprobs is None else 1 + min(logprobs, self.vocabulary)
         self._traced = trace
         self._seed = random.getrandbits(64) if sampling.seed is None else sampling.seed % 2**64
         self._random = random.Random(self._seed)
         self._noise: dict[int, Tensor] = {}  # by position, since a rejected draft's places come up again
-        self._stages, parameters = stages_and_parameters(sampling, self.vocabulary, self.host_reads_are_free)
+        stages, parameters = stages_and_parameters(sampling, self.vocabulary, self.host_reads_are_free)
+        self._stages = stages._replace(biased=bool(guidance.logit_bias), masked=bool(guidance.constraint))
+        self.constraint = guidance.constraint
+        if guidance.logit_bias:
+            ids, values = zip(*guidance.logit_bias, strict=True)
+            self._bias.zero_()[upload(ids, self.device)] = upload(values, self.device, torch.float32)
         self._parameters.copy_(upload(parameters, self.device, torch.float32))
         self._token_counts.zero_()
         self._count_tokens(PROMPT_COUNTS, prompt)
@@ -100,8 +118,22 @@ class Sampler:
         if not self._drew_on_host(logits, index):
             self._logits[:1].copy_(logits)
             self._load_noise(index, index)
+            if self.constraint:
+                self._load_masks(0, [self._drafted(index)])
             self._replayer.run(*self._drawing(index))
         return self._draft.tokens[index : index + 1]
+
+    def draft_forced_token(self, index: int) -> bool:
+        """Drafts the token at `index` if a grammar leaves no choice there, which needs no logits."""
+        forced = self.constraint.forced(self._drafted(index)) if self.constraint else ()
+        if forced:
+            self._draft.tokens[index] = forced[0]
+            self._draft.probabilities[index].zero_()[forced[0]] = 1
+        return bool(forced)
+
+    def can_go_on(self, length: int) -> bool:
+        """Says whether a grammar, if there is one, allows more after the first `length` draft tokens."""
+        return not self.constraint or self.constraint.is_open(self._drafted(length))
 
     def confidence(self, index: int) -> float:
         """Reads the probability that the draft gave its own token. Call it only if host reads are free."""
@@ -117,6 +149,10 @@ class Sampler:
         self._logits[: k + 1].copy_(logits[: k + 1])
         for index in range(k + 1):
             self._load_noise(index, index)
+        if self.constraint:
+            drafted = self._drafted(k + num_nodes)
+            self._load_masks(0, [drafted[:length] for length in range(k + 1)])
+            self._load_masks(MAX_ROWS - num_nodes, [node.tokens for node in tree.tried(drafted)])
         self._replayer.run(*self._judging(k))
         if num_nodes:
             self._load_nodes(logits[k + 1 :], tree)
@@ -158,6 +194,10 @@ class Sampler:
         if not self.host_reads_are_free or self._stages.penalised or self._rule == "coupled":
             return False
         row = logits.numpy()[0]
+        if self._stages.biased:
+            row = row + self._bias.numpy()
+        if self.constraint and (allowed := self.constraint.allowed(self._drafted(index))) is not None:
+            row = np.where(allowed, row, np.float32(-np.inf))
         if not abs(row.max()) < LOGIT_LIMIT:  # NaN included
             return False
         uniform = None if self.is_greedy else self._uniforms[index]
@@ -167,7 +207,7 @@ class Sampler:
         return True
 
     def _draw_into(self, index: int) -> None:
-        logits = self._penalised_logits(rows=1, num_drafted=index)
+        logits = self._adjusted_logits(slice(1), self._draft.tokens[:index])
         p = to_probabilities(logits, self._parameters, self._stages.for_draft())[0]
         token = top_token(logits) if self.is_greedy else draw_guess(self._rule, p, self._randomness, index)
         self._draft.probabilities[index].copy_(p)
@@ -176,7 +216,7 @@ class Sampler:
     def _judge_into(self, k: int) -> None:
         draft = self.draft(k)
         rows = k + 1
-        logits = self._penalised_logits(rows, num_drafted=k)
+        logits = self._adjusted_logits(slice(rows), draft.tokens)
         q = self._target_probabilities(logits)
         if self.is_greedy:
             verdict = keep_agreeing(draft, top_token(logits))
@@ -189,15 +229,7 @@ class Sampler:
     def _follow_into(self, num_nodes: int) -> None:
         """Draws the target's own token after each alternative, in case that alternative wins."""
         rows = slice(-num_nodes, None)
-        counts = self._token_counts
-        logits = penalised(
-            self._logits[rows],
-            counts,
-            self._draft.tokens,
-            self._parameters,
-            self._stages,
-            self._lineages[rows],
-        )
+        logits = self._adjusted_logits(rows, self._draft.tokens, self._lineages[rows])
         q = self._target_probabilities(logits)
         if self.is_greedy:
             chosen = top_token(logits).unsqueeze(1)
@@ -238,9 +270,23 @@ class Sampler:
     def _noise_of(self, rows: slice) -> Tensor | None:
         return self._randomness.noise[rows] if self._rule == "coupled" else None
 
-    def _penalised_logits(self, rows: int, num_drafted: int) -> Tensor:
-        draft = self._draft.tokens[:num_drafted]
-        return penalised(self._logits[:rows], self._token_counts, draft, self._parameters, self._stages)
+    def _drafted(self, length: int) -> Path:
+        return tuple(self._draft.tokens[:length].tolist())
+
+    def _load_masks(self, first_row: int, paths: Sequence[Path]) -> None:
+        """No verdict reaches a row whose path breaks the grammar, so any mask will do there."""
+        assert self.constraint
+        for row, path in enumerate(paths, first_row):
+            if (allowed := self.constraint.allowed(path)) is None:
+                self._allowed[row].fill_(True)
+            else:
+                self._allowed[row].copy_(torch.from_numpy(allowed), non_blocking=self.device.type == "cuda")
+
+    def _adjusted_logits(self, rows: slice, draft: Tensor, lineages: Tensor | None = None) -> Tensor:
+        """Applies the bias, the penalties and the mask. The buffer keeps the model's own logits."""
+        logits = self._logits[rows] + self._bias if self._stages.biased else self._logits[rows]
+        logits = penalised(logits, self._token_counts, draft, self._parameters, self._stages, lineages)
+        return torch.where(self._allowed[rows], logits, -torch.inf) if self._stages.masked else logits
 
     def _count_tokens(self, part: int, tokens: list[int]) -> None:
         if self._stages.penalised:

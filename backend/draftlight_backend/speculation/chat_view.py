@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from draftlight_models.text.message import Message
+from draftlight_models.text.message import Message, Tool
 
 
 @dataclass(frozen=True)
@@ -11,3 +11,4 @@ class ChatView:
     thinking: bool | None  # as the target's template was told
     reply_start: int  # where the reply begins in the target's tokens, before any that are continued
     suggested: tuple[int, ...] = ()  # ids that the reply may well repeat, though they are not in the prompt
+    tools: tuple[Tool, ...] = ()

@@ -14,11 +14,11 @@ import tokenizers
 from draftlight_models.config.values import Config
 from draftlight_models.errors import DraftlightError
 
+from .markers import WITHIN_REPLIES
 from .tokenizer_config import added_tokens, read_tokenizer_config, special_tokens
 
 SPACE_MARK = "▁"
 BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
-THINK_TAGS = ("<think>", "</think>")
 
 
 class Tokenizer(ABC):
@@ -42,12 +42,9 @@ class Tokenizer(ABC):
             self.controls[name] = self.added.pop(name)
 
     def token_bytes(self, token: int) -> bytes:
-        """Gives the token's bytes, which may be part of a character. A control token has none.
-
-        Reasoning is told from the answer by the text of its tags, so those show even as control tokens.
-        """
+        """Gives the token's bytes, which may be part of a character. Most control tokens have none."""
         piece = self.pieces.get(token, "")
-        is_silent = self.controls.get(piece) == token and piece not in THINK_TAGS
+        is_silent = self.controls.get(piece) == token and piece not in WITHIN_REPLIES
         return b"" if is_silent else self._piece_bytes(piece)
 
     def _piece_bytes(self, piece: str) -> bytes:

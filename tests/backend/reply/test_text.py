@@ -4,6 +4,8 @@ import pytest
 import sentencepiece
 import tokenizers
 
+from draftlight_backend.events import Token
+from draftlight_backend.reply.stop_strings import StopStrings
 from draftlight_backend.reply.text_stream import TextStream
 from draftlight_models.text.tokenizer import load_tokenizer
 from tests.support.checkpoints import write_byte_tokenizer, write_sentencepiece_tokenizer
@@ -25,12 +27,9 @@ def codec(request, tmp_path_factory):
 
 
 def streamed(tokenizer, ids, stop=()):
-    stream, tokens = TextStream(tokenizer, stop), []
-    for token in ids:
-        tokens += stream.push(token, "plain")
-        if stream.stopped:
-            break
-    return tokens + stream.finish()
+    stream, stops = TextStream(tokenizer), StopStrings(stop, tokenizer.controls)
+    tokens = [each for token in ids for each in stops.push(Token(token, stream.push(token), "plain"))]
+    return tokens + stops.finish()
 
 
 @pytest.mark.parametrize("seed", range(20))

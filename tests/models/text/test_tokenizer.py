@@ -75,11 +75,13 @@ def test_think_tags_have_text_even_as_control_tokens(tmp_path):
 )
 def test_a_template_tells_whether_it_reasons_and_can_be_switched(tmp_path, source, reasons, can_switch):
     template = template_in(write_byte_tokenizer(tmp_path, source))
-    assert (template.reasons, template.can_switch_thinking) == (reasons, can_switch)
+    assert (bool(template.reasoning_tags), template.can_switch_thinking) == (reasons, can_switch)
 
 
 def test_tags_in_the_vocabulary_alone_mean_that_a_model_may_reason(tmp_path):
-    assert template_in(write_byte_level(tmp_path, "hi", CHATML_CONTROLS, ["<think>", "</think>"])).reasons
+    assert template_in(
+        write_byte_level(tmp_path, "hi", CHATML_CONTROLS, ["<think>", "</think>"])
+    ).reasoning_tags
 
 
 def test_without_a_choice_the_template_sees_no_switch(tmp_path):

@@ -34,6 +34,7 @@ class ModelDrafter(Drafter):
     def __init__(self, runner: Runner, shortlist: Shortlist | None = None) -> None:
         self._runner = runner
         self._shortlist = shortlist
+        self._has_run = False  # in this round
 
     def measure_costs(self) -> DraftCosts:
         return model_costs(self._runner)
@@ -56,15 +57,23 @@ class ModelDrafter(Drafter):
         longest = min(k, self._runner.context - len(tokens) + 1)
         if self._shortlist:
             self._shortlist.update(tokens)
-        scores = self._runner.score(tokens)
-        length = 0
+        self._has_run = False
+        length = num_read = 0
         while True:
-            token = sampler.draw_draft_token(scores.logits, length)
+            # A token that a grammar forces takes no step of its own. The next step reads it along.
+            if not sampler.draft_forced_token(length):
+                unread = sampler.draft(length).tokens[num_read:]
+                if self._has_run:
+                    scores = self._runner.score_next(unread)
+                else:
+                    scores = self._runner.score(tokens, draft=unread if length else None)
+                self._has_run = True
+                num_read = length
+                sampler.draw_draft_token(scores.logits[-1:], length)
             wanted = should_continue is None or should_continue(sampler.confidence(length))
             length += 1
-            if length == longest or not wanted:
+            if length == longest or not wanted or not sampler.can_go_on(length):
                 return sampler.draft(length)
-            scores = self._runner.score_next(token)
 
     def branches(self, tokens: list[int], chain: Draft, is_own: bool, can_read: bool) -> Iterator[Branch]:
         """Suggests its next likeliest tokens at each of its own chain's positions."""
@@ -81,6 +90,7 @@ class ModelDrafter(Drafter):
                 yield Branch(depth, token, [RUNNER_UP_ACCEPTANCE * share], self.name)
 
     def commit(self, judgement: Judgement, scores: Scores) -> None:
-        self._runner.commit(judgement.drafted[: judgement.num_passed])
+        if self._has_run:
+            self._runner.commit(judgement.drafted[: judgement.num_passed])
         if self._shortlist:
             self._shortlist.note_likely(scores.logits)

@@ -1,0 +1,97 @@
+"""This compiles a grammar for one tokenizer. It imports llguidance only when a reply first needs it."""
+
+import re
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from draftlight_backend.sampling.constraint import Constraint, GrammarFailed
+from draftlight_backend.structure import BadSchema
+from draftlight_models.errors import DraftlightError
+from draftlight_models.text.tokenizer import Tokenizer, pattern_for
+
+if TYPE_CHECKING:
+    from llguidance import LLTokenizer
+
+SPECIAL = b"\xff"  # llguidance's mark for a token that no text can hold
+SENTINEL = "\x02"
+# The library's words for a fault, where they do not name the schema's keyword.
+KEYWORDS = {"regex": "pattern", "Pointer": "$ref", "oneOf": "oneOf"}
+
+
+class Constrainer:
+    """Any thread may use it."""
+
+    def __init__(self, tokenizer: Tokenizer, vocabulary: int, end_tokens: frozenset[int]) -> None:
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._end_tokens = frozenset(token for token in end_tokens if token < vocabulary)
+        self._indexed: LLTokenizer | None = None
+        self._lock = threading.Lock()
+
+    def constraint(self, grammar: str, written: Sequence[int]) -> Constraint:
+        """`written` is the start of the reply, if it is being continued."""
+        try:
+            import llguidance
+        except ImportError as error:
+            raise DraftlightError("Schemas and required tool calls need the package llguidance.") from error
+        if not self._end_tokens:
+            raise BadSchema("This model has no end token, so it cannot be held to a schema.")
+        with self._lock:
+            if not self._indexed:
+                wrapped = llguidance.TokenizerWrapper(
+                    _Vocabulary(self._tokenizer, self._vocabulary, self._end_tokens)
+                )
+                self._indexed = llguidance.LLTokenizer(wrapped, eos_token=sorted(self._end_tokens))
+        limits = llguidance.LLParserLimits(verbose_errors=False)
+        matcher = llguidance.LLMatcher(self._indexed, grammar, log_level=0, limits=limits)
+        if matcher.is_error():
+            raise BadSchema(f"The schema cannot be enforced: {_cause(matcher.get_error())}")
+        if not matcher.consume_tokens(list(written)):
+            raise BadSchema("The reply that is to be continued does not follow the schema.")
+        constraint = Constraint(matcher, self._end_tokens)
+        try:
+            constraint.allowed(())  # some faults show only now, as of a schema that is nothing but itself
+        except GrammarFailed as error:
+            raise BadSchema(str(error)) from error
+        return constraint
+
+
+class _Vocabulary:
+    """This shows a tokenizer to llguidance, which asks it to encode the text that a grammar forces."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer, size: int, end_tokens: frozenset[int]) -> None:
+        self._tokenizer = tokenizer
+        spelt = [b"" if token in end_tokens else tokenizer.token_bytes(token) for token in range(size)]
+        self.eos_token_id = min(end_tokens)
+        self.tokens = [data or SPECIAL + b"<[%d]>" % token for token, data in enumerate(spelt)]
+        self._by_byte = {data[0]: token for token, data in enumerate(spelt) if len(data) == 1}
+        self._shown = {
+            name: token for name, token in tokenizer.controls.items() if tokenizer.token_bytes(token)
+        }
+        self._shown_pattern = pattern_for(self._shown)
+
+    def __call__(self, data: bytes) -> list[int]:
+        ids: list[int] = []
+        for place, part in enumerate(self._shown_pattern.split(data.decode())):
+            ids += [self._shown[part]] if place % 2 else self._encode(part)
+        return ids
+
+    def _encode(self, text: str) -> list[int]:
+        """The ids must spell just this text, though a tokenizer may put a space before it or normalise it."""
+        ids = self._tokenizer.encode([SENTINEL + text])
+        wanted = text.encode()
+        for start in range(min(len(ids), 3) + 1):
+            if b"".join(map(self._tokenizer.token_bytes, ids[start:])) == wanted:
+                return ids[start:]
+        return [self._by_byte[byte] for byte in wanted if byte in self._by_byte]
+
+
+def _cause(error: str) -> str:
+    """Leaves out the excerpt of the grammar, which the user never wrote."""
+    text = re.split(r"\n +\d+ \| ", error)[0].rpartition("failed to compile JSON schema: ")[2]
+    text = " ".join(text.replace("^", "").partition(" Enable '")[0].split())[:300].removesuffix(".")
+    keyword = next((keyword for word, keyword in KEYWORDS.items() if word in text), None)
+    return f"{text}." if keyword is None or keyword in text else f"in {keyword!r}, {text}."

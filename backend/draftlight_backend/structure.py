@@ -1,0 +1,76 @@
+"""A structure says what form a reply takes: JSON that follows a schema, or calls of tools."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from draftlight_models.errors import DraftlightError
+from draftlight_models.text.message import Schema, Tool
+
+MAX_TOOLS = 256
+MAX_SCHEMA_CHARACTERS = 256_000  # of a schema as JSON, and of all tools together
+MAX_DEPTH = 64  # of objects and lists within one another
+TOOL_NAME = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
+
+
+class BadSchema(DraftlightError):
+    pass
+
+
+def checked_json(value: Any, name: str, most_characters: int | None = None) -> str:
+    """Gives the value as JSON, unless it is too large or too deep to be worked with."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        holders = [each for each in level if isinstance(each, dict | list)]
+        level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
+        if most_characters and len(level) > most_characters:
+            raise BadSchema(f"{name} is larger than the limit of {most_characters:,} characters.")
+    if holders:
+        raise BadSchema(f"{name} is nested deeper than the limit of {MAX_DEPTH} levels.")
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        text.encode()
+    except (TypeError, ValueError) as error:
+        raise BadSchema(f"{name} is not valid JSON: {error}") from error
+    if most_characters and len(text) > most_characters:
+        raise BadSchema(f"{name} is larger than the limit of {most_characters:,} characters.")
+    return text
+
+
+@dataclass(frozen=True)
+class Structure:
+    schema: Schema | None = field(default=None, hash=False)  # for an answer that is no call
+    tools: tuple[Tool, ...] = ()  # those that the model is shown
+    must_call: bool = False
+    only_tool: str | None = None  # the name of the one that may be called
+    parallel_calls: bool = True
+
+    def __post_init__(self) -> None:
+        if self.schema is not None:
+            if not isinstance(self.schema, dict):
+                raise BadSchema("The schema must be a JSON object.")
+            checked_json(self.schema, "The schema", MAX_SCHEMA_CHARACTERS)
+        if len(self.tools) > MAX_TOOLS:
+            raise BadSchema(f"There are more tools than the limit of {MAX_TOOLS}.")
+        checked_json([tool.declaration() for tool in self.tools], "The list of tools", MAX_SCHEMA_CHARACTERS)
+        names = [tool.name for tool in self.tools]
+        for name in names:
+            if not TOOL_NAME.fullmatch(name):
+                raise BadSchema(
+                    f"A tool's name must be 1 to 128 letters, digits or _-.:/, not {name[:200]!r}."
+                )
+            if names.count(name) > 1:
+                raise BadSchema(f"Two tools have the name {name!r}.")
+        if self.must_call and not self.callable:
+            named = f"the tool {self.only_tool[:200]!r}" if self.only_tool else "a tool"
+            raise BadSchema(f"A call is required, but 'tools' does not hold {named}.")
+
+    @property
+    def callable(self) -> list[Tool]:
+        return [tool for tool in self.tools if self.only_tool in (None, tool.name)]
+
+    @property
+    def needs_grammar(self) -> bool:
+        limits_calls = any(tool.strict or not self.parallel_calls for tool in self.tools)
+        return self.schema is not None or self.must_call or limits_calls

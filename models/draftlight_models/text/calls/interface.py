@@ -1,0 +1,48 @@
+"""Every format of tool calls follows this interface."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from ..lark import Rules
+from ..message import Tool, ToolCall
+
+JSON = json.JSONDecoder(strict=False)  # models put real line breaks into strings
+
+
+class CallFormat(ABC):
+    """A call's body is what stands between its opener and its closer."""
+
+    opener: str
+    closer: str
+    sign: str  # a template whose source holds this teaches the format
+    separator = "\n"  # between two calls
+    end_token = ""  # one with which the model hands over to the tools, if its turn goes on after them
+
+    @abstractmethod
+    def read(self, body: str, tools: Mapping[str, Tool]) -> list[ToolCall]:
+        """Raises ValueError if the body is malformed, or calls none of the tools."""
+
+    @abstractmethod
+    def body_grammar(self, tool: Tool, rules: Rules) -> str:
+        """Allows only bodies that `read` turns into arguments which are valid for the tool."""
+
+    def read_begun(self, text: str) -> tuple[str, str] | None:
+        """Takes what follows an opener under the grammar, and gives the name and the arguments' JSON so far.
+
+        It gives None if they cannot be told before the call is whole.
+        """
+        return None
+
+
+def tool_named(name: Any, tools: Mapping[str, Tool]) -> Tool:
+    if not isinstance(name, str) or name not in tools:
+        raise ValueError(f"there is no tool {name!r}")
+    return tools[name]
+
+
+def call_of(tool: Tool, arguments: Any) -> ToolCall:
+    if not isinstance(arguments, dict):
+        raise ValueError("the arguments are no object")
+    return ToolCall(tool.name, arguments)

@@ -1,0 +1,33 @@
+"""These are the marks with which models set their reasoning and their tool calls apart from an answer."""
+
+from typing import NamedTuple
+
+
+class ReasoningTags(NamedTuple):
+    open: str
+    close: str
+    label: str = ""  # a word that follows the opening tag
+    gap: str = ""  # what the model writes between the closing tag and its answer
+
+    @property
+    def opening(self) -> str:
+        return self.open + self.label
+
+    def are_open_after(self, prompt: str) -> bool:
+        """Only the prompt's very end counts: an earlier tag belongs to an old turn, or the user typed it."""
+        return prompt.rstrip().endswith(self.opening)
+
+    def are_closed_after(self, prompt: str) -> bool:
+        return prompt.rstrip().endswith(self.close)
+
+
+THINK = ReasoningTags("<think>", "</think>", gap="\n\n")
+THOUGHT_CHANNEL = ReasoningTags("<|channel>", "<channel|>", label="thought")  # Gemma 4's
+REASONING_TAGS = (THINK, THOUGHT_CHANNEL)
+
+CALL_TAGS = ("<tool_call>", "</tool_call>")
+GEMMA_CALL_TAGS = ("<|tool_call>", "<tool_call|>")
+GEMMA_QUOTE = '<|"|>'
+
+# A reply's parts are told apart by the text of these, so they show even where they are control tokens.
+WITHIN_REPLIES = frozenset([*THINK[:2], *THOUGHT_CHANNEL[:2], *CALL_TAGS, *GEMMA_CALL_TAGS, GEMMA_QUOTE])
