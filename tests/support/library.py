@@ -10,7 +10,7 @@ import pytest
 from draftlight_models.folders import cache_folder
 from draftlight_models.hub.sources import fetch_weights, locate
 from draftlight_models.progress import ignore_progress
-from tests.support.checkpoints import write_checkpoint, write_json
+from tests.support.checkpoints import edit_json, write_checkpoint, write_json
 from tests.support.gguf_files import add_to_ollama, write_gguf
 from tests.support.hub import mock_hub
 
@@ -39,7 +39,9 @@ def hub(pair, tmp_path, monkeypatch):
         "test/private": pair[1],
         "test/sharded": sharded,
         "test/foreign": swap_two_tokens(shutil.copytree(pair[1], tmp_path / "foreign")),
+        "test/mute": swap_two_tokens(shutil.copytree(pair[1], tmp_path / "mute")),
     }
+    edit_json(tmp_path / "mute/tokenizer_config.json", chat_template=None)  # so it suits no other vocabulary
     monkeypatch.setattr(Path, "home", lambda: tmp_path / "user")  # where LM Studio's models would be
     kernels = cache_folder() / "kernels"
     with mock_hub(models, tmp_path / "cache", monkeypatch) as hub:

@@ -7,6 +7,8 @@ from functools import cached_property
 from draftlight_backend.machine.findings import Findings
 from draftlight_backend.machine.hardware import Fit, Machine
 from draftlight_backend.requests import LoadOptions, Sampling
+from draftlight_backend.speculation.drafters.retelling import Language
+from draftlight_backend.speculation.drafters.spelling import Speller
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import Cancelled, DraftlightError, HubUnreachable, UnsuitableDraft
 from draftlight_models.hub.catalog import DRAFT_FOR
@@ -21,16 +23,31 @@ from draftlight_models.weights.checkpoint import with_stored_head
 
 from .networks import ModelToLoad
 
+OTHER_VOCABULARY = "The draft has another vocabulary, so fewer of its guesses will be accepted."
+
 
 @dataclass(frozen=True)
 class FoundModel:
     source: ModelSource
     spec: ModelSpec
+    has_other_vocabulary: bool = False  # than the target that it drafts for
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        """Only the target's is ever built."""
+        """A draft's is built only if its vocabulary is not the target's."""
         return self.source.reader.tokenizer()
+
+    @cached_property
+    def template(self) -> ChatTemplate:
+        return ChatTemplate(self.source.reader.template(), self.tokenizer)
+
+    @property
+    def vocabulary(self) -> int:
+        return min(self.tokenizer.size, self.spec.vocab_rows)
+
+    def language(self) -> Language:
+        template = self.template  # first, since it makes control tokens of its turn markers
+        return Language(Speller(self.tokenizer, self.vocabulary), template)
 
     def opened(self) -> ModelToLoad:
         weights = self.source.reader.weights()
@@ -49,6 +66,11 @@ class CheckedPair:
     download_bytes: int
     warning: str  # what speaks against it all the same
 
+    @property
+    def note(self) -> str:
+        """Says what to expect of a draft that is not of the usual kind."""
+        return OTHER_VOCABULARY if self.models[-1].has_other_vocabulary else ""
+
     def choice(self) -> PairChoice:
         """Names the pair for a later start, with hub ids for URLs and absolute paths for folders."""
         return PairChoice(*(model.source.lasting_name() for model in self.models))
@@ -62,7 +84,7 @@ class CheckedPair:
 def check_pair(options: LoadOptions, machine: Machine, findings: Findings, report: Report) -> CheckedPair:
     assert options.model is not None
     target = _find(options.model, report)
-    template = ChatTemplate(target.source.reader.template(), target.tokenizer)
+    template = target.template
     defaults = target.source.reader.defaults()
     for notice in target.source.notices:
         findings.tell(notice)
@@ -117,8 +139,7 @@ def _find_draft(
         )
         return None
     try:
-        draft = _find(name, report)
-        _check_vocabularies(draft, target)
+        draft = _as_draft(_find(name, report), target)
         _check_weights(draft)
     except Cancelled:
         raise
@@ -135,22 +156,26 @@ def _draft_on_disk(target: FoundModel, machine: Machine) -> FoundModel | None:
     setting = machine.fit([target.spec]).setting
     for name in drafts_on_disk(target.source):
         with contextlib.suppress(DraftlightError):
-            draft = _find(name, ignore_progress)
+            draft = _as_draft(_find(name, ignore_progress), target)
             if machine.fit([target.spec, draft.spec]).setting == setting:
                 return draft
     return None
 
 
-def _check_vocabularies(draft: FoundModel, target: FoundModel) -> None:
-    draft_pieces = draft.source.reader.pieces()
-    for token, piece in sorted(target.tokenizer.pieces.items()):
-        other = draft_pieces.get(token, piece)
-        if other != piece:
-            raise DraftlightError(
-                f"{draft.source.name} cannot draft for {target.source.name}: their vocabularies differ "
-                f"(token {token} is {other!r} in one and {piece!r} in the other). "
-                "Choose another draft, or draft by context lookup (--drafter lookup)."
-            )
+def _as_draft(draft: FoundModel, target: FoundModel) -> FoundModel:
+    """Either vocabulary may have tokens that the other lacks, as long as no id has two meanings."""
+    pieces = draft.source.reader.pieces()
+    if all(pieces.get(token, piece) == piece for token, piece in target.tokenizer.pieces.items()):
+        return draft
+    draft = replace(draft, has_other_vocabulary=True)
+    try:
+        draft.template  # noqa: B018 (building it is the check)
+    except DraftlightError as error:
+        raise DraftlightError(
+            f"{draft.source.name} cannot draft for {target.source.name}. It has another vocabulary, so it "
+            f"must read the chat through a template of its own. {error}"
+        ) from error
+    return draft
 
 
 def _default_sampling(settings: dict[str, float], model: str) -> Sampling:

@@ -30,9 +30,10 @@ def load_engine(
     models = checked.download(report)
 
     target = checked.models[0]
-    vocabulary = min(target.tokenizer.size, target.spec.vocab_rows)
     plan = make_plan(machine, [model.spec for model in models], findings)
-    pair = load_pair(models, vocabulary, plan, findings, report)
+    pair = load_pair(models, target.vocabulary, plan, findings, report)
+    if (draft := checked.models[-1]).has_other_vocabulary:
+        pair.draft_by_text(target.language(), draft.language())
     report(Progress("Timing plain decoding"))
     calibrate(pair)
     names = [model.name for model in models]

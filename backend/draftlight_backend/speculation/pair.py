@@ -1,4 +1,4 @@
-"""A pair is a loaded target with its drafters. It knows token ids, and nothing of text."""
+"""A pair is a loaded target with its drafters. It works on token ids."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +14,9 @@ from .chooser import Chooser
 from .drafters.interface import Drafter
 from .drafters.lookup import LookupDrafter
 from .drafters.model import ModelDrafter
+from .drafters.retelling import Language
 from .drafters.shortlist import shortlist_for
+from .drafters.text import TextDrafter
 
 
 class Pair:
@@ -29,6 +31,12 @@ class Pair:
         self.sampler = Sampler(self.target.vocabulary, plan.device.place)
         self.fast_paths = FastPaths(plan, runners, self.sampler, findings)
         self._choosers: dict[frozenset[FastPath], Chooser] = {}
+
+    def draft_by_text(self, target: Language, draft: Language) -> None:
+        """Call this before the first reply if the draft model's vocabulary is not the target's."""
+        assert self.draft
+        self.draft.vocabulary = len(draft.speller.bytes_of)
+        self.drafters[1] = TextDrafter(self.draft, target, draft, shortlist_for(self.draft, self.target))
 
     @property
     def chooser(self) -> Chooser:

@@ -53,7 +53,10 @@ def test_checking_downloading_browsing_and_removing(browser, hub, pair, tmp_path
         page.locator("#open-models").click()
         expect(row(page, "pairs", "Qwen/Qwen3-8B")).to_contain_text("Never run on real weights")
         verdict = check(page, f"{hub.address}/test/tiny", "test/foreign")
-        expect(verdict).to_contain_text("their vocabularies differ")
+        expect(verdict).to_contain_text(
+            re.compile("fewer of its guesses will be accepted.*foreign can draft")
+        )
+        expect(check(page, "test/tiny", "test/mute")).to_contain_text("mute cannot draft for test/tiny")
         click(verdict, "Use lookup")
         expect(verdict).to_contain_text(re.compile(r"tiny fits.*context lookup.*kB to download"))
         assert hub.weight_requests == []

@@ -35,15 +35,15 @@ def test_options_that_cannot_be_honoured_are_reported(pair):
     assert "Running uncompiled" in notices and "512 tokens" in notices and "context lookup" in notices
 
 
-def test_a_draft_with_two_tokens_swapped_is_refused_before_its_weights_are_needed(pair, tmp_path):
+def test_a_draft_with_two_tokens_swapped_counts_as_having_another_vocabulary(pair, tmp_path):
     path = write_checkpoint(tmp_path) / "tokenizer.json"
     content = json.loads(path.read_text(encoding="utf-8"))
     vocabulary = content["model"]["vocab"]
     vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
     write_json(path, content)
-    (tmp_path / "model.safetensors").unlink()
-    with pytest.raises(DraftlightError, match=r"vocabularies differ.*--drafter lookup"):
-        load(pair[0], tmp_path)
+    engine = load(pair[0], tmp_path)
+    assert type(engine.pair.drafters[1]).__name__ == "TextDrafter"
+    assert reply(engine, "a bab", k=3, limit=20).ids == reply(engine, "a bab", limit=20).ids
 
 
 @pytest.mark.parametrize("quant", ["int8", "none"])

@@ -34,7 +34,7 @@ def test_the_old_pair_answers_during_the_download_and_is_freed_before_the_load(h
     assert worker.slot.loader.alive_at_loads == [0, 0] and load_choice() == ("test/draft", "test/tiny")
 
 
-@pytest.mark.parametrize(("fault", "loads"), [("cut short", 1), ("NaN", 3), ("vocabularies", 1)])
+@pytest.mark.parametrize(("fault", "loads"), [("cut short", 1), ("NaN", 3), ("vocabulary", 1)])
 def test_a_failed_switch_leaves_the_old_pair_and_says_why(worker, pair, tmp_path, fault, loads):
     before, folder = answer(worker), shutil.copytree(pair[1], tmp_path / "new")
     file = folder / "model.safetensors"
@@ -42,7 +42,7 @@ def test_a_failed_switch_leaves_the_old_pair_and_says_why(worker, pair, tmp_path
         save_file({name: t * torch.nan for name, t in load_file(pair[1] / file.name).items()}, file)
     elif fault == "cut short":
         file.write_bytes(file.read_bytes()[:-9])
-    worker.slot.switch(PairChoice(str(folder), "test/foreign" if fault == "vocabularies" else None))
+    worker.slot.switch(PairChoice(str(folder), "test/mute" if fault == "vocabulary" else None))
     assert settled(worker).model == str(pair[0]) and fault in worker.slot.switch_problem
     assert (answer(worker), worker.slot.loader.alive_at_loads, load_choice()) == (before, [0] * loads, None)
 

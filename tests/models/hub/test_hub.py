@@ -220,8 +220,8 @@ def test_offline_a_cached_target_runs_without_its_missing_draft(hub, monkeypatch
 
 
 def test_a_draft_that_does_not_suit_is_refused_before_any_weights(hub):
-    with pytest.raises(DraftlightError, match=r"test/foreign cannot draft for test/tiny.*--drafter lookup"):
-        load("test/tiny", "test/foreign")
+    with pytest.raises(DraftlightError, match=r"test/mute cannot draft for test/tiny.*no chat template"):
+        load("test/tiny", "test/mute")
     assert hub.weight_requests == []
 
 

@@ -17,6 +17,7 @@ from .interface import Branch, DraftCosts, Drafter, Offer, ShouldContinue
 from .shortlist import Shortlist
 
 MODEL_ACCEPTANCE = 0.72
+CONTEXT_IS_FULL = Notice("The draft model's context is full, so the reply goes on without it.")
 # Once the first guess is rejected, a runner-up is right about this often for each unit of its share of the
 # remaining probability. On a GPU, where shares cannot be read, the usual share of each rank stands in.
 RUNNER_UP_ACCEPTANCE = 0.9
@@ -45,7 +46,7 @@ class ModelDrafter(Drafter):
 
     def offer(self, tokens: list[int]) -> Offer | Notice:
         if len(tokens) > self._runner.context:
-            return Notice("The draft model's context is full, so the reply goes on without it.")
+            return CONTEXT_IS_FULL
         return Offer(self, MODEL_ACCEPTANCE, num_uncached=self._runner.num_uncached(tokens))
 
     def prefill(self, tokens: list[int]) -> Iterator[int]:

@@ -31,7 +31,7 @@ def verdict(slot: Slot, choice: PairChoice) -> Json:
         return pair_json(choice) | fit_of(machine, specs)
 
     found = checked.choice()
-    warnings = [checked.warning] if checked.warning else []
+    warnings = [each for each in (checked.warning, checked.note) if each]
     if choice.draft and not found.draft:
         warnings.append(f"{choice.draft} is not downloaded, and the hub cannot be reached.")
     drafts = [] if choice.draft else drafts_on_disk(checked.models[0].source)[:1]
