@@ -46,12 +46,20 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument(
         "--api-key", metavar="K", help="guards the API and the page; or set DRAFTLIGHT_API_KEY"
     )
+    host_help = "also answer to this name, such as host.docker.internal; repeatable"
+    serve.add_argument("--allow-host", action="append", default=[], metavar="NAME", help=host_help)
+    origin_help = "let this web origin use /v1, such as app://obsidian.md; repeatable"
+    serve.add_argument("--allow-origin", action="append", default=[], metavar="ORIGIN", help=origin_help)
 
     command("chat", "Chat in the terminal.")
 
     generate = command("generate", "Stream one reply in the terminal.")
     generate.add_argument("prompt", metavar="PROMPT", help="the message; - reads standard input")
     generate.add_argument("--json", action="store_true", help="print the text, its tokens and its figures")
+    generate.add_argument("--schema", metavar="FILE", help="the reply follows this JSON Schema")
+    generate.add_argument("--trace", action="store_true", help="--json, with each token's p, q and verdict")
+    logprobs_help = "--json, with each token's log-probability and N alternatives"
+    generate.add_argument("--logprobs", type=int, metavar="N", help=logprobs_help)
 
     bench = command(
         "bench", "Time speculation against plain decoding. Greedy and 96 tokens unless told otherwise."

@@ -2,8 +2,9 @@
 
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike, fspath
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from draftlight_backend.events import Finished, Notice, Round
 from draftlight_backend.loading.loader import Loader
@@ -16,6 +17,7 @@ from draftlight_backend.requests import (
     check_choice,
 )
 from draftlight_backend.serving.worker import Worker
+from draftlight_backend.structure import Structure
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 
@@ -71,6 +73,9 @@ class Engine:
         frequency_penalty: float | None = None,
         seed: int | None = None,
         thinking: bool | None = None,
+        schema: dict[str, Any] | None = None,
+        logprobs: int | None = None,
+        trace: bool = False,
     ) -> Iterator[Round | Notice | Finished]:
         """Yields the events of the reply to one message, or to a chat.
 
@@ -93,7 +98,7 @@ class Engine:
         chat = [Message("user", messages)] if isinstance(messages, str) else list(map(_message, messages))
         if not chat:
             raise DraftlightError("There is no message to reply to.")
-        request = settings.request(chat)
+        request = replace(settings.request(chat), structure=Structure(schema), logprobs=logprobs, trace=trace)
         steering = Steering(Speculation(k, drafter, rule, threshold, tree))
         for event in self._worker.events(request, steering):
             if isinstance(event, Round | Notice | Finished):

@@ -45,7 +45,7 @@ class Tap:
 
 
 @contextmanager
-def serving(load, api_key=None, speculation=FIXED_K, database=None, port=0, **settings):
+def serving(load, api_key=None, speculation=FIXED_K, database=None, port=0, access=None, **settings):
     """`load` is a function, or the LoadOptions of a command line. `app.tap` is on the latest engine."""
     app = SimpleNamespace(tap=None)
 
@@ -60,7 +60,7 @@ def serving(load, api_key=None, speculation=FIXED_K, database=None, port=0, **se
     worker, listener = Worker(loader, lambda status: None), listen(port)
     app.keeper = Keeper(database)
     server = create_server(
-        worker, ReplySettings(**settings), speculation, Access(api_key=api_key), app.keeper
+        worker, ReplySettings(**settings), speculation, access or Access(api_key=api_key), app.keeper
     )
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     app.address = f"http://127.0.0.1:{listener.getsockname()[1]}"

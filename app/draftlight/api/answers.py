@@ -1,140 +1,224 @@
-"""This puts a reply's tokens into OpenAI's shapes, whole or as chunks."""
+"""This puts the events of a call's replies into OpenAI's shapes, whole or as chunks."""
 
 import secrets
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
-from draftlight.figures import text_of, token_json
-from draftlight_backend.events import Finished, Logprob, Token
+from draftlight.figures import text_of
+from draftlight_backend.events import Echo, EngineInfo, Event, Finished, Notice, Round, Started, Token
 
+from .call_reader import CallPiece, CallReader, Part
+from .fields import Json
 from .parsing import Call
+from .traces import logprob_json, spelling, traced_json
 
-Json = dict[str, Any]
 
-
-class Answer:
-    """Both kinds of completion share this class. It is given each token once, in order."""
+class Completion(ABC):
+    """A completion is one of an answer's choices. It is given each event of its reply once, in order."""
 
     ID_PREFIX = WHOLE = CHUNK = ""
 
-    def __init__(self, call: Call, model: str, prompt_tokens: int) -> None:
-        self.notices: list[str] = []
+    def __init__(self, call: Call, info: EngineInfo, index: int) -> None:
+        self.tokens: list[Token] = []
+        self.cached = 0
         self._call = call
-        self._prompt_tokens = prompt_tokens
-        self._head = {
-            "id": self.ID_PREFIX + secrets.token_hex(12),
-            "created": int(time.time()),
-            "model": model,
-        }
-        self._tokens: list[Token] = []
-        self._characters = 0
+        self._index = index
+        self._notices = list(call.notices)
+        self._finished: Finished | None = None
 
-    def whole(self, tokens: Sequence[Token], finished: Finished) -> Json:
-        choice = self._choice(tokens, finished, streamed=False)
-        usage = self._usage()
-        speculation = self._speculation(finished)
-        return {
-            **self._head,
-            "object": self.WHOLE,
-            "choices": [choice],
-            "usage": usage,
-            "speculation": speculation,
-        }
-
-    def first_chunks(self) -> list[Json]:
+    def first_deltas(self) -> list[Json]:
         return []
 
-    def chunks(self, tokens: Sequence[Token]) -> list[Json]:
-        return [self._chunk([self._choice(tokens, None, streamed=True)])] if tokens else []
+    def deltas(self, event: Event) -> list[Json]:
+        """Takes note of the event, and gives the choices of the chunks that tell of it."""
+        match event:
+            case Started():
+                self.cached = event.cached
+            case Notice(text):
+                self._notices.append(text)
+            case Round() | Finished():
+                is_last = isinstance(event, Finished)
+                self.tokens += event.tokens
+                deltas = self._deltas_of(event.tokens, is_last)
+                if isinstance(event, Finished):
+                    self._finished = event
+                    deltas.append(self._choice(self._no_delta(), None, is_last=True))
+                return deltas
+        return []
 
-    def last_chunks(self, finished: Finished) -> list[Json]:
-        chunks = [*self.chunks(finished.tokens), self._chunk([self._choice((), finished, streamed=True)])]
-        if self._call.include_usage:
-            chunks.append(self._chunk([]) | {"usage": self._usage()})
-        chunks[-1]["speculation"] = self._speculation(finished)
-        return chunks
-
-    def _text_fields(self, tokens: Sequence[Token], streamed: bool) -> Json:
-        raise NotImplementedError
-
-    def _logprobs(self, tokens: Sequence[Token]) -> Json:
-        raise NotImplementedError
-
-    def _chunk(self, choices: list[Json]) -> Json:
-        usage = {"usage": None} if self._call.include_usage else {}
-        return {**self._head, "object": self.CHUNK, "choices": choices, **usage}
-
-    def _choice(self, tokens: Sequence[Token], finished: Finished | None, streamed: bool) -> Json:
-        text = "".join(token.text for token in tokens)
-        wants_logprobs = self._call.request.logprobs is not None and (tokens or not streamed)
-        logprobs = self._logprobs(tokens) if wants_logprobs else None
-        self._tokens += tokens
-        self._characters += len(text)
-        reason = finished and finished.reason
-        return {
-            "index": 0,
-            **self._text_fields(tokens, streamed),
-            "logprobs": logprobs,
-            "finish_reason": reason,
-        }
-
-    def _usage(self) -> Json:
-        prompt = self._prompt_tokens
-        completion = len(self._tokens)
-        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
-
-    def _speculation(self, finished: Finished) -> Json:
-        figures = asdict(finished.stats) | {"notices": self.notices}
+    def speculation(self) -> Json:
+        assert self._finished
+        figures = asdict(self._finished.stats) | {"notices": self._notices}
         del figures["tokens"]  # here that name is the trace's; the count is in `usage`
-        return figures | ({"tokens": list(map(token_json, self._tokens))} if self._call.token_trace else {})
+        return figures | ({"tokens": list(map(traced_json, self.tokens))} if self._call.token_trace else {})
+
+    @abstractmethod
+    def whole(self) -> Json: ...
+
+    @abstractmethod
+    def _deltas_of(self, tokens: Sequence[Token], is_last: bool) -> list[Json]: ...
+
+    @abstractmethod
+    def _no_delta(self) -> Json: ...
+
+    def _reason(self) -> str:
+        assert self._finished
+        return self._finished.reason
+
+    def _choice(self, fields: Json, logprobs: Json | None, is_last: bool = False) -> Json:
+        reason = self._reason() if is_last else None
+        own_figures = {"speculation": self.speculation()} if is_last and self._call.n > 1 else {}
+        return {"index": self._index, **fields, "logprobs": logprobs, "finish_reason": reason, **own_figures}
 
 
-class ChatAnswer(Answer):
+class ChatCompletion(Completion):
     ID_PREFIX = "chatcmpl-"
     WHOLE = "chat.completion"
     CHUNK = "chat.completion.chunk"
 
-    def first_chunks(self) -> list[Json]:
-        choice = self._choice((), None, streamed=True) | {"delta": {"role": "assistant", "content": ""}}
-        return [self._chunk([choice])]
+    def __init__(self, call: Call, info: EngineInfo, index: int) -> None:
+        super().__init__(call, info, index)
+        structure = call.request.structure
+        self._reader = (
+            CallReader(info.call_format, structure) if structure.tools and info.call_format else None
+        )
+        self._content: list[str] = []
+        self._calls: list[Json] = []
 
-    def _text_fields(self, tokens: Sequence[Token], streamed: bool) -> Json:
-        parts = {"reasoning_content": text_of(tokens, reasoning=True), "content": text_of(tokens)}
-        present = {name: text for name, text in parts.items() if text}
-        if streamed:
-            return {"delta": present}
-        return {"message": {"role": "assistant", "content": "", **present, "refusal": None}}
+    def first_deltas(self) -> list[Json]:
+        return [self._choice({"delta": {"role": "assistant", "content": ""}}, None)]
 
-    def _logprobs(self, tokens: Sequence[Token]) -> Json:
-        def entry(logprob: Logprob) -> Json:
-            return {"token": _spelling(logprob), "logprob": logprob.value, "bytes": list(logprob.data)}
+    def whole(self) -> Json:
+        content = "".join(self._content) or (None if self._calls else "")
+        more = {"reasoning_content": text_of(self.tokens, reasoning=True), "tool_calls": self._calls}
+        message = {"role": "assistant", "content": content, **_present(more), "refusal": None}
+        return self._choice({"message": message}, self._logprobs(self.tokens), is_last=True)
 
-        content = [entry(t.logprobs[0]) | {"top_logprobs": list(map(entry, t.logprobs[1:]))} for t in tokens]
-        return {"content": content, "refusal": None}
+    def _deltas_of(self, tokens: Sequence[Token], is_last: bool) -> list[Json]:
+        parts: list[Part] = [text_of(tokens)]
+        if self._reader:
+            parts = self._reader.push(text_of(tokens)) + (self._reader.finish() if is_last else [])
+        self._content.append("".join(part for part in parts if isinstance(part, str)))
+        texts = _present({"reasoning_content": text_of(tokens, reasoning=True), "content": self._content[-1]})
+        deltas = [self._choice({"delta": texts}, self._logprobs(tokens))] if tokens or texts else []
+        pieces = [self._call_delta(part) for part in parts if isinstance(part, CallPiece)]
+        return deltas + [self._choice({"delta": {"tool_calls": [piece]}}, None) for piece in pieces]
+
+    def _call_delta(self, piece: CallPiece) -> Json:
+        if piece.name is None:
+            self._calls[-1]["function"]["arguments"] += piece.arguments
+            return {"index": piece.number, "function": {"arguments": piece.arguments}}
+        head = {"id": "call_" + secrets.token_hex(12), "type": "function"}
+        function = {"name": piece.name, "arguments": piece.arguments}
+        self._calls.append({**head, "function": dict(function)})
+        return {"index": piece.number, **head, "function": function}
+
+    def _no_delta(self) -> Json:
+        return {"delta": {}}
+
+    def _reason(self) -> str:
+        return "tool_calls" if self._calls and super()._reason() == "stop" else super()._reason()
+
+    def _logprobs(self, tokens: Sequence[Token]) -> Json | None:
+        if self._call.request.logprobs is None:
+            return None
+        return {"content": list(map(logprob_json, tokens)), "refusal": None}
 
 
-class TextAnswer(Answer):
+class TextCompletion(Completion):
     ID_PREFIX = "cmpl-"
     WHOLE = "text_completion"
     CHUNK = "text_completion"
 
-    def _text_fields(self, tokens: Sequence[Token], streamed: bool) -> Json:
-        return {"text": text_of(tokens)}
+    def __init__(self, call: Call, info: EngineInfo, index: int) -> None:
+        super().__init__(call, info, index)
+        self._echoed: Sequence[Token] = ()
+        prompt = call.request.raw_prompt
+        self._start = len(prompt) if isinstance(prompt, str) and not call.request.echo else 0
+        self._streamed = 0  # characters
 
-    def _logprobs(self, tokens: Sequence[Token]) -> Json:
-        prompt = self._call.request.raw_prompt
-        offsets = [self._characters + (len(prompt) if isinstance(prompt, str) else 0)]
+    def deltas(self, event: Event) -> list[Json]:
+        if isinstance(event, Echo):
+            self._echoed = event.tokens
+            return self._deltas_of(event.tokens, is_last=False)
+        return super().deltas(event)
+
+    def whole(self) -> Json:
+        tokens = [*self._echoed, *self.tokens]
+        return self._choice({"text": text_of(tokens)}, self._logprobs(tokens, self._start), is_last=True)
+
+    def _deltas_of(self, tokens: Sequence[Token], is_last: bool) -> list[Json]:
+        text = text_of(tokens)
+        logprobs = self._logprobs(tokens, self._start + self._streamed)
+        self._streamed += len(text)
+        return [self._choice({"text": text}, logprobs)] if tokens else []
+
+    def _no_delta(self) -> Json:
+        return {"text": ""}
+
+    def _logprobs(self, tokens: Sequence[Token], start: int) -> Json | None:
+        """The first token of an echoed prompt has none."""
+        if self._call.request.logprobs is None:
+            return None
+        offsets = [start]
         for token in tokens:
             offsets.append(offsets[-1] + len(token.text))
         return {
-            "tokens": [_spelling(token.logprobs[0]) for token in tokens],
-            "token_logprobs": [token.logprobs[0].value for token in tokens],
-            "top_logprobs": [{_spelling(each): each.value for each in token.logprobs} for token in tokens],
+            "tokens": [(token.logprobs and spelling(token.logprobs[0])) or token.text for token in tokens],
+            "token_logprobs": [token.logprobs[0].value if token.logprobs else None for token in tokens],
+            "top_logprobs": [{spelling(each): each.value for each in t.logprobs} or None for t in tokens],
             "text_offset": offsets[:-1],
         }
 
 
-def _spelling(logprob: Logprob) -> str:
-    return logprob.data.decode(errors="backslashreplace")
+class Answer:
+    def __init__(self, kind: type[Completion], call: Call, info: EngineInfo, prompt_tokens: int) -> None:
+        self.completions = [kind(call, info, index) for index in range(call.n)]
+        self._kind = kind
+        self._call = call
+        self._prompt_tokens = prompt_tokens
+        self._head = {
+            "id": kind.ID_PREFIX + secrets.token_hex(12),
+            "created": int(time.time()),
+            "model": info.model,
+        }
+
+    def whole(self) -> Json:
+        return {
+            **self._head,
+            "object": self._kind.WHOLE,
+            "choices": [completion.whole() for completion in self.completions],
+            "usage": self._usage(),
+            "speculation": self.completions[0].speculation(),
+        }
+
+    def first_chunks(self) -> list[Json]:
+        return [self._chunk([delta]) for each in self.completions for delta in each.first_deltas()]
+
+    def chunks(self, index: int, event: Event) -> list[Json]:
+        chunks = [self._chunk([delta]) for delta in self.completions[index].deltas(event)]
+        if isinstance(event, Finished) and index == self._call.n - 1:
+            if self._call.include_usage:
+                chunks.append(self._chunk([]) | {"usage": self._usage()})
+            chunks[-1]["speculation"] = self.completions[0].speculation()
+        return chunks
+
+    def _chunk(self, choices: list[Json]) -> Json:
+        usage = {"usage": None} if self._call.include_usage else {}
+        return {**self._head, "object": self._kind.CHUNK, "choices": choices, **usage}
+
+    def _usage(self) -> Json:
+        tokens = [token for completion in self.completions for token in completion.tokens]
+        return {
+            "prompt_tokens": self._prompt_tokens,
+            "completion_tokens": len(tokens),
+            "total_tokens": self._prompt_tokens + len(tokens),
+            "prompt_tokens_details": {"cached_tokens": self.completions[0].cached},
+            "completion_tokens_details": {"reasoning_tokens": sum(token.reasoning for token in tokens)},
+        }
+
+
+def _present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value}

@@ -1,55 +1,69 @@
 """This reads an OpenAI request body into the engine's own `Request`."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from draftlight.settings import MAX_STOP_LENGTH, MAX_STOPS, ReplySettings
 from draftlight_backend.events import EngineInfo
-from draftlight_backend.requests import MAX_TOP_LOGPROBS, Request, Sampling, Speculation, check_number
-from draftlight_models.errors import DraftlightError
+from draftlight_backend.requests import MAX_TOP_LOGPROBS, Request, Sampling, Speculation
 from draftlight_models.text.message import Message
 
 from .errors import ApiError
+from .fields import Json, changed, count, json_object, switch
+from .messages import read_messages
+from .structured import read_structure
 
-Checked = TypeVar("Checked", Request, Sampling, Speculation)
-
-MAX_MESSAGES = 4096
+MAX_CHOICES = 128
 COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh")
-ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+UNSET = -1  # as llama.cpp's clients write no seed, no top-k and no limit
+NO_SWITCH_NOTICE = "This model has no thinking switch, so it may reason all the same."
 
 # Fields that would change the answer, with the values that ask for nothing. Other unknown fields are ignored.
 UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "n": (1,),
     "best_of": (1,),
-    "echo": (False,),
     "suffix": ("",),
-    "logit_bias": ({},),
-    "tools": ([],),
     "functions": ([],),
-    "tool_choice": ("none", "auto"),
     "function_call": ("none", "auto"),
-    "response_format": ({"type": "text"},),
     "modalities": (["text"],),
     "verbosity": ("medium",),
     "typical_p": (1,),
     "mirostat": (0,),
     "min_tokens": (0,),
     "ignore_eos": (False,),
-    "continue_final_message": (False,),
     "stop_token_ids": ([],),
     **dict.fromkeys(("audio", "web_search_options", "grammar", "json_schema", "guided_json"), ()),
 }
+ONLY_FOR_TEXT: dict[str, tuple[Any, ...]] = {"echo": (False,)}
+ONLY_FOR_CHAT: dict[str, tuple[Any, ...]] = {"tools": ([],), "continue_final_message": (False,)}
 
 
 @dataclass(frozen=True)
 class Call:
     request: Request
     speculation: Speculation
+    n: int
     stream: bool
     include_usage: bool
     token_trace: bool
+    notices: tuple[str, ...]
+
+    def requests(self, prompt: tuple[int, ...]) -> Iterator[Request]:
+        """Gives one for each choice. They count on from the seed, or they would all be the same."""
+        sampling = self.request.sampling
+        for index in range(self.n):
+            seed = None if sampling.seed is None else (sampling.seed + index) % 2**64
+            yield replace(self.request, raw_prompt=prompt, sampling=replace(sampling, seed=seed))
+
+
+def check_model(name: Any, info: EngineInfo) -> None:
+    """A model's name may come in any letter case, and without its owner."""
+    loaded = info.model.casefold()
+    if not isinstance(name, str) or name.casefold() not in ("default", loaded, loaded.rpartition("/")[2]):
+        message = f"The model {name!r} is not loaded. Ask for 'default' or {info.model!r}."
+        raise ApiError(404, message, "model", "model_not_found")
 
 
 def parse_call(
@@ -57,42 +71,63 @@ def parse_call(
 ) -> Call:
     """Whatever the request leaves out comes from the server's flags, then from the model's defaults."""
     try:
-        body = _object(json.loads(data), "The body")
+        body = json_object(json.loads(data), "The body")
     except (ValueError, RecursionError) as error:
         raise ApiError(400, f"The body is not valid JSON: {error}") from error
-    if body.get("model", "default") not in ("default", info.model):
-        message = f"The model {body['model']!r} is not loaded. Ask for 'default' or {info.model!r}."
-        raise ApiError(404, message, "model", "model_not_found")
-    for name, harmless in UNSUPPORTED.items():
+    check_model(body.get("model", "default"), info)
+    for name, harmless in (UNSUPPORTED | (ONLY_FOR_TEXT if is_chat else ONLY_FOR_CHAT)).items():
         if name in body and body[name] not in harmless:
-            raise ApiError(400, f"'{name}' is not supported.", name, "unsupported_parameter")
+            where = "" if name in UNSUPPORTED else " on this route"
+            raise ApiError(400, f"'{name}' is not supported{where}.", name, "unsupported_parameter")
+    n = count(body, "n", 1, MAX_CHOICES)
+    token_trace = body.get("token_trace", False)
+    if not isinstance(token_trace, bool) and token_trace != "full":
+        raise ApiError(400, "'token_trace' must be true, false or \"full\".", "token_trace")
 
-    sampling = replace(info.sampling, **flags.sampling)
-    for name in Sampling.__dataclass_fields__.keys() & body.keys():
-        sampling = _with(sampling, name, **{name: 0 if (name, body[name]) == ("top_k", -1) else body[name]})
+    thinking = _thinking(body, info)
     request = Request(
-        (), sampling, flags.max_tokens, flags.stop, thinking=_thinking(body, info, flags.thinking)
+        (),
+        _sampling(body, replace(info.sampling, **flags.sampling)),
+        flags.max_tokens,
+        _stops(body["stop"]) if "stop" in body else flags.stop,
+        trace=token_trace == "full",
+        thinking=flags.thinking if thinking is None else thinking,
+        structure=read_structure(body),
     )
+    request = changed(request, "logit_bias", logit_bias=_logit_bias(body))
     request = _chat_request(request, body, flags.system) if is_chat else _text_request(request, body)
     for name in ("max_tokens", "max_completion_tokens"):
         if name in body:
-            request = _with(request, name, max_tokens=body[name])
-    if "stop" in body:
-        request = _with(request, "stop", stop=_stops(body["stop"]))
+            request = changed(request, name, max_tokens=None if body[name] == UNSET else body[name])
 
-    wanted = _object(body.get("speculation", {}), "speculation")
+    wanted = json_object(body.get("speculation", {}), "speculation")
     if unknown := wanted.keys() - Speculation.__dataclass_fields__.keys():
         raise ApiError(400, f"'speculation' has no field {min(unknown)!r}.", "speculation")
+    thinks_anyway = thinking is False and info.reasons and not info.can_switch_thinking
     return Call(
         request,
-        _with(speculation, "speculation", **wanted),
-        stream=_switch(body, "stream"),
-        include_usage=_switch(_object(body.get("stream_options", {}), "stream_options"), "include_usage"),
-        token_trace=_switch(body, "token_trace"),
+        changed(speculation, "speculation", **wanted),
+        n,
+        stream=switch(body, "stream"),
+        include_usage=switch(json_object(body.get("stream_options", {}), "stream_options"), "include_usage"),
+        token_trace=bool(token_trace),
+        notices=(NO_SWITCH_NOTICE,) if thinks_anyway else (),
     )
 
 
-def _thinking(body: dict[str, Any], info: EngineInfo, default: bool | None) -> bool | None:
+def _sampling(body: Json, sampling: Sampling) -> Sampling:
+    spellings = {"repeat_penalty": "repetition_penalty"} | {
+        name: name for name in Sampling.__dataclass_fields__
+    }
+    unset = {"top_k": 0, "seed": None}
+    for name, field in spellings.items():
+        if name in body:
+            value = unset[field] if field in unset and body[name] == UNSET else body[name]
+            sampling = changed(sampling, name, **{field: value})
+    return sampling
+
+
+def _thinking(body: Json, info: EngineInfo) -> bool | None:
     """Reads the thinking switch as OpenAI spells it, or as vLLM and llama.cpp do. It has no degrees."""
     name = "reasoning_effort"
     wanted = None
@@ -100,60 +135,41 @@ def _thinking(body: dict[str, Any], info: EngineInfo, default: bool | None) -> b
         if body[name] not in EFFORTS:
             raise ApiError(400, f"'{name}' must be one of {', '.join(EFFORTS)}.", name)
         wanted = body[name] != "none"
-    if options := _object(body.get("chat_template_kwargs", {}), "chat_template_kwargs"):
+    if options := json_object(body.get("chat_template_kwargs", {}), "chat_template_kwargs"):
         name = "chat_template_kwargs"
         if options.keys() != {"enable_thinking"}:
             raise ApiError(400, f"'{name}' supports only 'enable_thinking'.", name, "unsupported_parameter")
-        wanted = _switch(options, "enable_thinking")
-    if wanted and not info.can_switch_thinking:
-        raise ApiError(
-            400,
-            f"'{name}' is not supported: this model has no thinking switch.",
-            name,
-            "unsupported_parameter",
-        )
-    return default if wanted is None else wanted
+        wanted = switch(options, "enable_thinking")
+    if wanted and not (info.reasons or info.can_switch_thinking):
+        message = f"'{name}' is not supported: this model does not reason."
+        raise ApiError(400, message, name, "unsupported_parameter")
+    return wanted
 
 
-def _chat_request(request: Request, body: dict[str, Any], system: str | None) -> Request:
-    given = body.get("messages")
-    if not isinstance(given, list) or not 1 <= len(given) <= MAX_MESSAGES:
-        raise ApiError(400, f"'messages' must be a list of 1 to {MAX_MESSAGES} messages.", "messages")
-    messages = [_message(message, f"messages[{index}]") for index, message in enumerate(given)]
+def _logit_bias(body: Json) -> tuple[tuple[int, float], ...]:
+    given = json_object(body.get("logit_bias", {}), "logit_bias")
+    if not all(key.isascii() and key.isdigit() and len(key) < 10 for key in given):
+        raise ApiError(400, "The keys of 'logit_bias' must be token ids.", "logit_bias")
+    return tuple({int(key): bias for key, bias in given.items()}.items())
+
+
+def _chat_request(request: Request, body: Json, system: str | None) -> Request:
+    messages = read_messages(body.get("messages"))
     if system is not None and messages[0].role != "system":
         messages.insert(0, Message("system", system))
-    if body.get("top_logprobs") and not _switch(body, "logprobs"):
+    begun = messages.pop() if switch(body, "continue_final_message") else None
+    if begun and (begun.role != "assistant" or begun.tool_calls or not messages):
+        message = (
+            "'continue_final_message' needs the chat to end with an assistant's reply that calls no tool."
+        )
+        raise ApiError(400, message, "continue_final_message")
+    if body.get("top_logprobs") and not switch(body, "logprobs"):
         raise ApiError(400, "'top_logprobs' needs 'logprobs' to be true.", "top_logprobs")
-    alternatives = _alternatives(body, "top_logprobs") if _switch(body, "logprobs") else None
-    return _with(request, "messages", messages=tuple(messages), logprobs=alternatives)
+    alternatives = count(body, "top_logprobs", 0, MAX_TOP_LOGPROBS) if switch(body, "logprobs") else None
+    return changed(request, "messages", messages=tuple(messages), begun=begun, logprobs=alternatives)
 
 
-def _message(given: Any, name: str) -> Message:
-    message = _object(given, name)
-    role = message.get("role")
-    content = message.get("content", "" if message.get("role") == "assistant" else None)
-    if not isinstance(role, str) or role not in ROLES:
-        raise ApiError(400, f"The role {role!r} is not supported; use {', '.join(ROLES)}.", f"{name}.role")
-    for field in ("tool_calls", "function_call", "audio"):
-        if message.get(field):
-            raise ApiError(400, f"'{field}' in a message is not supported.", f"{name}.{field}")
-    if isinstance(content, list):
-        content = "\n".join(_text_part(part, f"{name}.content") for part in content)
-    if not isinstance(content, str):
-        raise ApiError(400, f"{name}.content must be a text or a list of text parts.", f"{name}.content")
-    return Message(ROLES[role], content)
-
-
-def _text_part(part: Any, name: str) -> str:
-    match part:
-        case {"type": "text", "text": str(text)}:
-            return text
-        case {"type": str(kind)} if kind != "text":
-            raise ApiError(400, f"Content of the type {kind!r} is not supported; only text is.", name)
-    raise ApiError(400, f'Each part of {name} must be {{"type": "text", "text": "…"}}.', name)
-
-
-def _text_request(request: Request, body: dict[str, Any]) -> Request:
+def _text_request(request: Request, body: Json) -> Request:
     prompt = body.get("prompt")
     if isinstance(prompt, list) and len(prompt) == 1 and isinstance(prompt[0], str | list):
         prompt = prompt[0]
@@ -161,18 +177,15 @@ def _text_request(request: Request, body: dict[str, Any]) -> Request:
         prompt = tuple(prompt)
     if not isinstance(prompt, str | tuple):
         raise ApiError(400, "'prompt' must be one text or one list of token ids.", "prompt")
-    alternatives = None if body.get("logprobs", False) is False else _alternatives(body, "logprobs")
-    limit = request.max_tokens or COMPLETION_TOKENS
-    return _with(request, "prompt", raw_prompt=prompt, logprobs=alternatives, max_tokens=limit)
-
-
-def _alternatives(body: dict[str, Any], name: str) -> int:
-    count: int = body.get(name, 0)
-    try:
-        check_number(name, count, 0, MAX_TOP_LOGPROBS, whole=True)
-    except DraftlightError as error:
-        raise ApiError(400, str(error), name) from error
-    return count
+    wants_logprobs = body.get("logprobs", False) is not False
+    return changed(
+        request,
+        "prompt",
+        raw_prompt=prompt,
+        logprobs=count(body, "logprobs", 0, MAX_TOP_LOGPROBS) if wants_logprobs else None,
+        max_tokens=request.max_tokens or COMPLETION_TOKENS,
+        echo=switch(body, "echo"),
+    )
 
 
 def _stops(given: Any) -> tuple[str, ...]:
@@ -181,24 +194,3 @@ def _stops(given: Any) -> tuple[str, ...]:
         message = f"'stop' must be at most {MAX_STOPS} texts of at most {MAX_STOP_LENGTH} characters each."
         raise ApiError(400, message, "stop")
     return tuple(filter(None, stops))
-
-
-def _object(value: Any, name: str) -> dict[str, Any]:
-    """A null field counts as absent."""
-    if not isinstance(value, dict):
-        raise ApiError(400, f"{name} must be a JSON object.")
-    return {key: item for key, item in value.items() if item is not None}
-
-
-def _switch(body: dict[str, Any], name: str) -> bool:
-    if not isinstance(value := body.get(name, False), bool):
-        raise ApiError(400, f"'{name}' must be true or false.", name)
-    return value
-
-
-def _with(checked: Checked, param: str, /, **changes: Any) -> Checked:
-    """The engine's dataclasses check themselves; this adds which field of the body was at fault."""
-    try:
-        return replace(checked, **changes)
-    except DraftlightError as error:
-        raise ApiError(400, str(error), param) from error

@@ -23,7 +23,8 @@ from .terminal import StatusPrinter, TokenPrinter, show_reply
 HELP = """\
 /spec [on|off]   switch speculation
 /k N             draft N tokens a round, 1 to 16 or auto; 0 is off
-/drafter NAME    auto, model or lookup
+/drafter NAME    auto, model, lookup or mtp
+/think on|off    switch a model's reasoning
 /new             forget this chat
 /quit            leave, as Ctrl-D does
 Ctrl-C stops a reply. End a line with \\ to go on typing; start with // to send a /."""
@@ -88,6 +89,11 @@ class TerminalChat:
             case ["/new"]:
                 self._history.clear()
                 return "New chat."
+            case ["/think", "on" | "off" as state]:
+                if not self._worker.wait_until_loaded().can_switch_thinking:
+                    raise DraftlightError("This model has no thinking switch.")
+                self._settings = replace(self._settings, thinking=state == "on")
+                return f"Thinking is {state}."
             case ["/spec"] | ["/spec", "on" | "off"]:
                 on = words[1] == "on" if words[1:] else not now.k
                 now = replace(now, k=self._last_k if on else 0)

@@ -72,7 +72,8 @@ def run(flags: argparse.Namespace) -> None:
     settings = reply_settings(flags)
     speculation(flags)  # checks them
     from_environment = os.environ.get("DRAFTLIGHT_API_KEY") or None
-    access = Access(flags.host, from_environment if flags.api_key is None else flags.api_key)
+    api_key = from_environment if flags.api_key is None else flags.api_key
+    access = Access(flags.host, api_key, tuple(flags.allow_host), tuple(flags.allow_origin))
     printer = StatusPrinter(sys.stderr)
     announced = threading.Event()
     held = _claim_or_tell(printer)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 SPECIAL = b"\xff"  # llguidance's mark for a token that no text can hold
 SENTINEL = "\x02"
 # The library's words for a fault, where they do not name the schema's keyword.
-KEYWORDS = {"regex": "pattern", "Pointer": "$ref", "oneOf": "oneOf"}
+KEYWORDS = {"regex": "pattern", "Pointer": "$ref", "Resource": "$ref"}
 
 
 class Constrainer:

@@ -83,6 +83,8 @@ class ReasoningSplitter:
             return Layout(len(text))
 
         start = _after_breaks(text, opening.end() if opening else 0)
+        if opening and tags.opening.startswith(text.lstrip()):
+            start = len(text)  # the reply ended within the label
         if (close := text.find(tags.close, start)) >= 0:
             end = _before_breaks(text, close)
             block_end = close + len(tags.close)

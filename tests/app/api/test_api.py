@@ -56,6 +56,12 @@ def test_openais_other_spellings(app):
     )
 
 
+def test_a_prompt_that_was_read_before_counts_as_cached(app):
+    for text, cached in [("zyxwv", 0), ("zyxwv", 4), ("zyx--", 3)]:
+        usage = app.http.post(CHAT, json={"messages": [{"role": "user", "content": text}]}).json()["usage"]
+        assert usage["prompt_tokens_details"] == {"cached_tokens": cached}
+
+
 def test_usage_leaves_out_rejected_drafts_and_a_stream_ends_with_done(app):
     reply = app.http.post(CHAT, json=ASK).json()
     assert reply["usage"]["completion_tokens"] == 8 and "tokens" not in reply["speculation"]
@@ -74,8 +80,12 @@ def test_usage_leaves_out_rejected_drafts_and_a_stream_ends_with_done(app):
         ({"messages": ASK["messages"] * 4097}, 400, "4096"),
         ({"messages": [7]}, 400, "messages[0]"),
         ({"tools": [{"type": "function"}]}, 400, "tools"),
-        ({"n": 2}, 400, "'n'"),
-        ({"response_format": {"type": "json_object"}}, 400, "response_format"),
+        ({"n": 129}, 400, "'n'"),
+        ({"echo": True}, 400, "echo"),
+        ({"logit_bias": {"a": 1}}, 400, "logit_bias"),
+        ({"logit_bias": {"999": 1}}, 400, "logit_bias"),
+        ({"logit_bias": {"1": 101}}, 400, "-100 to 100"),
+        ({"token_trace": "some"}, 400, "token_trace"),
         ({"temperature": "hot"}, 400, "temperature"),
         ({"temperature": 10**400}, 400, "temperature"),
         ({"max_tokens": 0}, 400, "max tokens"),
@@ -194,8 +204,12 @@ def test_reasoning_comes_apart_from_the_answer(fields, opening):
         assert app.tap.requests[-1].thinking is False
         app.tap.engine.template.can_switch_thinking = False
         app.http.post(CHAT, json=ASK)  # after which the worker's status is fresh
+        assert app.http.post(CHAT, json=ASK | {"reasoning_effort": "medium"}).status_code == 200
+        assert "no thinking switch" in app.http.post(CHAT, json=ASK | {"reasoning_effort": "none"}).text
+        app.tap.engine.template.reasoning_tags = None
+        app.http.post(CHAT, json=ASK)
         refused = app.http.post(CHAT, json=ASK | {"reasoning_effort": "high"})
-        assert refused.status_code == 400 and "no thinking switch" in refused.text
+        assert refused.status_code == 400 and "does not reason" in refused.text
 
 
 def test_auto_and_the_rules_by_name(app):

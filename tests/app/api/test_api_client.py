@@ -43,7 +43,8 @@ def test_chat_whole_and_streamed(app):
     assert first.choices[0].delta.role == "assistant"
     assert "".join(chunk.choices[0].delta.content or "" for chunk in middle) == text
     assert [chunk.choices[0].finish_reason for chunk in middle] == [None] * (len(middle) - 1) + ["stop"]
-    assert (last.choices, last.usage, last.speculation["tokens"]) == ([], whole.usage, trace)
+    assert (last.choices, last.speculation["tokens"]) == ([], trace)
+    assert last.usage.total_tokens == whole.usage.total_tokens
 
 
 def test_logprobs_and_penalties_are_the_same_under_speculation(app):

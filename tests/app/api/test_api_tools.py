@@ -1,0 +1,177 @@
+"""Tools and structured output through the official client, with a scripted model of each family."""
+
+import json
+
+import openai
+import pydantic
+import pytest
+
+from tests.support.chat_formats import CLOCK, FAMILIES, WEATHER, Puppet, write_family_text
+from tests.support.serving import serving
+
+ASK = [{"role": "user", "content": "Rain?"}]
+TOOLS = [WEATHER.declaration(), CLOCK.declaration()]
+OSLO = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo", "days": 2}}\n</tool_call>'
+CALLS = dict.fromkeys(FAMILIES, OSLO) | {
+    "qwen3.5": "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n"
+    "<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>",
+    "gemma4": '<|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:2}<tool_call|>',
+}
+THOUGHTS = dict.fromkeys(("smollm3", "qwen3"), "<think>\nHm\n</think>\n\n")
+THOUGHTS |= {"qwen3.5": "Hm\n</think>\n\n", "gemma4": "<|channel>thought\nHm<channel|>"}
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    puppets = {name: Puppet(write_family_text(tmp_path_factory.mktemp(name), name)) for name in FAMILIES}
+    with serving(lambda report: puppets["qwen3"].engine) as app:
+        app.worker.wait_until_loaded()
+        app.chat = openai.OpenAI(base_url=f"{app.address}/v1", api_key="none", max_retries=0).chat.completions
+
+        def use(name, says):
+            app.tap.engine, app.tap.whole_prompt = puppets[name].engine, puppets[name].engine.whole_prompt
+            puppets[name].says(says)
+            ask(app, max_tokens=1)  # after which the worker's status is this engine's
+            app.worker.slot.settle()
+            return puppets[name]
+
+        app.use = use
+        yield app
+
+
+def ask(app, messages=ASK, stream=False, **options):
+    options = {"model": "default", "messages": messages, "temperature": 0, "max_tokens": 300, **options}
+    if not stream:
+        return app.chat.create(**options).choices[0]
+    with app.chat.stream(**options) as events:
+        return events.get_final_completion().choices[0]
+
+
+def calls_in(choice):
+    return [(c.function.name, json.loads(c.function.arguments)) for c in choice.message.tool_calls or []]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_tool_loop_in_each_familys_format(app, name):
+    call = ("weather", {"city": "Oslo", "days": 2})
+    between = "" if name == "gemma4" else "\n"
+    puppet = app.use(name, THOUGHTS.get(name, "") + CALLS[name] + between + CALLS[name])
+    for choice in ("auto", "required"):
+        for stream in (False, True):
+            first = ask(app, stream=stream, tools=TOOLS, tool_choice=choice)
+            assert (calls_in(first), first.finish_reason) == ([call] * 2, "tool_calls")
+            assert not first.message.content and len({each.id for each in first.message.tool_calls}) == 2
+            assert getattr(first.message, "reasoning_content", None) == ("Hm" if name in THOUGHTS else None)
+    assert calls_in(ask(app, tools=TOOLS, parallel_tool_calls=False)) == [call]
+
+    puppet.says(THOUGHTS.get(name, "") + "No rain.")
+    results = [{"role": "tool", "tool_call_id": c.id, "content": "Sunny"} for c in first.message.tool_calls]
+    last = ask(app, [*ASK, first.message.model_dump(), *results], tools=TOOLS, parallel_tool_calls=False)
+    assert (last.message.content, last.finish_reason, last.message.tool_calls) == ("No rain.", "stop", None)
+    assert (puppet.prompt_text().count("Oslo"), puppet.prompt_text().count("Sunny")) == (2, 2)
+
+
+def test_a_named_tool_is_called_whatever_the_model_wants_and_none_shows_no_tools(app):
+    puppet = app.use("qwen3", OSLO)
+    named = ask(app, tools=TOOLS, tool_choice={"type": "function", "function": {"name": "clock"}})
+    assert calls_in(named) == [("clock", {})]
+    plain = ask(app, tools=TOOLS, tool_choice="none")
+    assert (plain.message.content, plain.finish_reason) == (OSLO, "stop")
+    assert "weather" not in puppet.prompt_text()
+
+
+def test_a_strict_tool_is_held_even_when_the_model_chooses_to_call_it(app):
+    app.use("qwen3", "<think>Use <tool_call>?</think>Well. " + OSLO.replace("2", "0"))
+    assert calls_in(ask(app, tools=TOOLS))[0][1]["days"] == 0
+    strict = {"type": "function", "function": WEATHER.declaration()["function"] | {"strict": True}}
+    held = ask(app, tools=[strict])
+    assert (held.message.reasoning_content, held.message.content) == ("Use <tool_call>?", "Well.")
+    assert calls_in(held)[0][1]["days"] in range(1, 10)
+
+
+def test_parse_gives_an_object_and_tools_may_stand_beside_a_schema(app):
+    class Person(pydantic.BaseModel):
+        name: str
+        age: int | None
+
+    puppet = app.use("qwen3", '{"name": "Al", "age": 3}')
+    parsed = app.chat.parse(model="default", messages=ASK, response_format=Person, temperature=0)
+    assert parsed.choices[0].message.parsed == Person(name="Al", age=3)
+    options = {"tools": TOOLS, "response_format": {"type": "json_object"}}
+    assert json.loads(ask(app, **options).message.content) == {"name": "Al", "age": 3}
+    puppet.says(OSLO)
+    assert calls_in(ask(app, **options)) == [("weather", {"city": "Oslo", "days": 2})]
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "ending", "says", "expected"),
+    [
+        ("smollm2", {"content": "one, two,"}, "assistant\none, two,", " three", (None, " three")),
+        ("qwen3.5", {"content": "one"}, "<think>\n\n</think>\n\none", " two", (None, " two")),
+        ("qwen3", {"reasoning_content": "So"}, "assistant\n<think>\nSo", " hm</think>Yes", (" hm", "Yes")),
+        ("qwen3", {"content": "<think>So"}, "assistant\n<think>So", " hm</think>Yes", (" hm", "Yes")),
+        ("gemma4", {"reasoning_content": "So"}, "<|channel>thought\nSo", " hm<channel|>Yes", (" hm", "Yes")),
+        ("gemma4", {"reasoning_content": "So", "content": "Y"}, "So\n<channel|>Y", "es", (None, "es")),
+    ],
+)
+def test_a_final_message_is_continued(app, name, message, ending, says, expected):
+    puppet = app.use(name, says)
+    chat = [*ASK, {"role": "assistant", **message}]
+    reply = ask(app, chat, extra_body={"continue_final_message": True}).message
+    assert (getattr(reply, "reasoning_content", None), reply.content) == expected
+    assert puppet.prompt_text().endswith(ending)
+
+
+def nested(depth):
+    return {"type": "array", "items": nested(depth - 1)} if depth else {}
+
+
+def schema(value):
+    return {"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": value}}}
+
+
+def tool(name="f", **parameters):
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+def called(arguments):
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": arguments}}
+    return {"messages": [*ASK, {"role": "assistant", "tool_calls": [call]}]}
+
+
+@pytest.mark.parametrize(
+    ("options", "param", "named"),
+    [
+        (schema({"type": "array", "uniqueItems": True}), "response_format", "uniqueItems"),
+        (schema(nested(64)), "response_format", "64 levels"),
+        (schema({"enum": list(range(60000))}), "response_format", "256,000"),
+        (schema([]), "response_format", "JSON object"),
+        ({"response_format": {"type": "yaml"}}, "response_format", "json_schema"),
+        ({"response_format": {"type": "json_schema"}}, "response_format", "missing"),
+        ({"tools": [tool(f"f{n}") for n in range(257)]}, "tools", "256"),
+        ({"tools": [tool(), tool()]}, "tools", "Two tools"),
+        ({"tools": [tool('a"b')]}, "tools", "name"),
+        ({"tools": [tool(type="string")]}, "tools[0].function.parameters", "object"),
+        ({"tools": [{"type": "web_search"}]}, "tools[0].type", "function"),
+        ({"tools": [tool(propertyNames={})], "tool_choice": "required"}, "tools", "propertyNames"),
+        ({"tool_choice": "required"}, "tool_choice", "required"),
+        ({"tools": TOOLS, "tool_choice": tool("other")}, "tool_choice", "other"),
+        ({"tools": TOOLS, "tool_choice": "any"}, "tool_choice", "auto"),
+        (called("{"), "messages[1].tool_calls[0].function.arguments", "not valid JSON"),
+        (called("[1]"), "messages[1].tool_calls[0].function.arguments", "object"),
+        ({"extra_body": {"continue_final_message": True}}, "continue_final_message", "assistant"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_names_its_field_and_cause(app, options, param, named):
+    with pytest.raises(openai.BadRequestError, match=named) as refusal:
+        ask(app, **options)
+    assert refusal.value.param == param
+
+
+def test_what_is_just_within_the_limits_is_taken(app):
+    app.use("gemma4", "[]")
+    assert ask(app, **schema(nested(63))).message.content == "[]"
+    many = [tool(f"f{n}", properties={}) for n in range(256)]
+    app.tap.engine.pair.target.context = 20000
+    assert calls_in(ask(app, tools=many, tool_choice=many[-1], reasoning_effort="none")) == [("f255", {})]

@@ -1,0 +1,178 @@
+"""Replies under a grammar, from scripted models with real tokenizers."""
+
+import json
+from dataclasses import replace
+
+import jsonschema
+import pytest
+
+from draftlight.api.call_reader import CallReader
+from draftlight.figures import text_of
+from draftlight_backend.requests import Speculation, Steering
+from draftlight_backend.structure import BadSchema, Structure
+from draftlight_models.text.message import Message, Tool
+from tests.support.chat_formats import CLOCK, FAMILIES, WEATHER, Puppet, write_family_text
+from tests.support.checkpoints import write_sentencepiece_tokenizer
+from tests.support.replies import Reply, request
+from tests.support.schemas import SCHEMAS, TEXT, WHOLE, among, listed, matching, or_null, record
+
+PAIR = record(name=TEXT, age=WHOLE)
+
+
+@pytest.fixture(scope="module")
+def puppets(tmp_path_factory):
+    return {name: Puppet(write_family_text(tmp_path_factory.mktemp(name), name)) for name in FAMILIES}
+
+
+def run(puppet, k=0, drafter="auto", prompt="Hi", limit=400, temperature=0, seed=None, **fields):
+    asked = replace(request(prompt, limit, temperature=temperature, seed=seed), **fields)
+    return Reply(list(puppet.engine.reply(asked, Steering(Speculation(k, drafter)))))
+
+
+def parts(result):
+    return text_of(result.tokens, reasoning=True), text_of(result.tokens)
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_a_random_model_follows_the_schema_and_writes_the_same_under_any_k(puppets, name):
+    puppet, schema = puppets["smollm2"], SCHEMAS[name][1]
+    for seed in range(20):  # until a reply ends within the limit
+        puppet.babbles(seed)
+        plain = run(puppet, limit=250, structure=Structure(schema))
+        if plain.reason == "stop":
+            break
+    jsonschema.validate(json.loads(plain.text), schema)
+    for k, drafter in [(5, "model"), (3, "lookup")]:
+        assert run(puppet, k, drafter, limit=250, structure=Structure(schema)).ids == plain.ids
+
+
+def test_forced_tokens_take_no_pass_of_either_model(puppets):
+    puppet = puppets["smollm2"]
+    text = '{"a long key of many tokens": 7}'
+    puppet.says(text)
+    structure = Structure(record(**{"a long key of many tokens": {"enum": [7, 8]}}))
+    plain, copied = (run(puppet, k, "lookup", structure=structure) for k in (0, 1))
+    assert (plain.text, plain.stats.drafted, copied.text) == (text, 0, text)
+    assert copied.stats.rounds <= 3 and plain.stats.rounds >= 15
+
+    steps = []
+    model = puppet.model
+    puppet.model = lambda written: steps.append(1) or model(written)
+    drafted = run(puppet, 16, "model", structure=Structure({"const": "no choice is left at all"}))
+    assert drafted.text == '"no choice is left at all"' and drafted.stats.accepted > 10
+    assert len(steps) == len(drafted.ids) + 1  # the target's rows alone
+
+
+@pytest.mark.parametrize("k", [0, 4])
+@pytest.mark.parametrize(
+    ("name", "opening", "closing"),
+    [
+        ("smollm3", "<think>\n", "\n</think>\n\n"),
+        ("qwen3.5", "", "\n</think>\n\n"),
+        ("gemma4", "<|channel>thought\n", "<channel|>"),
+    ],
+)
+def test_reasoning_is_free_and_can_be_stopped_and_continued_anywhere(puppets, name, opening, closing, k):
+    puppet = puppets[name]
+    thought, answer = "No {JSON} here, é <tool_call>", '{"name": "Al", "age": 3}'
+    puppet.says(opening + thought + closing + answer)
+    whole = run(puppet, k, thinking=True, structure=Structure(PAIR))
+    assert (*parts(whole), whole.reason) == (thought, answer, "stop")
+
+    script = puppet.model
+    for cut in range(1, len(whole.ids), 1 + k):
+        puppet.model = script
+        first = run(puppet, k, limit=cut, thinking=True)
+        puppet.model = lambda written, ids=first.ids: script([*ids, *written])
+        rest = run(puppet, k, thinking=True, continues=tuple(first.ids), structure=Structure(PAIR))
+        assert (parts(first)[0] + parts(rest)[0]).rstrip("\n") == thought
+        assert parts(first)[1] + parts(rest)[1] == answer
+
+
+def test_a_model_may_skip_its_reasoning_but_not_end_in_it_nor_reason_when_told_not_to(puppets):
+    puppet = puppets["smollm3"]
+    structure = Structure({"const": 1})
+    puppet.says("1")
+    assert parts(run(puppet, structure=structure)) == ("", "1")
+    puppet.says("<think>hm")
+    assert run(puppet, limit=20, structure=structure).reason == "length"
+    told = [Message("system", "/no_think"), Message("user", "Hi")]
+    assert parts(run(puppet, prompt=told, thinking=True, structure=structure)) == ("", "1")
+
+
+def test_a_tokenizer_that_puts_a_space_first(tmp_path):
+    puppet = Puppet(write_sentencepiece_tokenizer(tmp_path))
+    puppet.babbles(0)
+    schema = record(**{"the quick fox": among("lazy dog", " é  dog")})
+    for k in (0, 4):
+        jsonschema.validate(json.loads(run(puppet, k, structure=Structure(schema)).text), schema)
+
+
+AWKWARD = Tool(
+    "look.up",
+    "",
+    {
+        "$defs": {
+            "node": record(kids={"type": "array", "items": {"$ref": "#/$defs/node"}}, optional=["kids"])
+        },
+        **record(
+            text=or_null(TEXT),
+            unit=or_null(among("c", "42")),
+            code=matching("^[0-9]{2}$"),
+            tree={"$ref": "#/$defs/node"},
+            either={"anyOf": [{"type": "integer", "minimum": 10, "maximum": 20}, among("5")]},
+            few=listed(among("x"), 1, 2),
+            optional=["text", "tree"],
+            **{"odd key:": {"type": "boolean"}},
+        ),
+    },
+)
+UNPARTED = Tool("counts", "", {"type": "object", "additionalProperties": False, "maxProperties": 0})
+
+
+@pytest.mark.parametrize("name", ["smollm2", "qwen3", "qwen3.5", "gemma4"])
+def test_a_random_models_required_calls_are_read_as_valid_arguments(puppets, name):
+    puppet = puppets[name]
+    called = set()
+    for seed, tool in enumerate([WEATHER, CLOCK, UNPARTED, *[AWKWARD] * 5]):
+        puppet.babbles(seed)
+        structure = Structure(None, (WEATHER, CLOCK, AWKWARD, UNPARTED), True, tool.name, False)
+        result = run(puppet, 3, thinking=False, temperature=1, seed=seed, structure=structure)
+        if result.reason == "stop":
+            reader = CallReader(puppet.template.call_format, structure)
+            head, *pieces = [p for t in result.tokens for p in reader.push(t.text)] + reader.finish()
+            jsonschema.validate(json.loads("".join(piece.arguments for piece in pieces)), tool.parameters)
+            called.add(head.name)
+    # A random model never spells the tag that ends a bare string.
+    assert called == {"clock", "counts", "look.up", *["weather"] * (name != "qwen3.5")}
+
+
+@pytest.mark.parametrize(
+    ("schema", "named"),
+    [
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        (record(a={"not": TEXT}), '"not"'),
+        ({"type": "string", "format": "colour"}, "format"),
+        (matching("(?=a)b"), "pattern"),
+        ({"oneOf": [WHOLE, {"minimum": 2}]}, "oneOf"),
+        ({"$ref": "#/nowhere"}, r"\$ref"),
+        ({"$ref": "other.json"}, r"\$ref"),
+        ({"type": "string", "minLength": 5, "maxLength": 2}, "minLength"),
+        ({"x-guidance": {"lenient": True}, "if": TEXT, "then": TEXT}, '"if"'),
+        ({"$ref": "#"}, "cannot be enforced"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_schema_that_cannot_be_enforced_is_refused_by_its_keyword(puppets, schema, named):
+    with pytest.raises(BadSchema, match=named) as refusal:
+        puppets["smollm2"].engine.whole_prompt(replace(request(), structure=Structure(schema)))
+    assert "%json" not in str(refusal.value) and "\n" not in str(refusal.value)
+
+
+def test_a_schema_is_shown_to_the_model_only_if_it_has_descriptions(puppets):
+    puppet = puppets["smollm2"]
+    puppet.says("1")
+    run(puppet, structure=Structure({"const": 1}))
+    assert "const" not in puppet.prompt_text()
+    run(puppet, structure=Structure({"const": 1, "description": "In metres"}))
+    assert puppet.prompt_text().count("In metres") == 1

@@ -1,0 +1,160 @@
+"""Small templates in the formats of the families, with tokenizers that have those families' marks."""
+
+from typing import NamedTuple
+
+import torch
+
+from draftlight_models.text.message import Tool
+from draftlight_models.text.template import ChatTemplate, read_template
+from draftlight_models.text.tokenizer import load_tokenizer
+from tests.support.checkpoints import edit_json, write_byte_tokenizer
+from tests.support.replies import certain, scripted
+
+WEATHER = Tool(
+    "weather",
+    "Tells the weather.",
+    {
+        "type": "object",
+        "properties": {"city": {"type": "string"}, "days": {"type": "integer", "minimum": 1, "maximum": 9}},
+        "required": ["city"],
+    },
+)
+CLOCK = Tool("clock", "Tells the time.", {"type": "object", "properties": {}})
+
+IM = ["<|im_start|>", "<|im_end|>"]
+TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
+GEMMA4_MARKS = ["<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>", '<|"|>', "<|tool>", "<tool|>"]
+GEMMA4_MARKS += ["<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>"]
+
+
+def chatml(head, body, tail):
+    turns = "{% for m in messages %}<|im_start|>{{ 'user' if m.role == 'tool' else m.role }}\n"
+    return head + turns + body + "<|im_end|>\n{% endfor %}<|im_start|>assistant\n" + tail
+
+
+def listing(how):
+    return "{% if tools %}<|im_start|>system\n{{ tools | tojson }} " + how + "<|im_end|>\n{% endif %}"
+
+
+RESULT = "{{ '<tool_response>\n' ~ m.content ~ '\n</tool_response>' if m.role == 'tool' else m.content }}"
+UNLESS_THINKING = "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
+JSON_CALL = """{% for c in m.tool_calls or [] %}<tool_call>
+{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}
+</tool_call>{% endfor %}"""
+XML_CALL = """{% for c in m.tool_calls or [] %}<tool_call>
+<function={{ c.function.name }}>
+{% for key, value in c.function.arguments.items() %}<parameter={{ key }}>
+{{ value }}
+</parameter>
+{% endfor %}</function>
+</tool_call>{% endfor %}"""
+GEMMA3 = """{{ bos_token }}{% for m in messages %}
+{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}{{ raise_exception('take turns') }}{% endif %}
+<start_of_turn>{{ 'user' if m.role == 'user' else 'model' }}
+{{ m.content | trim }}<end_of_turn>
+{% endfor %}<start_of_turn>model
+{{ '' }}"""
+GEMMA4 = """{{ bos_token }}{% if enable_thinking or tools %}<|turn>system
+{{ '<|think|>' if enable_thinking }}{% for t in tools or [] %}<|tool>declaration:{{ t.function.name }}<tool|>
+{%- endfor %}<turn|>
+{% endif %}{% for m in messages %}{% if m.role == 'tool' %}
+<|tool_response>response:{value:<|"|>{{ m.content }}<|"|>}<tool_response|>{% else %}
+<|turn>{{ 'model' if m.role == 'assistant' else m.role }}
+{% if m.reasoning_content %}<|channel>thought
+{{ m.reasoning_content }}<channel|>{% endif %}
+{% for c in m.tool_calls or [] %}<|tool_call>call:{{ c.function.name }}{{ '{' }}
+{%- for key, value in c.function.arguments | dictsort %}{{ key }}:<|"|>{{ value }}<|"|>
+{%- endfor %}}<tool_call|>
+{%- else %}{{ m.content | trim }}<turn|>
+{% endfor %}{% endif %}{% endfor %}{% if messages[-1].role != 'tool' %}<|turn>model
+{% endif %}"""
+
+
+class Family(NamedTuple):
+    template: str
+    special: list  # its second is the token that ends a turn
+    ordinary: list
+
+
+FAMILIES = {
+    "smollm2": Family(chatml("", "{{ m.content }}", "{{ '' }}"), IM, []),
+    # Its template lists tools but drops earlier calls, and a system prompt overrules its thinking switch.
+    "smollm3": Family(
+        chatml(
+            listing("Use <tool_call>."),
+            "{{ m.content }}",
+            "{% if enable_thinking is false or '/no_think' in messages[0].content %}"
+            "<think>\n\n</think>\n{% endif %}",
+        ),
+        IM,
+        TAGS,
+    ),
+    "qwen3": Family(chatml(listing("Use <tool_call>."), RESULT + JSON_CALL, UNLESS_THINKING), IM, TAGS),
+    "qwen3.5": Family(
+        chatml(
+            listing("Use <tool_call><function=name>."),
+            RESULT + XML_CALL,
+            "<think>\n{% if enable_thinking is false %}{{ '\n' }}</think>\n\n{% endif %}",
+        ),
+        IM,
+        TAGS,
+    ),
+    "gemma3": Family(GEMMA3, ["<start_of_turn>", "<end_of_turn>"], []),
+    "gemma4": Family(GEMMA4, GEMMA4_MARKS, []),
+}
+
+
+def write_family_text(folder, name, template=None):
+    """The config's own end token is not the one that ends a turn, as with Gemma."""
+    family = FAMILIES[name]
+    write_byte_tokenizer(folder, template or family.template)
+    listed = [(text, True) for text in family.special] + [(text, False) for text in family.ordinary]
+    added = {
+        str(token): {"content": text, "special": special, "normalized": False}
+        for token, (text, special) in enumerate(listed, 300)
+    }
+    edit_json(folder / "tokenizer_config.json", added_tokens_decoder=added)
+    return folder
+
+
+class Puppet:
+    """An engine with a real tokenizer and template, whose target and draft a test can swap at any time."""
+
+    def __init__(self, folder, context=4096):
+        self.tokenizer = load_tokenizer(folder)
+        self.template = ChatTemplate(read_template(folder), self.tokenizer)
+        self.size = self.tokenizer.size
+        self.prompt = []
+        self.model = None
+        logits = lambda tokens: self.model(tokens[len(self.prompt) :])  # noqa: E731
+        self.engine = scripted(logits, logits, context=context, vocabulary=self.size)
+        self.engine.tokenizer, self.engine.template = self.tokenizer, self.template
+        self.engine.end_tokens = self.template.end_tokens
+        reply = self.engine.reply
+
+        def noting_the_prompt(request, steering):
+            self.engine.pair.invalidate_caches()
+            for event in reply(request, steering):
+                self.prompt = list(getattr(event, "prompt_token_ids", self.prompt))
+                yield event
+
+        self.engine.reply = noting_the_prompt
+
+    def says(self, text):
+        """The model writes this, with control tokens by their names, and then ends its turn."""
+        script = [*self.template.raw_ids(text), max(self.template.end_tokens)]
+        self.model = lambda written: certain(script[min(len(written), len(script) - 1)], self.size)
+
+    def babbles(self, seed):
+        """The model is random, but likes what closes things, so that its replies end."""
+        table = torch.randn(97, self.size, generator=torch.Generator().manual_seed(seed))
+        for token in range(self.size):
+            spelt = self.tokenizer.token_bytes(token)
+            table[:, token] += 3.5 * (
+                spelt in (b'"', b"}", b"]", b",", b"") or (spelt[:1] == b"<" and token >= 300)
+            )
+        self.model = lambda written: table[hash(tuple(written)) % 97]
+
+    def prompt_text(self):
+        pieces = self.tokenizer.pieces
+        return b"".join(self.tokenizer.token_bytes(t) or pieces[t].encode() for t in self.prompt).decode()
