@@ -17,7 +17,7 @@ from draftlight_models.hub.catalog import DEFAULT_MODEL, DRAFT_FOR
 from draftlight_models.hub.sources import locate
 from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.progress import ignore_progress
-from draftlight_models.weights.checkpoint import load_transformer
+from draftlight_models.weights.assembly import load_transformer
 from tests.measure.quality import log_probabilities, own_reply
 
 TEMPERATURE = 0.7

@@ -20,6 +20,7 @@ CORPUS = [
     "a user and an assistant talk about the weather in the north",
 ] * 5
 END = 2
+LAYERED_TYPES = ("gemma3_text", "gemma4_text", "gemma4_unified_text", "qwen3_5_text")
 
 
 def write_json(path, content):
@@ -99,10 +100,12 @@ def write_checkpoint(folder, seed=0, noise=0.0, shards=1, **overrides):
     tensors = {}
     for name, shape in _shapes(config).items():
         values = torch.randn(shape, generator=base) + noise * torch.randn(shape, generator=extra)
-        if name.endswith(".bias"):
+        if name.endswith((".bias", "A_log", "dt_bias")):
             tensors[name] = values / 2
+        elif len(shape) == 1:
+            tensors[name] = _usual_gain(config["model_type"], name, shape[0]) * (1 + values / 10)
         else:
-            tensors[name] = 1 + values / 10 if len(shape) == 1 else values * 1.5 / shape[1] ** 0.5
+            tensors[name] = values * 1.5 / shape[-1] ** 0.5
     if "lm_head.weight" in tensors:
         tensors["lm_head.weight"][END] = 0  # so that a greedy reply runs to its limit
     if shards == 1:
@@ -115,7 +118,29 @@ def write_checkpoint(folder, seed=0, noise=0.0, shards=1, **overrides):
     return folder
 
 
+def _usual_gain(model_type, name, size):
+    """Some families add 1 to a gain. Gemma 4 leaves the scale of its attention scores to the gains."""
+    if model_type in ("gemma3_text", "qwen3_5_text") and "linear_attn" not in name:
+        return 0.3
+    return size**-0.5 if model_type.startswith("gemma4") and "q_norm" in name else 1
+
+
+def _shapes_in_transformers(config):
+    import transformers  # here, so that the other checkpoints can be written without it
+
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
+    shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+    return {
+        name: shape
+        for name, shape in shapes.items()
+        if name != "lm_head.weight" or not config["tie_word_embeddings"]
+    }
+
+
 def _shapes(config):
+    if config["model_type"] in LAYERED_TYPES:
+        return _shapes_in_transformers(config)
     hidden, inner, vocabulary = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
     head = config.get("head_dim", hidden // config["num_attention_heads"])
     queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head

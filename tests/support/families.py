@@ -29,6 +29,58 @@ MISTRAL = {"model_type": "mistral", "architectures": ["MistralForCausalLM"], "sl
 QWEN = {"sliding_window": WINDOW, "use_sliding_window": False, "max_window_layers": 0, "rope_theta": 1e6}
 QWEN2 = QWEN | {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"]}
 QWEN3 = QWEN | {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"], "head_dim": 32}
+SMOLLM3 = {
+    "model_type": "smollm3",
+    "architectures": ["SmolLM3ForCausalLM"],
+    "no_rope_layer_interval": 2,
+    "pad_token_id": 0,
+}
+GEMMA = {"head_dim": 16, "num_hidden_layers": 4, "sliding_window": WINDOW, "pad_token_id": 0}
+GEMMA3 = GEMMA | {
+    "model_type": "gemma3_text",
+    "architectures": ["Gemma3ForCausalLM"],
+    "sliding_window_pattern": 2,
+    "query_pre_attn_scalar": 24,
+    "rope_local_base_freq": 100.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+}
+GEMMA4 = GEMMA | {  # as the 31B is
+    "model_type": "gemma4_text",
+    "architectures": ["Gemma4ForCausalLM"],
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "global_head_dim": 32,
+    "hidden_size_per_layer_input": 0,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "final_logit_softcapping": 3.0,
+}
+GEMMA4_E = GEMMA4 | {
+    "hidden_size_per_layer_input": 64,
+    "vocab_size_per_layer_input": 352,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "attention_k_eq_v": False,
+}
+QWEN35 = {
+    "model_type": "qwen3_5_text",
+    "architectures": ["Qwen3_5ForCausalLM"],
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 64,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 32,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 1000.0,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [3, 3, 2],
+        "mrope_interleaved": True,
+    },
+}
 
 LLAMA2_TURNS = (
     "{% for m in messages %}{% if m.role == 'user' %}{{ bos_token }}[INST] {{ m.content | trim }} [/INST]"
@@ -52,6 +104,10 @@ CHATML_TURNS = (
     "{% endfor %}{{ '<|im_start|>assistant\n' }}"
 )
 THINKING_TURNS = CHATML_TURNS + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
+GEMMA_TURNS = (
+    "{{ bos_token }}{% for m in messages %}<start_of_turn>{{ m.role | replace('assistant', 'model') }}\n"
+    "{{ m.content | trim }}<end_of_turn>\n{% endfor %}{{ '<start_of_turn>model\n' }}"
+)
 CHATML_CONTROLS = ["<|im_start|>", "<|im_end|>"]
 
 
@@ -96,6 +152,14 @@ def write_llama2_tokenizer(folder, template, normalized=False):
     return folder
 
 
+def write_gemma_tokenizer(folder):
+    return write_byte_level(folder, GEMMA_TURNS, ["<start_of_turn>", "<end_of_turn>"])
+
+
+def write_thinking_tokenizer(folder):
+    return write_qwen_tokenizer(folder, THINKING_TURNS, ["<think>", "</think>"])
+
+
 class Family(NamedTuple):
     config: dict
     write_tokenizer: Callable
@@ -125,10 +189,12 @@ FAMILIES = {
     ),
     "mistral": Family(MISTRAL, lambda f: write_mistral_tokenizer(f, MISTRAL_TURNS)),
     "qwen2": Family(QWEN2, lambda f: write_qwen_tokenizer(f, CHATML_TURNS)),
-    "qwen3": Family(
-        QWEN3 | {"rope_scaling": YARN},
-        lambda f: write_qwen_tokenizer(f, THINKING_TURNS, ["<think>", "</think>"]),
-    ),
+    "qwen3": Family(QWEN3 | {"rope_scaling": YARN}, write_thinking_tokenizer),
+    "smollm3": Family(SMOLLM3, write_thinking_tokenizer),
+    "qwen3.5": Family(QWEN35, write_thinking_tokenizer),
+    "gemma3": Family(GEMMA3, write_gemma_tokenizer, "PreTrainedTokenizerFast"),
+    "gemma4": Family(GEMMA4, write_gemma_tokenizer, "PreTrainedTokenizerFast"),
+    "gemma4-e": Family(GEMMA4_E, write_gemma_tokenizer, "PreTrainedTokenizerFast"),
 }
 
 

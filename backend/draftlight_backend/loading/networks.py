@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import torch
 
-from draftlight_backend.machine.budget import bits_for, keeps_blocks, kept_bytes
+from draftlight_backend.machine.budget import bits_for, cache_bytes, keeps_blocks, kept_bytes
 from draftlight_backend.machine.findings import Findings
 from draftlight_backend.machine.plan import Plan
+from draftlight_backend.running.prompt_cache import PromptCache, prompt_cache_budget
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.running.steps.eager import EagerStep
 from draftlight_backend.running.steps.interface import Step
@@ -22,7 +23,8 @@ from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.transformer import Transformer
 from draftlight_models.progress import Progress, Report, size_in_words
 from draftlight_models.readers.gguf.tensors import GgufWeights
-from draftlight_models.weights.checkpoint import Checkpoint, Weights, load_transformer
+from draftlight_models.weights.assembly import load_transformer
+from draftlight_models.weights.checkpoint import Checkpoint, Weights
 from draftlight_models.weights.packed_cache import PackedCache
 
 
@@ -38,12 +40,13 @@ def load_pair(
     """`models` holds the target, and then the draft if there is one."""
     # Beside the native kernels PyTorch only samples, and its idle threads would spin on their cores.
     torch.set_num_threads(1 if plan.pool else plan.threads)
+    budgets = _prompt_cache_budgets([model.spec for model in models], plan)
     runners: list[Runner] = []
     try:
-        for model in models:
+        for model, budget in zip(models, budgets, strict=True):
             context = min(plan.setting.context, model.spec.max_context)
             step = _load_step(model, context, models[0].spec if runners else None, plan, findings, report)
-            runners.append(Runner(step, context, vocabulary))
+            runners.append(Runner(step, context, vocabulary, PromptCache(step.cache, budget)))
         pair = Pair(runners, plan, findings)
         pair.fast_paths.start(report)
     except Exception as error:
@@ -51,6 +54,13 @@ def load_pair(
             raise
         raise DraftlightError(f"Memory ran out while loading {model.name}. {plan.memory_advice}") from error
     return pair
+
+
+def _prompt_cache_budgets(specs: Sequence[ModelSpec], plan: Plan) -> list[float]:
+    """Shares the budget out so that each model can keep as many tokens."""
+    total = prompt_cache_budget(reserved_bytes=0 if plan.device.place.type == "cuda" else plan.needed_bytes)
+    sizes = [cache_bytes(spec, plan.setting.context, 2) for spec in specs]
+    return [total * size / sum(sizes) for size in sizes]
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -78,7 +88,7 @@ def _load_step(
     _tell_of_conversion(model, keep_blocks, is_draft, plan, findings)
 
     def on_layer(done: int) -> None:
-        report(Progress(f"Loading {model.name}", done, spec.layers))
+        report(Progress(f"Loading {model.name}", done, len(spec.layers)))
 
     if plan.pool and bits:
         native = NativeKernels(spec, plan.pool, bits)

@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import json
 import shutil
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -21,13 +20,14 @@ from draftlight_backend.running.steps.eager import EagerStep
 from draftlight_backend.running.steps.interface import Pass, Step
 from draftlight_backend.running.steps.native import NativeStep
 from draftlight_backend.running.steps.static import Shapes, StaticStep
-from draftlight_models.config.shapes import SHAPES
+from draftlight_models.config.shapes import shape
 from draftlight_models.folders import cache_folder
 from draftlight_models.kernels.cpu.native import NativeKernels
-from draftlight_models.weights.checkpoint import RandomWeights, load_transformer
+from draftlight_models.weights.assembly import load_transformer
+from draftlight_models.weights.checkpoint import RandomWeights
 
 # Four of the default CPU model's layers are more than a processor's caches hold.
-TRIAL_SPEC = replace(SHAPES["smollm2-1.7b"][0], layers=4, vocab_rows=1024)
+TRIAL_SPEC = shape("llama", 1024, 2048, 8192, 4, 32, 32, 64, 8192, tied=True)
 TRIAL_ROWS = 4  # a usual verifying pass
 TRIAL_START = 200
 

@@ -8,20 +8,24 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from draftlight_backend.requests import DEFAULT_CONTEXT, MAX_K
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.storage import FLOAT_TYPES, WIDENED_TYPE
+from draftlight_models.config.tensors import all_stacks, vector_values, vocabulary_tables
 from draftlight_models.errors import DoesNotFit
 from draftlight_models.kernels.cpu import formats as cpu_formats
 from draftlight_models.kernels.cpu.formats import network_matrix_bytes, packed_bytes
-from draftlight_models.kernels.cpu.native import cache_capacity
+from draftlight_models.kernels.cpu.limits import MAX_ROWS, cache_capacity, logged_channels
 from draftlight_models.kernels.gpu.formats import CHUNK_VALUES
 from draftlight_models.kernels.gpu.kernel_set import KernelSet
 from draftlight_models.kernels.gpu.triton import PREFILL_ROWS as TRITON_PREFILL_ROWS
+from draftlight_models.kernels.kv_cache import slots_kept
 from draftlight_models.kernels.pytorch import TorchKernels
 
 # A PyTorch cache has room for a static pass's padding rows and rounded window. That window must also never
 # be the whole cache, since the compiler would treat that as another shape.
 SPARE_SLOTS = 48
+RING_PREFILL_ROWS = 512
 
 # These two are allowances, not measurements.
 GPU_OVERHEAD_BYTES = 600 << 20  # for libraries' workspaces and the graphs themselves
@@ -77,7 +81,7 @@ def kept_bytes(spec: ModelSpec, gpu_kernels: KernelSet | None) -> int:
     """Gives what a quantised file's weights take in the kernels, which make int8 of any floats among them."""
     assert spec.storage
     matrix_bytes = (gpu_kernels and gpu_kernels.block_bytes) or packed_bytes
-    total = 4 * _vector_values(spec)
+    total = 4 * vector_values(spec)
     for each in spec.storage.matrices:
         kind = WIDENED_TYPE if each.type in FLOAT_TYPES else each.loaded_type
         total += each.number * matrix_bytes(each.outputs, each.inputs, kind)
@@ -95,35 +99,37 @@ def weight_bytes(
     def as_floats(outputs: int, inputs: int) -> int:
         return outputs * inputs * float_bytes
 
-    queries = spec.heads * spec.head_dim
-    keys = spec.kv_heads * spec.head_dim
-    layer_matrices = [
-        (queries + 2 * keys, spec.hidden),
-        (spec.hidden, queries),
-        (2 * spec.intermediate, spec.hidden),
-        (spec.hidden, spec.intermediate),
-    ]
-    vocabulary_tables = 1 if spec.tied_head else 2
+    stacks = [(sum(each.outputs for each in stack), stack[0].inputs) for stack in all_stacks(spec)]
     return (
-        spec.layers * sum((layers or as_floats)(*shape) for shape in layer_matrices)
-        + vocabulary_tables * (vocabulary or as_floats)(spec.vocab_rows, spec.hidden)
-        + _vector_values(spec) * float_bytes
+        sum((layers or as_floats)(*shape) for shape in stacks)
+        + sum((vocabulary or as_floats)(table.outputs, table.inputs) for table in vocabulary_tables(spec))
+        + vector_values(spec) * float_bytes
     )
 
 
-def _vector_values(spec: ModelSpec) -> int:
-    """Counts the numbers in the norms' gains and the biases."""
-    queries = spec.heads * spec.head_dim
-    keys = spec.kv_heads * spec.head_dim
-    layer = 2 * spec.hidden + spec.qkv_bias * (queries + 2 * keys) + spec.head_norms * (queries + keys)
-    return spec.layers * layer + spec.hidden
+def prefill_rows(spec: ModelSpec, usual: int) -> int:
+    """A ring holds a whole chunk of a prompt besides its window, so rings call for shorter chunks."""
+    has_rings = any(mixer.window or isinstance(mixer, DeltaNetSpec) for mixer in spec.mixers)
+    return min(usual, RING_PREFILL_ROWS) if has_rings else usual
 
 
-def cache_bytes(spec: ModelSpec, context: int, float_bytes: int, native: bool = False) -> int:
-    """With `native`, the cache is the CPU kernels' own, which is float16."""
+def cache_bytes(
+    spec: ModelSpec, context: int, float_bytes: int, native: bool = False, rows: int = MAX_ROWS
+) -> int:
+    """With `native`, the cache is the CPU kernels' own. `rows` is the kernels' usual chunk of a prompt."""
     tokens = min(context, spec.max_context)
-    slots = cache_capacity(tokens) if native else tokens + SPARE_SLOTS
-    return 2 * spec.layers * spec.kv_heads * spec.head_dim * slots * (2 if native else float_bytes)
+    capacity = cache_capacity(tokens) if native else tokens + SPARE_SLOTS
+    max_rows = prefill_rows(spec, rows)
+    total = 0
+    for mixer in spec.mixers:
+        slots = slots_kept(mixer, capacity, max_rows)
+        if isinstance(mixer, DeltaNetSpec):
+            total += 4 * mixer.key_dim * mixer.width
+            total += slots * (4 * logged_channels(mixer) if native else float_bytes * mixer.logged)
+        else:
+            channels = 2 * mixer.own_kv_heads * mixer.head_dim
+            total += channels * (2 * cache_capacity(slots) if native else float_bytes * slots)
+    return total
 
 
 @dataclass(frozen=True)
@@ -141,8 +147,14 @@ class Budget:
         total = self._gpu_workspace(setting) if self.gpu_kernels else CPU_OVERHEAD_BYTES
         for index, spec in enumerate(self.specs):
             total += self.weights(spec, setting.quant, is_draft=index > 0)
-            total += cache_bytes(spec, setting.context, self.float_bytes, native)
+            total += cache_bytes(spec, setting.context, self.float_bytes, native, self._usual_rows)
         return total
+
+    @property
+    def _usual_rows(self) -> int:
+        if not self.gpu_kernels:
+            return MAX_ROWS
+        return TRITON_PREFILL_ROWS if self.gpu_kernels.is_triton else TorchKernels.prefill_rows
 
     def weights(self, spec: ModelSpec, quant: str, is_draft: bool) -> int:
         if keeps_blocks(spec, quant, is_draft, self.gpu_kernels):
@@ -151,7 +163,7 @@ class Budget:
             formats = self.gpu_kernels.formats_for(quant, is_draft)
             return weight_bytes(spec, self.float_bytes, *(form and form.stored_bytes for form in formats))
         if bits := bits_for(quant, spec, self.specs[0] if is_draft else None):
-            return network_matrix_bytes(spec, bits) + 4 * _vector_values(spec)  # the vectors are float32
+            return network_matrix_bytes(spec, bits) + 4 * vector_values(spec)  # the vectors are float32
         return weight_bytes(spec, self.float_bytes)
 
     def roomy(self, quant: str, context: int | None) -> list[Setting]:
@@ -193,15 +205,15 @@ class Budget:
     def _gpu_workspace(self, setting: Setting) -> int:
         target = self.specs[0]
         assert self.gpu_kernels
-        activations = 4 * target.intermediate + 8 * target.hidden
+        widest = max(layer.intermediate for layer in target.layers)
+        activations = 4 * widest + 8 * target.hidden + 3 * target.per_layer_channels
+        rows = prefill_rows(target, self._usual_rows)
         if self.gpu_kernels.is_triton:
-            prefill = TRITON_PREFILL_ROWS * activations * self.float_bytes
+            prefill = rows * activations * self.float_bytes
         else:  # PyTorch's attention needs a mask as long as the context
-            prefill = (
-                TorchKernels.prefill_rows
-                * (activations + setting.context * target.heads // target.kv_heads)
-                * 4
-            )
+            attention = [mixer for mixer in target.mixers if isinstance(mixer, AttentionSpec)]
+            sharing = max((mixer.heads // mixer.kv_heads for mixer in attention), default=0)
+            prefill = rows * (activations + setting.context * sharing) * 4
         graphs = (MAX_K + 1) * target.vocab_rows * 4 * VOCABULARY_SIZED_BUFFERS
         widening = 0 if setting.quant == "none" else CHUNK_VALUES * 16
         return prefill + graphs + widening + GPU_OVERHEAD_BYTES

@@ -9,7 +9,7 @@ import torch
 from draftlight_backend.requests import DEFAULT_CONTEXT, LoadOptions
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.kernels.cpu.native import unsupported_shape
+from draftlight_models.kernels.cpu.limits import unsupported_shape
 from draftlight_models.kernels.cpu.pool import Pool
 from draftlight_models.kernels.gpu.kernel_set import KernelSet
 from draftlight_models.kernels.gpu.quantised import can_quantise

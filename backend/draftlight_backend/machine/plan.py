@@ -7,7 +7,7 @@ import torch
 
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.kernels.cpu.build import KernelBuildError
-from draftlight_models.kernels.cpu.native import unsupported_shape
+from draftlight_models.kernels.cpu.limits import unsupported_shape
 from draftlight_models.kernels.cpu.pool import Pool
 from draftlight_models.kernels.gpu.kernel_set import BITS, KernelSet
 

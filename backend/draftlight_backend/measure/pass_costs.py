@@ -8,8 +8,8 @@ import torch
 
 from draftlight_backend.machine.timing import times_ms
 from draftlight_backend.running.runner import Runner
+from draftlight_backend.running.steps.cache import Cache
 from draftlight_backend.running.steps.interface import Pass, Step
-from draftlight_models.kernels.kv_cache import LayerCache
 
 CONTEXTS = (128, 4096, 32768)
 VERIFIED_ROWS = 8
@@ -33,25 +33,28 @@ class PrefillCost:
 
 
 def pass_ms(step: Step, start: int, rows: int) -> float:
+    """A recurrent model's time includes absorbing as many rows from the round before."""
     forward = Pass(torch.arange(rows, device=step.device), start, rows)
-    return statistics.median(times_ms(partial(step, forward), step.device))
+
+    def run() -> None:
+        step.cache.num_settled = max(start - rows, 0)
+        step(forward)
+
+    return statistics.median(times_ms(run, step.device))
 
 
-def time_contexts(runner: Runner, cache: list[LayerCache]) -> list[ContextCost]:
+def time_contexts(runner: Runner, cache: Cache) -> list[ContextCost]:
     """The cache is filled directly, since a pass takes the same time whatever it holds."""
-    tensors = [tensor for layer in cache for tensor in layer]
-    for tensor in tensors:
+    for tensor in cache.tensors():
         tensor.fill_(1)  # pages that were never written would all be the same page
     runner.invalidate()
     network = runner.step.network
-    spec = network.spec
-    token_bytes = len(tensors) * spec.kv_heads * spec.head_dim * tensors[0].element_size()
     return [
         ContextCost(
             context,
             one_row_ms=pass_ms(runner.step, context - 1, 1),
             eight_rows_ms=pass_ms(runner.step, context - VERIFIED_ROWS, VERIFIED_ROWS),
-            read_gb=(network.bytes_read_each_pass() + context * token_bytes) / 1e9,
+            read_gb=(network.bytes_read_each_pass() + cache.bytes_read(context)) / 1e9,
         )
         for context in _within(CONTEXTS, runner.context)
     ]

@@ -56,7 +56,7 @@ class FastPaths:
 
     def clear_caches(self) -> None:
         for runner, eager in self.eager.items():
-            eager.clear()
+            eager.cache.clear()
             runner.invalidate()
 
     def describe(self) -> str:

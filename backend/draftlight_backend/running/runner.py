@@ -1,6 +1,7 @@
 """A runner holds one model with its cache, and knows which tokens are in that cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,16 @@ from draftlight_backend.machine.graphs import upload
 from draftlight_backend.machine.timing import synchronize
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS
 
+from .prefixes import shared_prefix as shared_prefix
+from .prompt_cache import WORTH_COPYING, PromptCache
 from .steps.interface import ROOT, Pass, Scores, Step
+
+# A template writes a past turn without the tags that opened it, so the next prompt may lack these tokens.
+PROMPT_TAIL = 16
+CHECKPOINT_SPACING = 1024  # within a long prompt
+
+# This is given the first slot, the tokens and their tapped states, once they are in the cache for good.
+TapListener = Callable[[int, list[int], Tensor], None]
 
 
 class Runner:
@@ -20,14 +30,22 @@ class Runner:
     round is over, so they are pending until `commit` names the ones that were accepted.
     """
 
-    def __init__(self, step: Step, context: int, vocabulary: int) -> None:
+    def __init__(
+        self, step: Step, context: int, vocabulary: int, prompt_cache: PromptCache | None = None
+    ) -> None:
+        """Without a prompt cache, the step must be able to start a pass at any slot."""
         self.step = step
         self.context = context
         self.vocabulary = vocabulary
+        self.prompt_cache = prompt_cache
+        self.listeners: list[TapListener] = []
         self._cached: list[int] = []
         self._num_pending = 0
+        self._pending_states: Tensor | None = None
 
     def num_uncached(self, tokens: list[int]) -> int:
+        if self.prompt_cache:
+            return len(tokens) - self.prompt_cache.reusable(self._cached, tokens, len(tokens))
         return len(tokens) - shared_prefix(self._cached, tokens)
 
     def prefill(self, tokens: list[int]) -> Iterator[int]:
@@ -64,27 +82,58 @@ class Runner:
         """Keeps the accepted draft tokens and drops the rest. In a tree, `path` gives their indices."""
         kept = accepted[: self._num_pending]  # a drafter never runs its last token
         self.step.commit(len(self._cached), range(len(kept)) if path is None else path)
+        if self._pending_states is not None and kept:
+            rows = upload(range(len(kept)) if path is None else path, self.step.device)
+            self._tell_listeners(kept, self._pending_states[rows])
         self._cached += kept
-        self._num_pending = 0
+        self._drop_pending()
 
     def invalidate(self) -> None:
-        """Treats the cache as empty. Call it when something else has written there."""
-        self._rewind([], at_most=0)
+        """Forgets every chat. Call it for a cold start, or when something else has written to the cache."""
+        self._cached = []
+        self._drop_pending()
+        if self.prompt_cache:
+            self.prompt_cache.clear()
 
     def _rewind(self, tokens: list[int], at_most: int) -> None:
-        del self._cached[min(shared_prefix(self._cached, tokens), at_most) :]
+        self._drop_pending()
+        if not self.prompt_cache:
+            del self._cached[min(shared_prefix(self._cached, tokens), at_most) :]
+            return
+        with self._invalidating_on_error():
+            length = self.prompt_cache.switch(self._cached, tokens, at_most)
+        self._cached = tokens[:length]
+
+    def _drop_pending(self) -> None:
         self._num_pending = 0
+        self._pending_states = None
 
     def _prefill_up_to(self, tokens: list[int], end: int) -> Iterator[int]:
+        """Keeps checkpoints where the last turn ended, along a long prompt, and at the prompt's end."""
+        least_gap = 2 * WORTH_COPYING
         while len(self._cached) < end:
             start = len(self._cached)
             yield start
-            self._run(tokens[start : min(start + self.step.max_rows, end)], None, 0)
+            self._checkpoint(least_gap)
+            least_gap = CHECKPOINT_SPACING
+            chunk = tokens[start : min(start + self.step.max_rows, end)]
+            self._run(chunk, None, 0, num_final=min(start, end - PROMPT_TAIL))
             # A GPU only queues the work, which would then delay Stop and count as the next round's.
             synchronize(self.step.device)
+            if len(self._cached) == end:
+                self._checkpoint(least_gap=1)
+
+    def _checkpoint(self, least_gap: int) -> None:
+        if self.prompt_cache:
+            self.prompt_cache.checkpoint(len(self._cached), least_gap)
 
     def _run(
-        self, tokens: list[int], draft: Tensor | None, num_scored: int, parents: Sequence[int] | None = None
+        self,
+        tokens: list[int],
+        draft: Tensor | None,
+        num_scored: int,
+        parents: Sequence[int] | None = None,
+        num_final: int | None = None,
     ) -> Scores | None:
         parts = [upload(tokens, self.step.device)] if tokens else []
         ids = torch.cat(parts if draft is None else [*parts, draft])
@@ -94,10 +143,30 @@ class Runner:
         if self.vocabulary > self.step.vocab_rows:
             # A draft may lack some of the target's tokens. A stand-in costs acceptance, never exactness.
             ids = ids.clamp(max=self.step.vocab_rows - 1)
-        scores = self.step(Pass(ids, start, num_scored, parents))
-        self._cached += tokens  # only now, so that a failed pass leaves the record true
+        forward = Pass(ids, start, num_scored, parents, len(self._cached) if num_final is None else num_final)
+        with self._invalidating_on_error():
+            scores = self.step(forward)
+            if self.listeners:
+                states = self.step.tapped
+                self._tell_listeners(tokens, states[: len(tokens)])
+                earlier = [] if self._pending_states is None else [self._pending_states]
+                self._pending_states = torch.cat([*earlier, states[len(tokens) :]])
+        self._cached += tokens
         self._num_pending += len(ids) - len(tokens)
         return scores
+
+    def _tell_listeners(self, tokens: list[int], states: Tensor) -> None:
+        for listener in self.listeners if tokens else ():
+            listener(len(self._cached), tokens, states)
+
+    @contextmanager
+    def _invalidating_on_error(self) -> Iterator[None]:
+        """Work that stops halfway leaves some layers ahead of others."""
+        try:
+            yield
+        except BaseException:
+            self.invalidate()
+            raise
 
     def _fit_vocabulary(self, scores: Scores | None) -> Scores:
         """Cuts or pads the logits. Heads are padded to different sizes, and a padding row is no token."""
@@ -106,16 +175,3 @@ class Runner:
         if shortfall > 0:
             return Scores(F.pad(scores.logits, (0, shortfall), value=-torch.inf), scores.hidden)
         return Scores(scores.logits[:, : self.vocabulary], scores.hidden)
-
-
-def shared_prefix(a: list[int], b: list[int]) -> int:
-    """Finds the common prefix's length by bisection. Comparing slices is far quicker than a loop."""
-    low = 0
-    high = min(len(a), len(b))
-    while low < high:
-        middle = (low + high + 1) // 2
-        if a[low:middle] == b[low:middle]:
-            low = middle
-        else:
-            high = middle - 1
-    return low

@@ -7,6 +7,7 @@ import torch
 
 from draftlight_backend.events import Notice
 from draftlight_backend.machine.findings import FastPath
+from draftlight_backend.sampling.constraint import GrammarFailed
 from draftlight_backend.sampling.judgement import NanScores
 from draftlight_models.errors import DraftlightError
 
@@ -27,6 +28,8 @@ def with_step_down(fast_paths: FastPaths, tokens: list[int], work: Iterator[T]) 
     """
     try:
         yield from work
+    except GrammarFailed:
+        raise
     except torch.OutOfMemoryError as error:
         raise DraftlightError(f"The GPU ran out of memory. {fast_paths.plan.memory_advice}") from error
     except NanScores as error:
@@ -48,7 +51,7 @@ def _cause_of_nan(fast_paths: FastPaths, tokens: list[int], drafted: list[int]) 
     target, eager = next(iter(fast_paths.eager.items()))
 
     def gives_nan(step: EagerStep) -> bool:
-        step.clear()
+        step.cache.clear()
         scores = Runner(step, target.context, target.vocabulary).score(tokens + drafted, len(drafted) + 1)
         return bool(scores.logits.sum().isnan())
 

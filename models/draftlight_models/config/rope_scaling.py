@@ -7,6 +7,8 @@ from draftlight_models.errors import DraftlightError
 
 from .values import Config, count, flag, positive, section, wrong_value
 
+LARGEST_HEAD = 4096
+
 
 @dataclass(frozen=True)
 class Llama3Scaling:
@@ -28,7 +30,7 @@ class YarnScaling:
 
 @dataclass(frozen=True)
 class FactorScaling:
-    """A GGUF file stores what the `llama3` kind works out to."""
+    """The linear and proportional kinds work out to this, and so does `llama3` in a GGUF file."""
 
     factors: tuple[float, ...]  # each frequency is divided by its own
 
@@ -36,29 +38,52 @@ class FactorScaling:
 RopeScaling = Llama3Scaling | YarnScaling | FactorScaling
 
 
-def read_rope(config: Config, context: int) -> tuple[float, RopeScaling | None]:
-    """Returns the base and the scaling. `context` is max_position_embeddings."""
+@dataclass(frozen=True)
+class RopeSpec:
+    dims: int  # how many of a head's first channels are rotated
+    theta: float = 10000.0
+    scaling: RopeScaling | None = None
+
+
+def read_rope(config: Config, head_dim: int, may_be_partial: bool = False) -> RopeSpec:
     newer = section(config, "rope_parameters")
     # The older spelling wins, since that is the one that model cards tell users to add.
     rope = section(config, "rope_scaling") or newer
     if nested := [name for name, value in rope.items() if isinstance(value, dict)]:
         raise DraftlightError(f"RoPE settings for each kind of layer ({nested[0]}) are not supported.")
-    if positive(config | rope, "partial_rotary_factor", 1) != 1:
-        raise DraftlightError("Models with a partial_rotary_factor are not supported.")
     theta = positive(rope, "rope_theta", positive(newer, "rope_theta", positive(config, "rope_theta", 1e4)))
     if theta <= 1:
         raise wrong_value("rope_theta", "more than 1", theta)
+    if head_dim > LARGEST_HEAD:
+        raise wrong_value("head_dim", f"at most {LARGEST_HEAD}", head_dim)
 
     kind = rope.get("rope_type") or rope.get("type") or "default"
+    share = positive(config | newer | rope, "partial_rotary_factor", 1)
+    dims = int(head_dim * share)
+    if kind == "proportional":  # the slower waves stand still
+        factor = _stretch(rope, 1)
+        factors = tuple(factor if wave < dims // 2 else math.inf for wave in range(head_dim // 2))
+        return RopeSpec(head_dim, theta, FactorScaling(factors))
+    if share != 1 and not may_be_partial:
+        raise DraftlightError("Models of this family with a partial_rotary_factor are not supported.")
+    if dims % 2 or not 0 < dims <= head_dim:
+        raise wrong_value("partial_rotary_factor", "a share that leaves an even number of channels", share)
+    return RopeSpec(dims, theta, _scaling(config, rope, kind, dims))
+
+
+def _scaling(config: Config, rope: Config, kind: object, dims: int) -> RopeScaling | None:
     if kind == "default":
-        return theta, None
+        return None
+    if kind == "linear":
+        return FactorScaling((_stretch(rope),) * (dims // 2))
+    context = count(config, "max_position_embeddings")
     name = "original_max_position_embeddings"
     original_context = count(config, name, count(rope, name, context))
     if kind == "llama3":
-        return theta, _llama3(rope, original_context)
+        return _llama3(rope, original_context)
     if kind == "yarn":
-        return theta, _yarn(rope, original_context, context)
-    raise DraftlightError(f"RoPE scaling of the kind {kind!r} is not supported; llama3 and yarn are.")
+        return _yarn(rope, original_context, context)
+    raise DraftlightError(f"RoPE scaling of the kind {kind!r} is not supported; linear, llama3 and yarn are.")
 
 
 def _llama3(rope: Config, original_context: int) -> Llama3Scaling:

@@ -1,38 +1,59 @@
 """This reads config.json and generation_config.json into a checked description of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from draftlight_models.errors import DraftlightError
 from draftlight_models.files import read_json
 
-from .families import Family, family_of
-from .rope_scaling import RopeScaling, YarnScaling, read_rope
+from .families import Family, family_of, text_settings
+from .layer_settings import read_layers
+from .layers import LayerSpec, MixerSpec
+from .rope_scaling import YarnScaling
 from .storage import Storage
-from .values import Config, count, flag, positive, wrong_value
+from .values import Config, count, flag, positive, section
 
 SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
-UNSUPPORTED_FEATURES = ("attention_bias", "mlp_bias", "rope_interleaved", "dual_chunk_attention_config")
+UNSUPPORTED_FEATURES = (
+    "attention_bias",
+    "mlp_bias",
+    "rope_interleaved",
+    "dual_chunk_attention_config",
+    "attn_logit_softcapping",
+)
 
 
 @dataclass(frozen=True)
 class ModelSpec:
     vocab_rows: int  # rows of the embedding, which may be padded beyond the tokenizer's vocabulary
     hidden: int
-    intermediate: int
-    layers: int
-    heads: int
-    kv_heads: int
-    head_dim: int
+    layers: tuple[LayerSpec, ...]
     max_context: int
     norm_epsilon: float = 1e-6
-    rope_theta: float = 10000.0
-    rope_scaling: RopeScaling | None = None
     tied_head: bool = False
-    qkv_bias: bool = False
-    head_norms: bool = False  # an RMS norm on each query and key head
-    sliding_window: int | None = None  # how many tokens each one sees, itself included
+    zero_centred_norms: bool = False  # the file stores each norm's gain less one
+    mtp_layers: int = 0  # of the head that predicts a further token, which only a drafter loads
+    # The fields from here to `storage` are Gemma's.
+    gelu: bool = False  # its tanh form, in place of SiLU
+    post_norms: bool = False  # the mixer's and the MLP's results are normed before they are added
+    embedding_scale: float = 1.0
+    layer_scales: bool = False  # each layer's output is multiplied by a number of its own
+    per_layer_width: int = 0  # of the further embedding that each layer reads
+    logit_cap: float | None = None
     storage: Storage | None = None  # set if the file is quantised already
+
+    @property
+    def mixers(self) -> list[MixerSpec]:
+        return [layer.mixer for layer in self.layers]
+
+    @property
+    def windows(self) -> list[int | None]:
+        """Lists the different windows, each of which needs a mask. None stands for the whole chat."""
+        return list(dict.fromkeys(mixer.window for mixer in self.mixers))
+
+    @property
+    def per_layer_channels(self) -> int:
+        return self.per_layer_width * len(self.layers)
 
 
 @dataclass(frozen=True)
@@ -45,9 +66,7 @@ def read_spec(folder: Path) -> ModelSpec:
     path = folder / "config.json"
     config = read_json(path)
     try:
-        family = family_of(config)
-        _refuse_unsupported(config)
-        return _spec_from(family.defaults | config, family)
+        return spec_from(config)
     except DraftlightError as error:
         raise DraftlightError(f"{error} ({path})") from None
 
@@ -55,80 +74,68 @@ def read_spec(folder: Path) -> ModelSpec:
 def read_generation_defaults(folder: Path) -> GenerationDefaults:
     generation = read_json(folder / "generation_config.json", optional=True)
     end_tokens: set[int] = set()
-    for source in (read_json(folder / "config.json"), generation):
+    config = read_json(folder / "config.json")
+    for source in (config, section(config, "text_config"), generation):
         listed = source.get("eos_token_id")
         end_tokens.update(t for t in (listed if isinstance(listed, list) else [listed]) if isinstance(t, int))
     sampling = {name: generation[name] for name in SAMPLING_FIELDS if generation.get(name) is not None}
     return GenerationDefaults(frozenset(end_tokens), sampling)
 
 
-def _refuse_unsupported(config: Config) -> None:
-    if config.get("quantization_config") or config.get("quantization"):
-        raise DraftlightError("Pre-quantised checkpoints are not supported; choose the original model.")
-    if (activation := config.get("hidden_act", "silu")) != "silu":
-        raise DraftlightError(f"The activation {activation!r} is not supported.")
-    for feature in UNSUPPORTED_FEATURES:
-        if config.get(feature):
-            raise DraftlightError(f"Models with {feature} are not supported.")
-
-
-def _spec_from(config: Config, family: Family) -> ModelSpec:
+def spec_from(config: Config) -> ModelSpec:
+    config = text_settings(config)
+    family = family_of(config)
+    config = family.defaults | config
+    _refuse_unsupported(config, family)
     hidden = count(config, "hidden_size")
-    heads = count(config, "num_attention_heads")
-    kv_heads = count(config, "num_key_value_heads", heads)
-    head_dim = count(config, "head_dim", hidden // heads)
-    if heads % kv_heads or head_dim % 2:
-        raise DraftlightError(f"{heads} heads of size {head_dim} cannot share {kv_heads} key heads.")
-    layers = count(config, "num_hidden_layers")
-    context = count(config, "max_position_embeddings")
-    theta, scaling = read_rope(config, context)
-    if isinstance(scaling, YarnScaling):  # model cards add YaRN and leave max_position_embeddings as it was
-        context = round(scaling.original_context * scaling.factor)
-    return ModelSpec(
+    layers = read_layers(config, family)
+    spec = ModelSpec(
         vocab_rows=count(config, "vocab_size"),
         hidden=hidden,
-        intermediate=count(config, "intermediate_size"),
         layers=layers,
-        heads=heads,
-        kv_heads=kv_heads,
-        head_dim=head_dim,
-        max_context=context,
+        max_context=stretched_context(layers, count(config, "max_position_embeddings")),
         norm_epsilon=positive(config, "rms_norm_eps", 1e-6),
-        rope_theta=theta,
-        rope_scaling=scaling,
         tied_head=flag(config, "tie_word_embeddings"),
-        qkv_bias=family.qkv_bias,
-        head_norms=family.head_norms,
-        sliding_window=_sliding_window(config, family, layers),
+        zero_centred_norms=family.zero_centred_norms,
+        mtp_layers=count(config, "mtp_num_hidden_layers", 0, least=0),
+    )
+    if not family.gemma:
+        return spec
+    width = count(config, "hidden_size_per_layer_input", 0, least=0) if family.gemma == 4 else 0
+    if width and count(config, "vocab_size_per_layer_input") != spec.vocab_rows:
+        raise DraftlightError("A per-layer embedding with a vocabulary of its own is not supported.")
+    cap = positive(config, "final_logit_softcapping") if config.get("final_logit_softcapping") else None
+    return as_gemma(spec, family, width, cap)
+
+
+def as_gemma(spec: ModelSpec, family: Family, per_layer_width: int, logit_cap: float | None) -> ModelSpec:
+    return replace(
+        spec,
+        gelu=True,
+        post_norms=True,
+        embedding_scale=spec.hidden**0.5,
+        layer_scales=family.gemma == 4,
+        per_layer_width=per_layer_width,
+        logit_cap=logit_cap,
     )
 
 
-def _sliding_window(config: Config, family: Family, layers: int) -> int | None:
-    """All layers share one mask, so either all slide or none does."""
-    switched = family.sliding == "if switched on"
-    is_on = flag(config, "use_sliding_window") if switched else family.sliding == "if sized"
-    window = count(config, "sliding_window") if is_on and config["sliding_window"] is not None else None
-    if (kinds := config.get("layer_types")) is not None:
-        cause = "layer_types"
-        full_layers = _full_layers_in(kinds, layers)
-    elif window and switched:
-        cause = "max_window_layers"
-        full_layers = count(config, "max_window_layers", least=0)
-    else:
-        return window
-    if full_layers >= layers:
-        return None
-    if full_layers:
-        raise DraftlightError(f"A sliding window in only some layers ({cause}) is not supported.")
-    if window is None:
-        raise DraftlightError("layer_types asks for sliding attention, but no sliding_window is in use.")
-    return window
+def stretched_context(layers: tuple[LayerSpec, ...], context: int) -> int:
+    """Model cards add YaRN, and leave max_position_embeddings as it was."""
+    for layer in layers:
+        if layer.mixer.rope and isinstance(scaling := layer.mixer.rope.scaling, YarnScaling):
+            return round(scaling.original_context * scaling.factor)
+    return context
 
 
-def _full_layers_in(kinds: object, layers: int) -> int:
-    if not isinstance(kinds, list) or len(kinds) != layers:
-        raise wrong_value("layer_types", f"a list of {layers} names", kinds)
-    for kind in kinds:
-        if kind not in ("full_attention", "sliding_attention"):
-            raise DraftlightError(f"The kind of layer {kind!r} in layer_types is not supported.")
-    return kinds.count("full_attention")
+def _refuse_unsupported(config: Config, family: Family) -> None:
+    if config.get("quantization_config") or config.get("quantization"):
+        raise DraftlightError("Pre-quantised checkpoints are not supported; choose the original model.")
+    key, usual = ("hidden_activation", "gelu_pytorch_tanh") if family.gemma else ("hidden_act", "silu")
+    if (activation := config.get(key, usual)) != usual:
+        raise DraftlightError(f"The activation {activation!r} is not supported.")
+    if config.get("use_bidirectional_attention") in (True, "all"):
+        raise DraftlightError("A model with bidirectional attention gives embeddings, and cannot chat.")
+    for feature in UNSUPPORTED_FEATURES:
+        if config.get(feature):
+            raise DraftlightError(f"Models with {feature} are not supported.")

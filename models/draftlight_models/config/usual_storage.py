@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from .spec import ModelSpec
 from .storage import Matrices, Storage
+from .tensors import EMBEDDING, MatrixShape, layer_stacks, vocabulary_tables
 
 K_BLOCK = 256
 # llama.cpp stores a matrix in these types if its rows are not whole blocks of 256.
@@ -19,20 +20,20 @@ def stored_as(spec: ModelSpec, label: str | None) -> ModelSpec:
     main = found[0]
     head = "Q8_0" if main == "Q8_0" else "Q6_K"
     sensitive = "Q6_K" if main in FOR_OTHER_WIDTHS and not label.endswith("_S") else main
-    queries = spec.heads * spec.head_dim
-    keys = spec.kv_heads * spec.head_dim
 
-    def matrix(kind: str, outputs: int, inputs: int, is_vocabulary: bool = False) -> Matrices:
-        kind = FOR_OTHER_WIDTHS.get(kind, kind) if inputs % K_BLOCK else kind
-        return Matrices(kind, outputs, inputs, is_vocabulary)
+    def matrix(kind: str, shape: MatrixShape, is_vocabulary: bool = False) -> Matrices:
+        kind = FOR_OTHER_WIDTHS.get(kind, kind) if shape.inputs % K_BLOCK else kind
+        return Matrices(kind, shape.outputs, shape.inputs, is_vocabulary)
 
-    tables = [head] if spec.tied_head else [head, main]
-    counts = Counter(matrix(kind, spec.vocab_rows, spec.hidden, is_vocabulary=True) for kind in tables)
-    for layer in range(spec.layers):
-        counts.update(matrix(main, rows, spec.hidden) for rows in (queries, keys, *[spec.intermediate] * 2))
-        counts.update([matrix(main, spec.hidden, queries)])
-        # In half of the layers, the value and down projections get more bits.
-        kind = sensitive if layer % 2 else main
-        counts.update([matrix(kind, keys, spec.hidden), matrix(kind, spec.hidden, spec.intermediate)])
+    counts: Counter[Matrices] = Counter()
+    for table in vocabulary_tables(spec):
+        is_untied_embedding = table.name == EMBEDDING and not spec.tied_head
+        counts[matrix(main if is_untied_embedding else head, table, is_vocabulary=True)] += 1
+    for index, layer in enumerate(spec.layers):
+        for stack in layer_stacks(spec, layer).values():
+            # In half of the layers, the value and down projections get more bits.
+            counts.update(
+                matrix(sensitive if index % 2 and each.least_bits > 4 else main, each) for each in stack
+            )
     matrices = tuple(each._replace(number=number) for each, number in counts.items())
     return replace(spec, storage=Storage(label, matrices))

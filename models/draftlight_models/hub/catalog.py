@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from draftlight_models.config import shapes
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.usual_storage import stored_as
 
@@ -32,8 +33,7 @@ class KnownPair(NamedTuple):
 
 
 def _known_model(name: str, shape: list[Any], tied_head: bool, **facts: Any) -> KnownModel:
-    sizes = ("vocab_rows", "hidden", "intermediate", "layers", "heads", "kv_heads", "head_dim", "max_context")
-    return KnownModel(name, ModelSpec(**dict(zip(sizes, shape, strict=True)), tied_head=tied_head), **facts)
+    return KnownModel(name, shapes.shape("llama", *shape, tied=tied_head), **facts)
 
 
 def _known_file(name: str, of: str, quant: str, **facts: Any) -> KnownModel:

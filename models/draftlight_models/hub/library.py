@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.tensors import weights_read_each_pass
 from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import ignore_progress
 from draftlight_models.readers.gguf.parts import part_names
@@ -70,8 +71,7 @@ def drafts_on_disk(target: ModelSource) -> tuple[str, ...]:
 
 def weight_count(spec: ModelSpec) -> int:
     """Counts the weights that a pass reads, and so leaves out an embedding that is not also the head."""
-    attention = 2 * (spec.heads + spec.kv_heads) * spec.head_dim
-    return spec.hidden * (spec.layers * (attention + 3 * spec.intermediate) + spec.vocab_rows)
+    return weights_read_each_pass(spec)
 
 
 def _unexamined() -> Iterator[LocalModel]:

@@ -1,56 +1,104 @@
 """This protocol says what the network needs from a set of kernels."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from .kv_cache import LayerCache, Placement
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
+
+from .kv_cache import DeltaCache, LayerCache, Placement
 
 Matrix = Any  # each set of kernels has its own form, which only it looks into
+
+
+class AttentionWeights(NamedTuple):
+    bias: Tensor | None = None
+    head_gains: Tensor | None = None  # [query heads, key heads][head_dim]
+
+
+class DeltaWeights(NamedTuple):
+    convolution: Tensor  # [tap][channel], the oldest token's first
+    decay: Tensor  # [rate, bias][value head]; the state shrinks by exp(-rate * softplus(a + bias))
+    gain: Tensor  # of the norm on each head's result
 
 
 class Kernels(Protocol):
     """Activations are [row][channel]. The operations are as coarse as the native kernels fuse them."""
 
     def store_vector(self, vector: Tensor) -> Tensor:
-        """Stores a norm's gain, a bias or the rotation table, in the form that the operations take."""
+        """Stores a norm's gain, a bias or a rotation table, in the form that the operations take."""
 
-    def store_matrix(self, *parts: Tensor) -> Matrix:
-        """Stacks [output][input] matrices, and stores them in the form that the linear operations take."""
+    def store_matrix(self, *parts: Tensor, least_bits: Sequence[int] = ()) -> Matrix:
+        """Stacks [output][input] matrices, and stores them in the form that the linear operations take.
+
+        Kernels that can round each part in its own way give it at least its `least_bits`.
+        """
 
     def store_vocabulary(self, matrix: Tensor) -> Matrix:
-        """Stores an embedding or output head, in a form that both `embed` and `norm_linear` take."""
+        """Stores an embedding or output head, in a form that both `embed` and `logits` take."""
 
     def store_gated(self, gate: Tensor, up: Tensor) -> Matrix:
         """Stores two matrices in the form that `norm_gated` takes."""
 
-    def new_cache(self, capacity: int) -> LayerCache: ...
+    def new_cache(self, spec: AttentionSpec, capacity: int) -> LayerCache: ...
+
+    def new_delta_cache(self, spec: DeltaNetSpec, capacity: int) -> DeltaCache: ...
 
     def move_slots(self, cache: LayerCache, sources: Sequence[int], start: int) -> None:
         """Copies the keys and values in the `sources` slots to consecutive slots from `start` on."""
 
-    def embed(self, tokens: Tensor, table: Matrix) -> Tensor: ...
+    def embed(self, tokens: Tensor, table: Matrix, scale: float = 1.0) -> Tensor: ...
+
+    def linear(self, x: Tensor, matrix: Matrix) -> Tensor:
+        """Returns matrix(x), perhaps followed by padding channels."""
 
     def norm_linear(self, x: Tensor, gain: Tensor, matrix: Matrix) -> Tensor:
         """Returns matrix(rms_norm(x)), perhaps followed by padding channels."""
 
+    def logits(self, x: Tensor, gain: Tensor, head: Matrix) -> Tensor:
+        """Does as `norm_linear` does, and then applies the model's soft cap if it has one."""
+
     def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Matrix) -> Tensor:
-        """Returns silu(gate(n)) * up(n), where n = rms_norm(x)."""
+        """Returns activation(gate(n)) * up(n), where n = rms_norm(x)."""
+
+    def gate_inputs(self, x: Tensor, matrix: Matrix, inputs: Tensor, layer: int) -> Tensor:
+        """Returns activation(matrix(x)) times this layer's share of the channels of `inputs`."""
 
     def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
         """Returns residual + matrix(x). It may overwrite `residual`."""
 
+    def add_normed(
+        self, residual: Tensor, x: Tensor, matrix: Matrix, gain: Tensor, scale: Tensor | None = None
+    ) -> Tensor:
+        """Returns (residual + rms_norm(matrix(x))) * scale. It may overwrite `residual`.
+
+        Each run of as many channels as `gain` and `scale` have is normed by itself.
+        """
+
     def attend(
         self,
+        spec: AttentionSpec,
         qkv: Tensor,
-        bias: Tensor | None,
-        head_gains: Tensor | None,
-        rotations: Tensor,
+        weights: AttentionWeights,
+        rotations: Tensor | None,
         cache: LayerCache,
         placement: Placement,
     ) -> Tensor:
-        """Adds the bias, norms and rotates each query and key head, fills the cache, attends under the mask.
+        """Adds the bias, norms and rotates the heads, fills the cache, attends under the mask, and gates.
 
-        May overwrite `qkv`.
+        A layer with no keys of its own only reads the cache. This may overwrite `qkv`.
+        """
+
+    def delta_rule(
+        self,
+        spec: DeltaNetSpec,
+        projected: Tensor,
+        weights: DeltaWeights,
+        cache: DeltaCache,
+        placement: Placement,
+    ) -> Tensor:
+        """Settles the backlog, gives each row's normed and gated result, and logs the rows.
+
+        A row's result follows from the settled state, the logged slots after it, and the row's ancestors.
         """

@@ -7,10 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 
-from .interface import Matrix
-from .kv_cache import LayerCache, Placement, dense_mask
+from .delta_rule import delta_rule
+from .interface import AttentionWeights, DeltaWeights, Matrix
+from .kv_cache import Backlog, DeltaCache, LayerCache, Placement, dense_mask
 
 # An H100 would otherwise take cuDNN's attention, which builds a plan for every new length.
 ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -32,7 +34,7 @@ class TorchKernels:
     def store_vector(self, vector: Tensor) -> Tensor:
         return vector.to(self.device, self.dtype, copy=True)
 
-    def store_matrix(self, *parts: Tensor) -> Matrix:
+    def store_matrix(self, *parts: Tensor, least_bits: Sequence[int] = ()) -> Matrix:
         sizes = [len(part) for part in parts]
         stacked = torch.empty(sum(sizes), parts[0].shape[1], device=self.device, dtype=self.dtype)
         for rows, part in zip(stacked.split(sizes), parts, strict=True):
@@ -45,20 +47,37 @@ class TorchKernels:
     def store_gated(self, gate: Tensor, up: Tensor) -> Matrix:
         return self.store_matrix(gate, up)
 
-    def new_cache(self, capacity: int) -> LayerCache:
-        shape = (self.spec.kv_heads, capacity, self.spec.head_dim)
+    def new_cache(self, spec: AttentionSpec, capacity: int) -> LayerCache:
+        shape = (spec.kv_heads, capacity, spec.head_dim)
         return LayerCache(*(torch.zeros(shape, device=self.device, dtype=self.dtype) for _ in range(2)))
+
+    def new_delta_cache(self, spec: DeltaNetSpec, capacity: int) -> DeltaCache:
+        log = torch.zeros(1, capacity, spec.logged, device=self.device, dtype=self.dtype)
+        return DeltaCache(
+            log, log.new_zeros(spec.value_heads, spec.key_dim, spec.value_dim, dtype=torch.float32)
+        )
 
     def move_slots(self, cache: LayerCache, sources: Sequence[int], start: int) -> None:
         for tensor in cache:
-            tensor[:, start : start + len(sources)] = tensor[:, list(sources)]
+            move_in_ring(tensor, sources, start)
 
-    def place(self, layout: Tensor, window: int) -> Placement:
-        """Turns the rows' positions, slots and ancestors into what `attend` takes."""
-        return Placement(layout[0], layout[1], dense_mask(layout, window, self.spec.sliding_window))
+    def place(
+        self,
+        layout: Tensor,
+        length: int,
+        window: int | None = None,
+        ring: int | None = None,
+        backlog: Backlog | None = None,
+    ) -> Placement:
+        """Turns the rows' positions, slots and ancestors into what the layers with this window take.
 
-    def embed(self, tokens: Tensor, table: Matrix) -> Tensor:
-        return F.embedding(tokens, table)
+        They read `length` slots, unless their caches are rings of the given capacity.
+        """
+        return Placement(layout[0], layout[1], dense_mask(layout, length, window, ring), backlog)
+
+    def embed(self, tokens: Tensor, table: Matrix, scale: float = 1.0) -> Tensor:
+        rows = F.embedding(tokens, table) if isinstance(table, Tensor) else table.rows(tokens, self.dtype)
+        return rows if scale == 1 else rows * scale
 
     def linear(self, x: Tensor, matrix: Matrix) -> Tensor:
         return F.linear(x, matrix)
@@ -66,46 +85,95 @@ class TorchKernels:
     def norm_linear(self, x: Tensor, gain: Tensor, matrix: Matrix) -> Tensor:
         return self.linear(F.rms_norm(x, gain.shape, gain, self.spec.norm_epsilon), matrix)
 
+    def logits(self, x: Tensor, gain: Tensor, head: Matrix) -> Tensor:
+        logits = self.norm_linear(x, gain, head)
+        cap = self.spec.logit_cap
+        return logits.float().div_(cap).tanh_().mul_(cap) if cap else logits
+
     def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Matrix) -> Tensor:
-        gate, up = self.norm_linear(x, gain, gate_up).chunk(2, dim=-1)
-        return F.silu(gate) * up
+        return self.gated(*self.norm_linear(x, gain, gate_up).chunk(2, dim=-1))
+
+    def gate_inputs(self, x: Tensor, matrix: Matrix, inputs: Tensor, layer: int) -> Tensor:
+        gate = self.linear(x, matrix)
+        return self.gated(gate, inputs.narrow(1, layer * gate.shape[1], gate.shape[1]))
+
+    def gated(self, gate: Tensor, up: Tensor) -> Tensor:
+        return (F.gelu(gate, approximate="tanh") if self.spec.gelu else F.silu(gate)) * up
 
     def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
         return residual + self.linear(x, matrix)
 
+    def add_normed(
+        self, residual: Tensor, x: Tensor, matrix: Matrix, gain: Tensor, scale: Tensor | None = None
+    ) -> Tensor:
+        groups = self.linear(x, matrix).unflatten(1, (-1, len(gain)))
+        total = residual.view_as(groups) + F.rms_norm(groups, gain.shape, gain, self.spec.norm_epsilon)
+        return (total if scale is None else total * scale).flatten(1)
+
     def attend(
         self,
+        spec: AttentionSpec,
         qkv: Tensor,
-        bias: Tensor | None,
-        head_gains: Tensor | None,
-        rotations: Tensor,
+        weights: AttentionWeights,
+        rotations: Tensor | None,
         cache: LayerCache,
         placement: Placement,
     ) -> Tensor:
-        heads = self.spec.heads
-        kv_heads = self.spec.kv_heads
-        head_dim = self.spec.head_dim
-        rows, window = placement.mask.shape
-        by_head = (qkv if bias is None else qkv + bias).view(rows, -1, head_dim).transpose(0, 1)
-        queries_and_keys = by_head[: heads + kv_heads]
-        if head_gains is not None:
-            normed = F.rms_norm(queries_and_keys, [head_dim], eps=self.spec.norm_epsilon)
-            queries_and_keys = normed * head_gains[:, None]
-        rotated = _rotate(queries_and_keys, rotations[placement.positions])
-        cache.keys[:, placement.slots] = rotated[heads:]
-        cache.values[:, placement.slots] = by_head[heads + kv_heads :]
+        heads = spec.heads
+        head_dim = spec.head_dim
+        first_value = heads + spec.own_kv_heads
+        rows, length = placement.mask.shape
+        by_head = (
+            (qkv if weights.bias is None else qkv + weights.bias).view(rows, -1, head_dim).transpose(0, 1)
+        )
+        queries_and_keys = by_head[:first_value]
+        if weights.head_gains is not None:
+            queries_and_keys = self._norm_heads(queries_and_keys) * weights.head_gains[:, None]
+        if rotations is not None:
+            queries_and_keys = _rotate(queries_and_keys, rotations[placement.positions])
+        if spec.own_kv_heads:
+            values = by_head[first_value : first_value + spec.kv_heads]
+            places = placement.slots % cache.keys.shape[1] if spec.window else placement.slots
+            cache.keys[:, places] = queries_and_keys[heads:]
+            cache.values[:, places] = self._norm_heads(values) if spec.value_norm else values
         # Query heads that share a key head become extra rows: with a mask, enable_gqa can pick a slow kernel.
         with sdpa_kernel(ATTENTION_BACKENDS):
             attended = F.scaled_dot_product_attention(
-                rotated[:heads].reshape(1, kv_heads, -1, head_dim),
-                cache.keys[None, :, :window],
-                cache.values[None, :, :window],
-                attn_mask=placement.mask.repeat(heads // kv_heads, 1),
+                queries_and_keys[:heads].reshape(1, spec.kv_heads, -1, head_dim),
+                cache.keys[None, :, :length],
+                cache.values[None, :, :length],
+                attn_mask=placement.mask.repeat(heads // spec.kv_heads, 1),
+                scale=spec.scale,
             )
-        return attended.reshape(heads, rows, head_dim).transpose(0, 1).reshape(rows, -1)
+        attended = attended.reshape(heads, rows, head_dim).transpose(0, 1).reshape(rows, -1)
+        return attended * qkv[:, -spec.width :].sigmoid() if spec.gated else attended
+
+    def delta_rule(
+        self,
+        spec: DeltaNetSpec,
+        projected: Tensor,
+        weights: DeltaWeights,
+        cache: DeltaCache,
+        placement: Placement,
+    ) -> Tensor:
+        return delta_rule(spec, projected, weights, cache, placement, self.spec.norm_epsilon)
+
+    def _norm_heads(self, heads: Tensor) -> Tensor:
+        return F.rms_norm(heads, heads.shape[-1:], eps=self.spec.norm_epsilon)
+
+
+def move_in_ring(tensor: Tensor, sources: Sequence[int], start: int) -> None:
+    capacity = tensor.shape[1]
+    moved = tensor[:, [slot % capacity for slot in sources]]
+    first = start % capacity
+    before_wrap = min(len(sources), capacity - first)
+    tensor[:, first : first + before_wrap] = moved[:, :before_wrap]
+    if before_wrap < len(sources):
+        tensor[:, : len(sources) - before_wrap] = moved[:, before_wrap:]
 
 
 def _rotate(heads: Tensor, rotations: Tensor) -> Tensor:
     cosine, sine = rotations.unbind(1)
-    first, second = heads.chunk(2, dim=-1)
-    return torch.cat([first * cosine - second * sine, second * cosine + first * sine], dim=-1)
+    half = cosine.shape[1]
+    first, second, rest = heads.split([half, half, heads.shape[-1] - 2 * half], dim=-1)
+    return torch.cat([first * cosine - second * sine, second * cosine + first * sine, rest], dim=-1)

@@ -1,19 +1,29 @@
 """This builds the tables of rotary position embeddings (RoPE)."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from draftlight_models.config.rope_scaling import FactorScaling, Llama3Scaling, YarnScaling
+from draftlight_models.config.rope_scaling import FactorScaling, Llama3Scaling, RopeSpec, YarnScaling
 from draftlight_models.config.spec import ModelSpec
 
 
-def rotation_table(spec: ModelSpec, positions: int) -> Tensor:
-    """Returns a float32 table of [position][cosines, sines][head_dim / 2]."""
-    frequencies = 1.0 / spec.rope_theta ** (torch.arange(0, spec.head_dim, 2).float() / spec.head_dim)
+def rotation_tables(
+    spec: ModelSpec, positions: int, store: Callable[[Tensor], Tensor]
+) -> list[Tensor | None]:
+    """Gives each layer's table. Layers with the same RoPE share one."""
+    ropes = {mixer.rope for mixer in spec.mixers}
+    tables = {rope: store(rotation_table(rope, positions)) if rope else None for rope in ropes}
+    return [tables[mixer.rope] for mixer in spec.mixers]
+
+
+def rotation_table(spec: RopeSpec, positions: int) -> Tensor:
+    """Returns a float32 table of [position][cosines, sines][dims / 2]."""
+    frequencies = 1.0 / spec.theta ** (torch.arange(0, spec.dims, 2).float() / spec.dims)
     length = 1.0
-    scaling = spec.rope_scaling
+    scaling = spec.scaling
     if isinstance(scaling, FactorScaling):
         frequencies = frequencies / torch.tensor(scaling.factors)
     elif scaling:
@@ -35,18 +45,18 @@ def _kept_by_llama3(frequencies: Tensor, scaling: Llama3Scaling) -> Tensor:
     return ((turns - scaling.low_freq_factor) / span).clamp(0, 1)
 
 
-def _kept_by_yarn(spec: ModelSpec, scaling: YarnScaling) -> Tensor:
+def _kept_by_yarn(spec: RopeSpec, scaling: YarnScaling) -> Tensor:
     """Says how much of each frequency stays unscaled, as a ramp over its index."""
 
     def wave_with(turns: float) -> float:
-        return spec.head_dim / 2 * math.log(scaling.original_context / (2 * math.pi * turns), spec.rope_theta)
+        return spec.dims / 2 * math.log(scaling.original_context / (2 * math.pi * turns), spec.theta)
 
     first = wave_with(scaling.beta_fast)
     last = wave_with(scaling.beta_slow)
     if scaling.truncate:
         first = float(math.floor(first))
         last = float(math.ceil(last))
-    # The last wave is head_dim / 2 - 1, but this is the bound that models were tuned with.
+    # The last wave is dims / 2 - 1, but this is the bound that models were tuned with.
     first = max(first, 0)
-    last = min(last, spec.head_dim - 1)
-    return 1 - ((torch.arange(spec.head_dim // 2) - first) / (last - first or 1e-3)).clamp(0, 1)
+    last = min(last, spec.dims - 1)
+    return 1 - ((torch.arange(spec.dims // 2) - first) / (last - first or 1e-3)).clamp(0, 1)

@@ -1,8 +1,8 @@
-"""This loads a transformer from a model's weights or random numbers, one tensor at a time."""
+"""This reads tensors by name, from safetensors files or as random numbers."""
 
 import inspect
+import re
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,16 +12,13 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.tensors import EMBEDDING, HEAD
 from draftlight_models.errors import DraftlightError
 from draftlight_models.files import weight_files
-from draftlight_models.kernels.blocks import BlockMatrix, StoredMatrix
-from draftlight_models.kernels.interface import Kernels, Matrix
-from draftlight_models.network.transformer import Layer, Transformer
+from draftlight_models.kernels.blocks import StoredMatrix
 
-from .widening import kept_or_widened
-
-EMBEDDING = "model.embed_tokens.weight"
-HEAD = "lm_head.weight"
+# A model that also sees or hears puts its language model under one of these names. The rest is never read.
+LANGUAGE_MODEL = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
 ROWS_COMPARED = 8192  # at once
 FLOAT_TYPES = ("F32", "BF16", "F16")
 OTHER_FILES = {  # by their first bytes
@@ -34,6 +31,8 @@ MAPPINGS_COST_MEMORY = sys.platform == "win32"
 
 
 class Weights(Protocol):
+    def __contains__(self, name: str) -> bool: ...
+
     def read(self, name: str, *shape: int) -> StoredMatrix: ...
 
 
@@ -42,6 +41,9 @@ class RandomWeights:
 
     def __init__(self, device: torch.device) -> None:
         self._generator = torch.Generator(device).manual_seed(0)
+
+    def __contains__(self, name: str) -> bool:
+        return True
 
     def read(self, name: str, *shape: int) -> Tensor:
         values = torch.empty(shape, dtype=torch.bfloat16, device=self._generator.device)
@@ -53,9 +55,15 @@ class Checkpoint:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._file_of: dict[str, Path] = {}
+        self._key_of: dict[str, str] = {}
         for name in weight_files(folder):
             with _open(folder / name) as file:
-                self._file_of.update(dict.fromkeys(file.keys(), folder / name))
+                keys = {LANGUAGE_MODEL.sub("", key): key for key in file.keys()}  # noqa: SIM118 - no mapping
+            self._key_of |= keys
+            self._file_of |= dict.fromkeys(keys, folder / name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._file_of
 
     def tied_table(self) -> str:
         """Of two tied tables, safetensors may have kept either one."""
@@ -75,12 +83,12 @@ class Checkpoint:
         # Opened for each tensor, so that the pages read so far do not pile up in this process's memory.
         with _open(self._file_of[name]) as file:
             # Asked first, because PyTorch has no type for some of those that a file can name.
-            if (dtype := file.get_slice(name).get_dtype()) not in FLOAT_TYPES:
+            if (dtype := file.get_slice(self._key_of[name]).get_dtype()) not in FLOAT_TYPES:
                 raise DraftlightError(
                     f"{name} in {self.folder} is {dtype}, and weights must be 16- or 32-bit floats. "
                     "Pre-quantised checkpoints are not supported."
                 )
-            tensor: Tensor = file.get_tensor(name)
+            tensor: Tensor = file.get_tensor(self._key_of[name])
         if tensor.shape != shape:
             raise DraftlightError(
                 f"{name} in {self.folder} has the shape {tuple(tensor.shape)}, "
@@ -117,68 +125,3 @@ def _open(path: Path) -> Any:
             if first_bytes.startswith(start):
                 raise DraftlightError(f"{path} is {kind}.") from error
         raise DraftlightError(f"{path} is damaged or cut short ({error}). Download it again.") from error
-
-
-def load_transformer(
-    weights: Weights,
-    spec: ModelSpec,
-    kernels: Kernels,
-    on_layer: Callable[[int], None] = lambda done: None,
-    keep_blocks: bool = False,
-) -> Transformer:
-    """With `keep_blocks`, a quantised file's matrices reach the kernels as blocks, and not as floats."""
-
-    def vocabulary_matrix(name: str) -> Matrix:
-        matrix: Matrix = kept_or_widened(weights.read(name, spec.vocab_rows, spec.hidden), keep_blocks)
-        return kernels.store_vocabulary(matrix)
-
-    # The large tables come first, so that their passing copies do not add to a whole model's memory.
-    name = weights.tied_table() if spec.tied_head and isinstance(weights, Checkpoint) else EMBEDDING
-    embedding = vocabulary_matrix(name)
-    head = embedding if spec.tied_head else vocabulary_matrix(HEAD)
-    layers = []
-    for index in range(spec.layers):
-        on_layer(index)
-        layers.append(_load_layer(weights, index, spec, kernels, keep_blocks))
-    final_norm = kernels.store_vector(_read_vector(weights, "model.norm.weight", spec.hidden))
-    on_layer(spec.layers)
-    return Transformer(spec, kernels, embedding, layers, final_norm, head)
-
-
-def _read_vector(weights: Weights, name: str, size: int) -> Tensor:
-    stored = weights.read(name, size)
-    return stored.widen().view(size) if isinstance(stored, BlockMatrix) else stored
-
-
-def _load_layer(weights: Weights, index: int, spec: ModelSpec, kernels: Kernels, keep_blocks: bool) -> Layer:
-    def matrix(name: str, outputs: int, inputs: int) -> Matrix:
-        stored = weights.read(f"model.layers.{index}.{name}.weight", outputs, inputs)
-        return kept_or_widened(stored, keep_blocks)
-
-    def vector(name: str, size: int, kind: str = "weight") -> Tensor:
-        return _read_vector(weights, f"model.layers.{index}.{name}.{kind}", size)
-
-    hidden = spec.hidden
-    inner = spec.intermediate
-    queries = spec.heads * spec.head_dim
-    keys = spec.kv_heads * spec.head_dim
-    qkv_rows = {"q": queries, "k": keys, "v": keys}
-    qkv = [matrix(f"self_attn.{part}_proj", rows, hidden) for part, rows in qkv_rows.items()]
-    qkv_bias = head_gains = None
-    if spec.qkv_bias:
-        biases = [vector(f"self_attn.{part}_proj", rows, kind="bias") for part, rows in qkv_rows.items()]
-        qkv_bias = kernels.store_vector(torch.cat(biases))
-    if spec.head_norms:  # repeated for each head, so that one operation serves queries and keys
-        heads = {"q": spec.heads, "k": spec.kv_heads}
-        gains = [vector(f"self_attn.{part}_norm", spec.head_dim).expand(n, -1) for part, n in heads.items()]
-        head_gains = kernels.store_vector(torch.cat(gains))
-    return Layer(
-        attention_norm=kernels.store_vector(vector("input_layernorm", hidden)),
-        qkv=kernels.store_matrix(*qkv),
-        qkv_bias=qkv_bias,
-        head_gains=head_gains,
-        attention_out=kernels.store_matrix(matrix("self_attn.o_proj", hidden, queries)),
-        mlp_norm=kernels.store_vector(vector("post_attention_layernorm", hidden)),
-        gate_up=kernels.store_gated(*(matrix(f"mlp.{part}_proj", inner, hidden) for part in ("gate", "up"))),
-        down=kernels.store_matrix(matrix("mlp.down_proj", hidden, inner)),
-    )

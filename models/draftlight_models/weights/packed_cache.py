@@ -19,13 +19,16 @@ from torch import Tensor
 
 from draftlight_models.files import weight_files
 from draftlight_models.folders import cache_folder
-from draftlight_models.kernels.cpu.formats import PackedMatrix, Segment
+from draftlight_models.kernels.cpu.formats import Segment
 from draftlight_models.kernels.cpu.native import NativeKernels
-from draftlight_models.network.transformer import Layer, Transformer
+from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights
+from draftlight_models.network.transformer import Layer, PerLayerEmbedding, Transformer
 
 PACKAGE = Path(__file__).parents[1]
 # Whatever decides the packed bytes. Hashing it leaves no version number to forget.
 FORMAT_SOURCES = (
+    "config/tensors.py",
+    "weights/assembly.py",
     "weights/checkpoint.py",
     "weights/packed_cache.py",
     "weights/widening.py",
@@ -42,6 +45,7 @@ SPARE_DISK_BYTES = 2 << 30
 LONGEST_HEADER = 1 << 20
 CHECKSUM_BYTES = 8
 READERS = 4
+GROUPS = {kind.__name__: kind for kind in (Layer, AttentionWeights, DeltaWeights, PerLayerEmbedding)}
 
 
 class PackedCache:
@@ -77,7 +81,9 @@ class PackedCache:
     def write(self, network: Transformer) -> None:
         """Raises OSError if there is no room. Two launches at once leave the work to the first."""
         stored: list[Tensor] = []
-        layout = [[_describe(part, stored) for part in row] for row in _rows_of(network)]
+        head = None if network.head is network.embedding else network.head
+        parts = (network.embedding, network.final_norm, head, network.per_layer, *network.layers)
+        layout = [_describe(part, stored) for part in parts]
         header = {"source": str(self._source), "key": self._key, "layout": layout}
         folder = self.path.parent
         folder.mkdir(parents=True, exist_ok=True)
@@ -98,9 +104,7 @@ class PackedCache:
             finally:
                 unfinished.unlink(missing_ok=True)
 
-    def _read_network(
-        self, offset: int, layout: list[list[Any]], on_layer: Callable[[int], None]
-    ) -> Transformer:
+    def _read_network(self, offset: int, layout: list[Any], on_layer: Callable[[int], None]) -> Transformer:
         """Reads on several threads, since most of the time goes on the first touch of fresh memory."""
         reads: list[Future[None]] = []
 
@@ -114,20 +118,20 @@ class PackedCache:
         def restore(entry: dict[str, Any] | None) -> Any:
             if entry is None:
                 return None
+            if "group" in entry:
+                return GROUPS[entry["group"]](*map(restore, entry["parts"]))
             if "vector" in entry:
                 return start_reading(torch.float32, entry["vector"])
             return tuple(Segment(name, start_reading(torch.uint8, shape)) for name, shape in entry["matrix"])
 
         with ThreadPoolExecutor(READERS) as readers:
-            (embedding, final_norm, head), *layers = [[restore(entry) for entry in row] for row in layout]
+            embedding, final_norm, head, per_layer, *layers = map(restore, layout)
             for index, read in enumerate(reads):
                 on_layer(index * len(layers) // len(reads))
                 read.result()
         on_layer(len(layers))
         spec = self._kernels.spec
-        return Transformer(
-            spec, self._kernels, embedding, [Layer(*row) for row in layers], final_norm, head or embedding
-        )
+        return Transformer(spec, self._kernels, embedding, layers, final_norm, head or embedding, per_layer)
 
     def _fill(self, tensor: Tensor, offset: int) -> None:
         with self.path.open("rb") as file:
@@ -139,18 +143,15 @@ class PackedCache:
                 raise ValueError("damaged or cut short")
 
 
-def _rows_of(network: Transformer) -> list[Sequence[Any]]:
-    head = None if network.head is network.embedding else network.head
-    return [(network.embedding, network.final_norm, head), *network.layers]
-
-
-def _describe(part: Tensor | PackedMatrix | None, stored: list[Tensor]) -> dict[str, Any] | None:
+def _describe(part: Any, stored: list[Tensor]) -> dict[str, Any] | None:
     """Gives a part's entry in the header, and adds its tensors to `stored`."""
     if part is None:
         return None
     if isinstance(part, Tensor):
         stored.append(part)
         return {"vector": part.shape}
+    if type(part).__name__ in GROUPS:
+        return {"group": type(part).__name__, "parts": [_describe(each, stored) for each in part]}
     stored += [segment.panels for segment in part]
     return {"matrix": [(segment.format, segment.panels.shape) for segment in part]}
 

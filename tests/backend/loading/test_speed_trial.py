@@ -12,7 +12,8 @@ from draftlight_backend.running import tuning
 from draftlight_backend.running.steps.eager import EagerStep
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
-from draftlight_models.weights.checkpoint import RandomWeights, load_transformer
+from draftlight_models.weights.assembly import load_transformer
+from draftlight_models.weights.checkpoint import RandomWeights
 from tests.support.pretend_gpu import pretend_gpu
 
 SPEC = replace(SHAPES["tiny"][0], layers=1)

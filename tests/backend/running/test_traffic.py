@@ -24,7 +24,7 @@ from draftlight_models.config.shapes import SHAPES
 from draftlight_models.kernels.blocks import BlockMatrix
 from draftlight_models.kernels.gpu.builtin import PACKED_INT4
 from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
-from draftlight_models.weights.checkpoint import load_transformer
+from draftlight_models.weights.assembly import load_transformer
 from tests.support.traffic import SDPA_QUERY_TILE, SM80_QUERY_TILE, Traffic
 
 pytest.importorskip("triton")

@@ -14,7 +14,8 @@ from draftlight_models.config.spec import read_generation_defaults, read_spec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
 from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.weights.checkpoint import Checkpoint, load_transformer
+from draftlight_models.weights.assembly import load_transformer
+from draftlight_models.weights.checkpoint import Checkpoint
 from tests.support.checkpoints import edit_json, write_checkpoint, write_json
 from tests.support.families import LLAMA3, MISTRAL, QWEN2, QWEN3, YARN
 

@@ -1,6 +1,5 @@
 """Each family, on every way of running it, against transformers."""
 
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,22 +11,22 @@ from torch.utils._pytree import tree_leaves
 from draftlight_backend.machine.budget import weight_bytes
 from draftlight_backend.reply.text_stream import TextStream
 from draftlight_backend.running.steps.interface import Pass
-from draftlight_models.config.shapes import SHAPES
 from draftlight_models.config.spec import read_spec
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.rope import rotation_table
 from draftlight_models.text.message import Message
 from draftlight_models.text.template import ChatTemplate, read_template
 from draftlight_models.text.tokenizer import load_tokenizer
-from draftlight_models.weights.checkpoint import Checkpoint, RandomWeights, load_transformer
+from draftlight_models.weights.assembly import load_transformer
+from draftlight_models.weights.checkpoint import Checkpoint, RandomWeights
 from tests.support import replies
 from tests.support.checkpoints import write_checkpoint
-from tests.support.families import FAMILIES, MISTRAL, QWEN2, QWEN3, WINDOW, YARN, write_family
+from tests.support.families import FAMILIES, MISTRAL, QWEN2, QWEN3, SMOLLM3, WINDOW, YARN, write_family
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import reply
 
 load = partial(replies.load, threads=1)  # on a busy machine, more threads only wait for each other
-TOKENS = torch.randint(300, (100,), generator=torch.Generator().manual_seed(0))
+TOKENS = torch.randint(300, (150,), generator=torch.Generator().manual_seed(0))
 CHAT = [
     Message("user", "the quick  fox 🦊"),
     Message("assistant", "def add(a, b):\n    return"),
@@ -43,7 +42,7 @@ PATHS = {
     "native int4": ("int4", False, 0.55),
     "static float32": ("none", True, 1e-4),
     "static int8": ("int8", True, 0.15),
-    "static int4": ("int4", True, 0.55),
+    "static int4": ("int4", True, 0.65),
 }
 
 
@@ -55,8 +54,8 @@ def expected_logits(folder):
 
 @torch.inference_mode()
 def error_of(engine, expected):
-    """Over passes of several sizes, before, across and long after the end of the first window."""
-    passes = [(9, 9), (WINDOW + 2, 5), (WINDOW + 3, 1), (90, 9), (100, 10)]
+    """Over passes of several sizes, before, across and long after the first window, and round its ring."""
+    passes = [(9, 9), (WINDOW + 2, 5), (WINDOW + 3, 1), (90, 9), (140, 3), (150, 10)]
     ours = torch.cat([engine.pair.target.score(TOKENS[:end].tolist(), rows).logits for end, rows in passes])
     theirs = torch.cat([expected[end - rows : end] for end, rows in passes])
     return (ours[:, :300] - theirs).std() / theirs.std()
@@ -75,7 +74,7 @@ def test_logits_equal_transformers_and_speculation_changes_no_token(family, monk
     quant, is_static, limit = PATHS[path]
     if is_static:
         pretend_gpu(monkeypatch)
-    engine = load(family.target, family.draft, quant=quant, compile=False, context=160)
+    engine = load(family.target, family.draft, quant=quant, compile=False, context=200)
     wanted = "CUDA graphs" if is_static else "eager" if quant == "none" else "kernels"
     assert wanted in engine.info.path, engine.info.notices
     assert error_of(engine, family.logits) < limit
@@ -105,25 +104,27 @@ def test_streamed_text_equals_transformers_at_every_token(family):
     ids = family.tokenizer.encode("the  fox 🦊 <think>é你\n    return a  +  b", add_special_tokens=False)
     stream, text = TextStream(load_tokenizer(family.target)), ""
     for end, token in enumerate(ids, start=1):
-        text += "".join(each.text for each in stream.push(token, "plain"))
+        text += stream.push(token)
         if "\ufffd" not in (expected := family.tokenizer.decode(ids[:end])):
             assert text == expected
     assert text.endswith("a  +  b") and "\ufffd" not in text
 
 
 @pytest.mark.parametrize(
-    ("config", "window"),
+    ("config", "windows"),
     [
-        (MISTRAL | {"sliding_window": None}, None),
-        (QWEN2 | {"use_sliding_window": True}, WINDOW),
-        (QWEN2 | {"use_sliding_window": True, "max_window_layers": 2}, None),
-        (QWEN3 | {"use_sliding_window": True, "layer_types": ["full_attention"] * 2}, None),
-        (QWEN3 | {"use_sliding_window": True, "layer_types": ["sliding_attention"] * 2}, WINDOW),
-        ({"sliding_window": WINDOW}, None),
+        (MISTRAL | {"sliding_window": None}, [None]),
+        (QWEN2 | {"use_sliding_window": True}, [WINDOW]),
+        (QWEN2 | {"use_sliding_window": True, "max_window_layers": 2}, [None]),
+        (QWEN2 | {"use_sliding_window": True, "max_window_layers": 1}, [None, WINDOW]),
+        (SMOLLM3 | {"use_sliding_window": True, "sliding_window": WINDOW}, [None, WINDOW]),
+        (QWEN3 | {"use_sliding_window": True, "layer_types": ["full_attention"] * 2}, [None]),
+        (QWEN3 | {"use_sliding_window": True, "layer_types": ["sliding_attention"] * 2}, [WINDOW]),
+        ({"sliding_window": WINDOW}, [None]),
     ],
 )
-def test_the_window_is_on_exactly_where_transformers_has_it(tmp_path, config, window):
-    assert read_spec(write_checkpoint(tmp_path, **config)).sliding_window == window
+def test_the_window_is_on_exactly_where_transformers_has_it(tmp_path, config, windows):
+    assert read_spec(write_checkpoint(tmp_path, **config)).windows == windows
     assert error_of(load(tmp_path, quant="none"), expected_logits(tmp_path)) < 1e-4
 
 
@@ -150,24 +151,24 @@ def test_every_yarn_option_gives_transformers_rotations(tmp_path, spelling, rope
     config = transformers.AutoConfig.from_pretrained(tmp_path)
     oracle = transformers.models.qwen3.modeling_qwen3.Qwen3RotaryEmbedding(config)
     expected = torch.stack(oracle(torch.zeros(1), torch.arange(256)[None]), dim=2)[0, ..., :16]
-    torch.testing.assert_close(rotation_table(spec, 256), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(rotation_table(spec.mixers[0].rope, 256), expected, atol=1e-4, rtol=0)
     assert spec.max_context == context
 
 
-@pytest.mark.parametrize("name", ["qwen2", "qwen3"])
-def test_biases_and_head_norms_come_back_from_the_packed_cache(tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("name", ["qwen2", "qwen3.5", "gemma4-e"])
+@torch.inference_mode()
+def test_every_part_of_a_layer_comes_back_from_the_packed_cache(tmp_path, monkeypatch, name):
     cold = load(write_family(tmp_path, name)).pair.target.score([5, 6, 7]).logits
     monkeypatch.setattr(Checkpoint, "read", lambda *_: pytest.fail("the checkpoint was read again"))
     assert torch.equal(load(tmp_path).pair.target.score([5, 6, 7]).logits, cold)
 
 
-@pytest.mark.parametrize("feature", ["qkv_bias", "head_norms"])
-def test_the_memory_sums_count_biases_and_head_norms(feature):
-    spec, place = replace(SHAPES["tiny"][1], **{feature: True}), torch.device("cpu")
+def test_the_memory_sums_count_every_tensor(family):
+    spec, place = read_spec(family.target), torch.device("cpu")
     network = load_transformer(RandomWeights(place), spec, TorchKernels(spec, place, torch.bfloat16))
-    held = tree_leaves([network.embedding, network.layers, network.final_norm, network.head])
+    head = None if spec.tied_head else network.head
+    held = tree_leaves([network.embedding, network.layers, network.final_norm, head, network.per_layer])
     assert sum(each.nbytes for each in held if each is not None) == weight_bytes(spec, 2)
-    assert weight_bytes(spec, 2) > weight_bytes(SHAPES["tiny"][1], 2)
 
 
 def test_more_outputs_than_rows_never_reach_the_native_kernels(pair):

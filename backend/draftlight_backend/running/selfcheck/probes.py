@@ -1,17 +1,16 @@
 """These checks run a small random network, so that kernels are chosen before any model is."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
-from draftlight_models.config.shapes import SHAPES
+from draftlight_models.config.shapes import shape
 from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.kernels.cpu.pool import Pool
 from draftlight_models.kernels.gpu.builtin import MOST_DIRECT_ROWS
 from draftlight_models.kernels.gpu.kernel_set import KernelSet
 from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.weights.checkpoint import RandomWeights, load_transformer
+from draftlight_models.weights.assembly import load_transformer
+from draftlight_models.weights.checkpoint import RandomWeights
 
 from ..steps.eager import EagerStep
 from ..steps.interface import Pass, Step
@@ -21,10 +20,12 @@ from .kernels import check_kernels
 from .sampling import check_sampler
 
 QUANTISED_LIMIT = 0.2
-PROBE_SPEC = replace(SHAPES["tiny"][1], qkv_bias=True, head_norms=True, sliding_window=12)
+PROBE_SPEC = shape(
+    "qwen3", 1024, 64, 128, 2, 2, 1, 32, 4096, use_sliding_window=True, sliding_window=12, max_window_layers=0
+)
 PROBE_TOKENS = 19
 # Its heads are those of the default models, so the kernels that compile here serve them too.
-TRITON_PROBE_SPEC = replace(SHAPES["tiny"][0], layers=1, heads=2, kv_heads=1, head_dim=128, head_norms=True)
+TRITON_PROBE_SPEC = shape("qwen3", 1024, 256, 512, 1, 2, 1, 128, 4096)
 TRITON_PROBE_CONTEXT = 600
 MATRIX_SHAPE = (200, 512)
 HOST = torch.device("cpu")

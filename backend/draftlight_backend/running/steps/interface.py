@@ -12,6 +12,8 @@ from torch import Tensor
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS
 from draftlight_models.network.transformer import Transformer
 
+from .cache import Cache
+
 ROOT = -1  # the parent of a row that directly follows the cached tokens
 ALL_ANCESTORS = -1
 
@@ -21,13 +23,14 @@ class Pass:
     """One forward pass, with a row for each token. Row r writes its key and value to slot `start + r`.
 
     A row attends to the first `start` slots, to its ancestors and to itself. Whatever the cache held from
-    `start` on is overwritten or masked, so a smaller `start` rewinds it.
+    `start` on is overwritten or masked, so a smaller `start` rewinds it, as far as `Cache.earliest_start`.
     """
 
     tokens: Tensor  # on the step's device
     start: int
     num_scored: int  # how many of the last rows need scores; 0 for a chunk of a prefill
     parents: Sequence[int] | None = None  # an earlier row or ROOT for each row; None makes them a chain
+    num_final: int | None = None  # no rewind is expected to go below this; None stands for `start`
 
     def __post_init__(self) -> None:
         if self.num_scored > len(self.tokens):
@@ -89,8 +92,13 @@ class Scores(NamedTuple):
 class Step(Protocol):
     device: torch.device
     network: Transformer
+    cache: Cache
     max_rows: int
     vocab_rows: int
+
+    @property
+    def tapped(self) -> Tensor:
+        """Gives the tapped layers' outputs side by side, for every row of the last pass. It is a copy."""
 
     def __call__(self, forward: Pass) -> Scores | None:
         """Runs the pass and fills the cache. Returns None if no row was to be scored."""

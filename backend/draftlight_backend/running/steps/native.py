@@ -5,13 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from draftlight_models.kernels.cpu.formats import PANEL
-from draftlight_models.kernels.cpu.native import CACHE_LINE_SLOTS, MAX_ROWS, NativeKernels, cache_capacity
-from draftlight_models.kernels.kv_cache import Placement
-from draftlight_models.network.rope import rotation_table
+from draftlight_models.kernels.cpu.limits import CACHE_LINE_SLOTS, MAX_ROWS, cache_capacity
+from draftlight_models.kernels.cpu.native import NativeKernels
+from draftlight_models.kernels.kv_cache import Backlog, Placement
+from draftlight_models.network.rope import rotation_tables
 from draftlight_models.network.transformer import Transformer
 
+from .cache import Cache
 from .interface import Pass, Scores
 
 
@@ -19,22 +22,41 @@ class NativeStep:
     device = torch.device("cpu")
     max_rows = MAX_ROWS
 
-    def __init__(self, network: Transformer, kernels: NativeKernels, context: int) -> None:
+    def __init__(
+        self, network: Transformer, kernels: NativeKernels, context: int, taps: Sequence[int] = ()
+    ) -> None:
+        """`taps` names the layers whose outputs a drafter reads."""
+        spec = network.spec
         self.network = network
-        self.vocab_rows = network.spec.vocab_rows
+        self.vocab_rows = spec.vocab_rows
         self._capacity = cache_capacity(context)
-        self.cache = [kernels.new_cache(self._capacity) for _ in network.layers]
+        self.cache = Cache(network, self._capacity, MAX_ROWS, CACHE_LINE_SLOTS)
+        self.rotations = rotation_tables(spec, self._capacity, kernels.store_vector)
         # The programs' inputs are filled through NumPy, whose small operations cost a tenth of PyTorch's.
         self._tokens = np.zeros(MAX_ROWS, np.int64)
         self._positions = np.zeros(MAX_ROWS, np.int64)
         self._slots = np.zeros(MAX_ROWS, np.int64)
-        self._mask = np.zeros((MAX_ROWS, self._capacity), np.bool_)
-        self._head_input = np.zeros((MAX_ROWS, network.spec.hidden), np.float32)
+        self._backlog = np.zeros(2, np.int64)
+        self._masks = {window: np.zeros((MAX_ROWS, self._capacity), np.bool_) for window in spec.windows}
+        self._head_input = np.zeros((MAX_ROWS, spec.hidden), np.float32)
+        self._tapped = torch.zeros(MAX_ROWS, len(taps) * spec.hidden, dtype=torch.float32)
+        self._rows = 0
 
-        placement = Placement(*map(torch.from_numpy, (self._positions, self._slots, self._mask)))
-        rotations = kernels.store_vector(rotation_table(network.spec, self._capacity))
+        def tap(index: int, x: Tensor) -> None:
+            for place in (place for place, layer in enumerate(taps) if layer == index):
+                kernels.copy_into(self._tapped, place * spec.hidden, x)
+
+        tokens, positions, slots, bounds = map(
+            torch.from_numpy, (self._tokens, self._positions, self._slots, self._backlog)
+        )
+        placements = {
+            window: Placement(positions, slots, torch.from_numpy(mask), Backlog(bounds, 0, 0))
+            for window, mask in self._masks.items()
+        }
         with kernels.recording() as self._body:
-            hidden = network.hidden_states(torch.from_numpy(self._tokens), placement, rotations, self.cache)
+            hidden = network.hidden_states(
+                tokens, placements, self.rotations, self.cache.layers, after_layer=tap
+            )
         (head,) = network.head
         self._chosen_panels = np.zeros(1 + len(head.panels), np.int64)
         self._ceiling = np.full((len(head.panels), PANEL), np.inf, np.float32)
@@ -45,12 +67,16 @@ class NativeStep:
         self._hidden = hidden.numpy()
         self._logits = logits.numpy()
 
+    @property
+    def tapped(self) -> Tensor:
+        return self._tapped[: self._rows].clone()
+
     def __call__(self, forward: Pass) -> Scores | None:
-        rows = len(forward.tokens)
+        self._rows = rows = len(forward.tokens)
         end = forward.start + rows
         self._fill_inputs(forward)
-        if not forward.num_scored:  # a prefill needs nothing past the last layer's keys and values
-            self._body.run(rows, end, until_last="write_cache")
+        if not forward.num_scored:
+            self._body.run(rows, end, shortened=True)
             return None
         self._body.run(rows, end)
         hidden = self._hidden[rows - forward.num_scored : rows].copy()
@@ -60,7 +86,7 @@ class NativeStep:
         return Scores(torch.from_numpy(logits), torch.from_numpy(hidden))
 
     def commit(self, start: int, path: Sequence[int]) -> None:
-        self.network.keep_path(self.cache, start, path)
+        self.cache.keep_path(start, path)
 
     def restrict_head(self, count: int, extra_ids: Collection[int] = ()) -> None:
         """From now on only the ids below `count`, and `extra_ids`, are scored. That makes a draft cheaper.
@@ -89,5 +115,7 @@ class NativeStep:
         self._tokens[:rows] = tokens
         self._positions[:rows] = forward.positions
         self._slots[:rows] = range(forward.start, end)
-        self._mask[:rows, :end] = forward.attention_mask(self.network.spec.sliding_window)
-        self._mask[:rows, end : end + CACHE_LINE_SLOTS] = False  # the kernels read the mask in whole lines
+        self._backlog[:] = self.cache.begin_pass(forward.start, forward.num_final, rows)
+        for window, mask in self._masks.items():
+            mask[:rows, :end] = forward.attention_mask(window)
+            mask[:rows, end : end + CACHE_LINE_SLOTS] = False  # the kernels read the mask in whole lines

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from draftlight_backend.machine.graphs import Capture, Replayer, upload
 from draftlight_backend.requests import MAX_K
-from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS
+from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, MOST_UNSETTLED, Backlog
 from draftlight_models.network.transformer import run_layer
 
 from .eager import EagerStep
@@ -54,6 +54,7 @@ class StaticStep:
         self.vocab_rows = eager.vocab_rows
         self.eager = eager
         self.network = eager.network
+        self.cache = eager.cache
         self.shapes = shapes
         self.layer = layer
         windows = attention_windows(eager.context)
@@ -62,19 +63,37 @@ class StaticStep:
         self._largest = max(shapes.row_counts)
         integers = partial(torch.zeros, dtype=torch.int64, device=self.device)
         self._ids = integers(self._largest)
-        self._layouts = {rows: integers(3, rows) for rows in shapes.row_counts}
+        self._layouts = {
+            rows: integers(len(self.network.spec.windows), 3, rows) for rows in shapes.row_counts
+        }
+        self._backlog = (
+            Backlog(integers(2), MOST_UNSETTLED, MOST_UNSETTLED) if eager.cache.is_recurrent else None
+        )
         self._logits = torch.zeros(self._largest, self.vocab_rows, device=self.device)
         self._hidden = self.network.final_norm.new_zeros(self._largest, self.network.spec.hidden)
+        self._tapped = self._hidden.repeat(1, len(eager.taps))
+        self.tapped = self._tapped[:0]
 
     def __call__(self, forward: Pass) -> Scores | None:
         excess = len(forward.tokens) - self._largest
-        if excess <= 0:
+        first, settled = self.eager.cache.backlog_of(forward.start, forward.num_final)
+        fits = settled - first <= MOST_UNSETTLED  # the fixed shapes cannot settle a whole chunk of a prompt
+        if excess <= 0 and fits:
             return self._run_padded(forward)
-        is_divisible = forward.parents is None and forward.num_scored <= self._largest
+        is_divisible = fits and forward.parents is None and forward.num_scored <= self._largest
         if not is_divisible or len(forward.tokens) > self.shapes.most_pieces * self._largest:
-            return self.eager(forward)
-        self(Pass(forward.tokens[:excess], forward.start, 0))
-        return self(Pass(forward.tokens[excess:], forward.start + excess, forward.num_scored))
+            scores = self.eager(forward)
+            self.tapped = self.eager.tapped
+            return scores
+        final = forward.start if forward.num_final is None else forward.num_final
+        self(Pass(forward.tokens[:excess], forward.start, 0, num_final=final))
+        earlier = self.tapped
+        scores = self(
+            Pass(forward.tokens[excess:], forward.start + excess, forward.num_scored, num_final=final)
+        )
+        if self.eager.taps:
+            self.tapped = torch.cat([earlier, self.tapped])
+        return scores
 
     def commit(self, start: int, path: Sequence[int]) -> None:
         self.eager.commit(start, path)
@@ -84,8 +103,14 @@ class StaticStep:
         rows = next(count for count in self.shapes.row_counts if count >= real_rows)
         window = next(window for window in self.windows if window >= forward.start + rows)
         self._ids[:real_rows].copy_(forward.tokens)
-        self._layouts[rows].copy_(upload(forward.layout(rows, self.network.spec.sliding_window), self.device))
+        layouts = [forward.layout(rows, each) for each in self.network.spec.windows]
+        self._layouts[rows].copy_(upload(layouts, self.device))
+        bounds = self.eager.cache.begin_pass(forward.start, forward.num_final, rows)
+        if self._backlog:
+            self._backlog.bounds.copy_(upload(bounds, self.device))
         self._replayer.run((rows, window), partial(self._pass, rows, window))
+        if self.eager.taps:
+            self.tapped = self._tapped[:real_rows].clone()
         if not forward.num_scored:
             return None
         scored = slice(real_rows - forward.num_scored, real_rows)
@@ -93,10 +118,12 @@ class StaticStep:
         return Scores(self._logits[scored].clone(), self._hidden[scored].clone())
 
     def _pass(self, rows: int, window: int) -> None:
-        eager = self.eager
-        placement = eager.kernels.place(self._layouts[rows], window)
-        hidden = self.network.hidden_states(
-            self._ids[:rows], placement, eager.rotations, eager.cache, self.layer
+        hidden, tapped = self.eager.run_layers(
+            self._ids[:rows], self._layouts[rows], window, self._backlog, self.layer
         )
+        if self._backlog:  # a capture runs the pass twice, and the states must absorb each token once
+            self._backlog.bounds[:1].copy_(self._backlog.bounds[1:])
+        if tapped:
+            self._tapped[:rows].copy_(torch.cat(tapped, dim=1))
         self._hidden[:rows].copy_(hidden)
         self._logits[:rows].copy_(self.network.logits(hidden))

@@ -1,11 +1,11 @@
 """These are the formats of packed weights, and the choice among them. csrc/formats.h lays them out."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
 from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.tensors import all_stacks, vocabulary_tables
 
 PANEL = 16  # output channels
 GROUP = 32  # inputs
@@ -51,17 +51,9 @@ def packed_bytes(outputs: int, inputs: int, name: str) -> int:
     return -(-outputs // PANEL) * PANEL * (inputs // span) * span_bytes
 
 
-def layer_formats(spec: ModelSpec, bits: int, shapes: Sequence[Sequence[int]]) -> list[str]:
-    """Chooses the formats for a layer's matrices that share one input, if they come as floats.
-
-    At 4 bits, two thirds of the divergence would come from the value and down projections, so those get more.
-    """
-    usual = f"Q{bits}_0"
-    if len(shapes) == 3:  # queries, keys and values
-        return [usual, usual, "Q8_0"]
-    if bits == 4 and [tuple(shape) for shape in shapes] == [(spec.hidden, spec.intermediate)]:
-        return ["Q5_0"]
-    return [usual] * len(shapes)
+def rounded_format(bits: int, least_bits: int) -> str:
+    """Chooses the format for a layer's matrix that comes as floats."""
+    return f"Q{max(bits, least_bits)}_0"
 
 
 def keeps_blocks(spec: ModelSpec, bits: int) -> bool:
@@ -78,18 +70,11 @@ def needs_rounding(spec: ModelSpec, bits: int) -> bool:
 
 def network_matrix_bytes(spec: ModelSpec, bits: int) -> int:
     """Gives what all the matrices of a model take once they are packed from floats."""
-    queries = spec.heads * spec.head_dim
-    keys = spec.kv_heads * spec.head_dim
-    stacks = [
-        [(queries, spec.hidden), (keys, spec.hidden), (keys, spec.hidden)],
-        [(spec.hidden, queries)],
-        [(spec.intermediate, spec.hidden)] * 2,
-        [(spec.hidden, spec.intermediate)],
-    ]
-    layer = sum(
-        packed_bytes(*shape, name)
-        for shapes in stacks
-        for shape, name in zip(shapes, layer_formats(spec, bits, shapes), strict=True)
+    layers = sum(
+        packed_bytes(each.outputs, each.inputs, rounded_format(bits, each.least_bits))
+        for stack in all_stacks(spec)
+        for each in stack
     )
-    table = packed_bytes(spec.vocab_rows, spec.hidden, VOCABULARY_FORMAT)
-    return spec.layers * layer + (1 if spec.tied_head else 2) * table
+    return layers + sum(
+        packed_bytes(each.outputs, each.inputs, VOCABULARY_FORMAT) for each in vocabulary_tables(spec)
+    )

@@ -1,46 +1,38 @@
 """These are the operations as quantised CPU kernels. A call only records one, for a program to replay."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 
 from ..blocks import StoredMatrix
-from ..kv_cache import LayerCache, Placement
+from ..interface import AttentionWeights, DeltaWeights
+from ..kv_cache import DeltaCache, LayerCache, Placement
 from .arena import untouched_zeros
-from .formats import GROUP, PANEL, VOCABULARY_FORMAT, PackedMatrix, Segment, format_number, layer_formats
+from .formats import (
+    FORMATS,
+    GROUP,
+    PANEL,
+    VOCABULARY_FORMAT,
+    PackedMatrix,
+    Segment,
+    format_number,
+    rounded_format,
+)
+from .limits import CACHE_LINE_SLOTS, MAX_ROWS, cache_capacity, logged_channels
 from .packing import Packer
 from .pool import Pool, Program
 
 # These mirror csrc/.
-MAX_ROWS = 64
 MAX_STREAMS = 4
 ACTIVATION_BYTES = 64  # for a group
-CACHE_LINE_SLOTS = 16
 ATTENTION_TILE = 12  # queries, at most
-STORE, ADD, GATE = range(3)
-
-
-def unsupported_shape(spec: ModelSpec) -> str | None:
-    """Says why the kernels cannot run this model, if they cannot."""
-    sizes = {
-        "hidden size": (spec.hidden, GROUP),
-        "intermediate size": (spec.intermediate, GROUP),
-        "attention width": (spec.heads * spec.head_dim, GROUP),
-        "head size": (spec.head_dim, CACHE_LINE_SLOTS),
-    }
-    for name, (size, multiple) in sizes.items():
-        if size % multiple:
-            return f"its {name}, {size}, is not a multiple of {multiple}"
-    return None
-
-
-def cache_capacity(context: int) -> int:
-    """Gives an odd number of lines. With a power of two, every head would land on the same CPU cache sets."""
-    return (-(-context // CACHE_LINE_SLOTS) | 1) * CACHE_LINE_SLOTS
+STORE, ADD, SILU_GATE, GELU_GATE, GELU_TIMES, SOFT_CAP = range(6)
 
 
 def _outputs(matrix: PackedMatrix) -> int:
@@ -74,74 +66,168 @@ class NativeKernels:
         self._vectors_are_finite &= bool(vector.isfinite().all())
         return vector.to(torch.float32, copy=True).contiguous()
 
-    def store_matrix(self, *parts: StoredMatrix) -> PackedMatrix:
-        return self._packer.pack(parts, layer_formats(self.spec, self.bits, [part.shape for part in parts]))
+    def store_matrix(self, *parts: StoredMatrix, least_bits: Sequence[int] = ()) -> PackedMatrix:
+        formats = [rounded_format(self.bits, least) for least in least_bits or [0] * len(parts)]
+        return self._packer.pack(parts, formats)
 
     def store_vocabulary(self, matrix: StoredMatrix) -> PackedMatrix:
         return self._packer.pack([matrix], [VOCABULARY_FORMAT])
 
     def store_gated(self, gate: StoredMatrix, up: StoredMatrix) -> PackedMatrix:
         """The two stay a segment each, since their formats may differ."""
-        gate_format, up_format = layer_formats(self.spec, self.bits, [gate.shape, up.shape])
-        return self._packer.pack([gate], [gate_format]) + self._packer.pack([up], [up_format])
+        return self.store_matrix(gate) + self.store_matrix(up)
 
-    def new_cache(self, capacity: int) -> LayerCache:
-        if capacity % CACHE_LINE_SLOTS:
-            raise ValueError(f"the cache must hold a multiple of {CACHE_LINE_SLOTS} slots")
-        size = self.spec.kv_heads * capacity * self.spec.head_dim * 2
-        return LayerCache(*(untouched_zeros(size).view(torch.float16) for _ in range(2)))
+    def new_cache(self, spec: AttentionSpec, capacity: int) -> LayerCache:
+        """Rounds the capacity up. Axis 1 counts lines of slots, in the layout that attention.c describes."""
+        lines = cache_capacity(capacity) // CACHE_LINE_SLOTS
+        size = spec.kv_heads * spec.head_dim * lines * CACHE_LINE_SLOTS * 2
+        keys, values = (untouched_zeros(size).view(torch.float16) for _ in range(2))
+        return LayerCache(
+            keys.view(spec.kv_heads, lines, spec.head_dim, CACHE_LINE_SLOTS),
+            values.view(-1, lines, CACHE_LINE_SLOTS, CACHE_LINE_SLOTS),
+        )
+
+    def new_delta_cache(self, spec: DeltaNetSpec, capacity: int) -> DeltaCache:
+        log = torch.zeros(1, capacity, logged_channels(spec), dtype=torch.float32)
+        return DeltaCache(
+            log, torch.zeros(spec.value_heads, spec.key_dim, spec.value_dim, dtype=torch.float32)
+        )
 
     def move_slots(self, cache: LayerCache, sources: Sequence[int], start: int) -> None:
         """This runs at once and is not recorded."""
-        spec = self.spec
-        capacity = len(cache.keys) // (spec.kv_heads * spec.head_dim)
-        # The kernel checks nothing, and copies in order.
-        if not all(0 <= new <= old < capacity for new, old in enumerate(sources, start)):
+        kv_heads, lines, head_dim, _ = cache.keys.shape
+        if not all(0 <= new <= old for new, old in enumerate(sources, start)):  # the kernel copies in order
             raise ValueError("a slot is out of range, or would move forwards")
         program = self._pool.new_program()
-        program.add(
-            "move_slots", *cache, torch.tensor(sources), start, spec.kv_heads, spec.head_dim, capacity
-        )
+        sizes = (kv_heads, head_dim, lines * CACHE_LINE_SLOTS)
+        program.add("move_slots", *cache, torch.tensor(sources), start, *sizes)
         program.run(len(sources))
 
-    def embed(self, tokens: Tensor, table: PackedMatrix) -> Tensor:
+    def embed(self, tokens: Tensor, table: PackedMatrix, scale: float = 1.0) -> Tensor:
         (segment,) = table
-        out = self._buffer("embed", MAX_ROWS, self.spec.hidden)
+        span, span_bytes, _ = FORMATS[segment.format]
+        width = segment.panels.shape[1] // (PANEL * span_bytes) * span
+        out = self._buffer(f"embed times {scale}", MAX_ROWS, width)
         self._program.add(
-            "embed", out, segment.panels, tokens, format_number(segment.format), self.spec.hidden
+            "embed", out, segment.panels, tokens, format_number(segment.format), width, float(scale)
         )
         return out
+
+    def linear(self, x: Tensor, matrix: PackedMatrix) -> Tensor:
+        return self._linear(self._buffer("plain linear", len(x), _outputs(matrix)), x, None, matrix, STORE)
 
     def norm_linear(self, x: Tensor, gain: Tensor, matrix: PackedMatrix) -> Tensor:
         return self._linear(self._buffer("linear", len(x), _outputs(matrix)), x, gain, matrix, STORE)
 
+    def logits(self, x: Tensor, gain: Tensor, head: PackedMatrix) -> Tensor:
+        out = self._buffer("logits", len(x), _outputs(head))
+        return self._linear(out, x, gain, head, SOFT_CAP if self.spec.logit_cap else STORE)
+
     def norm_gated(self, x: Tensor, gain: Tensor, gate_up: PackedMatrix) -> Tensor:
         gate, up = gate_up
         out = self._linear(self._buffer("gated", len(x), _outputs((gate,))), x, gain, (gate,), STORE)
-        self._matmul(out, 0, x.shape[1], up, GATE)
+        self._matmul(out, 0, x.shape[1], up, GELU_GATE if self.spec.gelu else SILU_GATE)
         return out
+
+    def gate_inputs(self, x: Tensor, matrix: PackedMatrix, inputs: Tensor, layer: int) -> Tensor:
+        width = _outputs(matrix)
+        out = self._buffer("gated inputs", len(x), width)
+        self._program.add(
+            "copy_channels", out, inputs, None, 0, width, inputs.shape[1], 0, layer * width, width
+        )
+        return self._linear(out, x, None, matrix, GELU_TIMES)
+
+    def copy_into(self, out: Tensor, first_channel: int, x: Tensor) -> None:
+        """Keeps each row of `x` in these channels of `out`. A prefill runs at least this far."""
+        width = x.shape[1]
+        self._program.add("copy_channels", out, x, None, 0, out.shape[1], width, first_channel, 0, width)
+        self._program.mark()
 
     def add_linear(self, residual: Tensor, x: Tensor, matrix: PackedMatrix) -> Tensor:
         return self._linear(residual, x, None, matrix, ADD)
 
+    def add_normed(
+        self, residual: Tensor, x: Tensor, matrix: PackedMatrix, gain: Tensor, scale: Tensor | None = None
+    ) -> Tensor:
+        product = self.linear(x, matrix)
+        sizes = (residual.shape[1], len(gain))
+        self._program.add("add_normed", residual, product, gain, scale, *sizes, float(self.spec.norm_epsilon))
+        return residual
+
     def attend(
         self,
+        spec: AttentionSpec,
         qkv: Tensor,
-        bias: Tensor | None,
-        head_gains: Tensor | None,
-        rotations: Tensor,
+        weights: AttentionWeights,
+        rotations: Tensor | None,
         cache: LayerCache,
         placement: Placement,
     ) -> Tensor:
-        """The mask's rows must be as long as the cache, and are read up to the next multiple of 16 slots."""
-        spec = self.spec
-        capacity = placement.mask.shape[1]
-        out = self._buffer("attend", len(qkv), spec.heads * spec.head_dim)
-        scores = self._buffer("scores", self._pool.threads * ATTENTION_TILE, capacity)
-        tensors = (out, qkv, bias, head_gains, *cache, rotations, *placement, scores)
-        sizes = (spec.heads, spec.kv_heads, spec.head_dim, capacity)
-        for kernel in ("write_cache", "attend"):
-            self._program.add(kernel, *tensors, *sizes, float(spec.norm_epsilon))
+        """The mask has a column for each slot of the chat, and is read up to the next multiple of 16."""
+        threads = self._pool.threads
+        mask_width = placement.mask.shape[1]
+        out = self._buffer("attend", len(qkv), spec.width)
+        scores = self._buffer("scores", threads * ATTENTION_TILE, mask_width)
+        arguments = (
+            *(
+                out,
+                qkv,
+                *weights,
+                *cache,
+                rotations,
+                placement.positions,
+                placement.slots,
+                placement.mask,
+                scores,
+            ),
+            *(spec.heads, spec.kv_heads, spec.head_dim, spec.rope.dims if spec.rope else 0),
+            *(cache.keys.shape[1] * CACHE_LINE_SLOTS, mask_width, threads),
+            *(
+                bool(spec.own_kv_heads),
+                spec.value_norm,
+                spec.gated,
+                float(spec.scale),
+                float(self.spec.norm_epsilon),
+            ),
+        )
+        self._program.add("write_cache", *arguments)
+        if spec.own_kv_heads:
+            self._program.mark()  # a prefill needs nothing past the last keys and values
+        self._program.add("attend", *arguments)
+        return out
+
+    def delta_rule(
+        self,
+        spec: DeltaNetSpec,
+        projected: Tensor,
+        weights: DeltaWeights,
+        cache: DeltaCache,
+        placement: Placement,
+    ) -> Tensor:
+        assert placement.backlog
+        _, capacity, logged = cache.log.shape
+        out = self._buffer("delta", len(projected), spec.width)
+        branches = self._buffer("branches", self._pool.threads, 1 + MAX_ROWS, spec.key_dim, spec.value_dim)
+        self._program.add(
+            "delta_rule",
+            *(
+                out,
+                projected,
+                *weights,
+                *cache,
+                placement.slots,
+                placement.backlog.bounds,
+                placement.mask,
+                branches,
+            ),
+            *(spec.key_heads, spec.value_heads, spec.key_dim, spec.value_dim, spec.taps, spec.tiled_heads),
+            *(logged, capacity, placement.mask.shape[1], float(self.spec.norm_epsilon)),
+        )
+        widths = (logged, projected.shape[1])
+        self._program.add(
+            "copy_channels", cache.log, projected, placement.slots, capacity, *widths, 0, 0, logged
+        )
+        self._program.mark()
         return out
 
     def _linear(
@@ -160,9 +246,10 @@ class NativeKernels:
         panels = len(segment.panels)
         # A small matrix gets fewer streams, so that each thread still has 4 units of work.
         streams = min(max(panels // (4 * self._pool.threads), 1), MAX_STREAMS)
+        cap = float(self.spec.logit_cap or 0)
         tensors = (out, *self._activations(inputs), segment.panels, segment.chosen)
         sizes = (inputs, panels, streams, out.shape[1], first_output)
-        self._program.add("matmul", *tensors, format_number(segment.format), *sizes, finish)
+        self._program.add("matmul", *tensors, format_number(segment.format), *sizes, finish, cap)
 
     def _activations(self, inputs: int) -> tuple[Tensor, Tensor]:
         """Gives the room for quantised rows, and for their units."""
@@ -171,5 +258,6 @@ class NativeKernels:
 
     def _buffer(self, name: str, *shape: int) -> Tensor:
         if (name, shape) not in self._buffers:
-            self._buffers[name, shape] = torch.zeros(shape, dtype=torch.float32)
+            pages = untouched_zeros(4 * math.prod(shape))  # most passes use few of the rows
+            self._buffers[name, shape] = pages.view(torch.float32).view(shape)
         return self._buffers[name, shape]

@@ -11,7 +11,7 @@ from torch import Tensor
 from .build import load_library
 
 Argument = Tensor | int | float | None
-MAX_ARGUMENTS = 16
+MAX_ARGUMENTS = 24
 CALL_WORDS = 1 + MAX_ARGUMENTS  # a Call in pool.c holds the kernel's address and its arguments
 
 
@@ -67,7 +67,7 @@ class Program:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._calls = b""
-        self._last_ends: dict[str, int] = {}  # where each kernel's last call ends
+        self._marked = 0
         self._buffers: list[Tensor] = []  # the calls hold only their addresses
 
     def add(self, kernel: str, *arguments: Argument) -> None:
@@ -76,14 +76,15 @@ class Program:
             raise ValueError(f"a kernel takes at most {MAX_ARGUMENTS} arguments, not {len(arguments)}")
         address = ctypes.addressof(ctypes.c_char.in_dll(self._pool.library, kernel))
         self._calls += b"".join(map(self._word, (address, *arguments))).ljust(8 * CALL_WORDS, b"\0")
-        self._last_ends[kernel] = len(self._calls)
 
-    def run(self, rows: int, length: int = 0, until_last: str | None = None) -> None:
+    def mark(self) -> None:
+        """Notes that a shortened run must get at least this far."""
+        self._marked = len(self._calls)
+
+    def run(self, rows: int, length: int = 0, shortened: bool = False) -> None:
         if rows < 1:
             raise ValueError("a pass needs at least one row")
-        self._pool.run(
-            self._calls[: self._last_ends[until_last]] if until_last else self._calls, rows, length
-        )
+        self._pool.run(self._calls[: self._marked] if shortened else self._calls, rows, length)
 
     def _word(self, argument: Argument) -> bytes:
         if isinstance(argument, float):

@@ -1,5 +1,6 @@
 """These are the PyTorch operations over weights that may be quantised, for GPUs."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.tensors import all_stacks
 
 from ..blocks import BlockMatrix, StoredMatrix
 from ..interface import Matrix
@@ -16,7 +18,7 @@ from .formats import GROUP, WeightFormat
 
 
 def can_quantise(spec: ModelSpec) -> bool:
-    return not any(size % GROUP for size in (spec.hidden, spec.intermediate, spec.heads * spec.head_dim))
+    return not any(each.inputs % GROUP for stack in all_stacks(spec) for each in stack)
 
 
 class Formats(NamedTuple):
@@ -41,14 +43,11 @@ class QuantisedKernels(TorchKernels):
         super().__init__(spec, device, dtype)
         self.formats = formats
 
-    def store_matrix(self, *parts: StoredMatrix) -> Matrix:
+    def store_matrix(self, *parts: StoredMatrix, least_bits: Sequence[int] = ()) -> Matrix:
         return self._store(self.formats.layers, *parts)
 
     def store_vocabulary(self, matrix: StoredMatrix) -> Matrix:
         return self._store(self.formats.vocabulary, matrix)
-
-    def embed(self, tokens: Tensor, table: Matrix) -> Tensor:
-        return super().embed(tokens, table) if isinstance(table, Tensor) else table.rows(tokens, self.dtype)
 
     def linear(self, x: Tensor, matrix: Matrix) -> Tensor:
         return super().linear(x, matrix) if isinstance(matrix, Tensor) else matrix.linear(x)

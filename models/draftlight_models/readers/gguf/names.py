@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from draftlight_models.config.families import FAMILIES, Family
+from draftlight_models.config.layers import AttentionSpec
 from draftlight_models.config.spec import ModelSpec
 
 
@@ -33,9 +34,11 @@ class TensorRole:
 def tensor_roles(spec: ModelSpec) -> dict[str, TensorRole]:
     """Gives every weight that such a model has, by its name in the file."""
     hidden = spec.hidden
-    inner = spec.intermediate
-    queries = spec.heads * spec.head_dim
-    keys = spec.kv_heads * spec.head_dim
+    inner = spec.layers[0].intermediate
+    mixer = spec.mixers[0]
+    assert isinstance(mixer, AttentionSpec)
+    queries = mixer.heads * mixer.head_dim
+    keys = mixer.kv_heads * mixer.head_dim
     layer = {
         "attn_norm.weight": TensorRole("input_layernorm.weight", (hidden,)),
         "attn_q.weight": TensorRole("self_attn.q_proj.weight", (queries, hidden), is_rotated=True),
@@ -47,13 +50,13 @@ def tensor_roles(spec: ModelSpec) -> dict[str, TensorRole]:
         "ffn_up.weight": TensorRole("mlp.up_proj.weight", (inner, hidden)),
         "ffn_down.weight": TensorRole("mlp.down_proj.weight", (hidden, inner)),
     }
-    if spec.qkv_bias:
+    if mixer.qkv_bias:
         layer["attn_q.bias"] = TensorRole("self_attn.q_proj.bias", (queries,), is_rotated=True)
         layer["attn_k.bias"] = TensorRole("self_attn.k_proj.bias", (keys,), is_rotated=True)
         layer["attn_v.bias"] = TensorRole("self_attn.v_proj.bias", (keys,))
-    if spec.head_norms:
-        layer["attn_q_norm.weight"] = TensorRole("self_attn.q_norm.weight", (spec.head_dim,))
-        layer["attn_k_norm.weight"] = TensorRole("self_attn.k_norm.weight", (spec.head_dim,))
+    if mixer.head_norms:
+        layer["attn_q_norm.weight"] = TensorRole("self_attn.q_norm.weight", (mixer.head_dim,))
+        layer["attn_k_norm.weight"] = TensorRole("self_attn.k_norm.weight", (mixer.head_dim,))
 
     roles = {
         EMBEDDING: TensorRole("model.embed_tokens.weight", (spec.vocab_rows, hidden)),
@@ -61,7 +64,7 @@ def tensor_roles(spec: ModelSpec) -> dict[str, TensorRole]:
     }
     if not spec.tied_head:
         roles[HEAD] = TensorRole("lm_head.weight", (spec.vocab_rows, hidden))
-    for index in range(spec.layers):
+    for index in range(len(spec.layers)):
         for name, role in layer.items():
             full_name = f"model.layers.{index}.{role.name}"
             roles[f"blk.{index}.{name}"] = TensorRole(full_name, role.shape, role.is_rotated)

@@ -6,8 +6,9 @@ from collections import Counter
 from dataclasses import replace
 from functools import cache
 
-from draftlight_models.config.rope_scaling import FactorScaling, RopeScaling, YarnScaling
-from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.layers import AttentionSpec, LayerSpec
+from draftlight_models.config.rope_scaling import FactorScaling, RopeScaling, RopeSpec, YarnScaling
+from draftlight_models.config.spec import ModelSpec, stretched_context
 from draftlight_models.config.storage import FLOAT_TYPES, Matrices, Storage
 from draftlight_models.config.values import Config, count, flag, positive, wrong_value
 from draftlight_models.errors import DraftlightError
@@ -86,23 +87,19 @@ def _sizes(header: Header, architecture: Architecture) -> ModelSpec:
 
     context = count(metadata, f"{name}.context_length")
     scaling = _rope_scaling(header, f"{name}.rope", context, head_dim)
-    if isinstance(scaling, YarnScaling):
-        context = round(scaling.original_context * scaling.factor)
+    family = architecture.family
+    rope = RopeSpec(head_dim, theta, scaling)
+    mixer = AttentionSpec(
+        heads, kv_heads, head_dim, rope, qkv_bias=family.qkv_bias, head_norms=family.head_norms
+    )
+    layer_specs = (LayerSpec(mixer, count(metadata, f"{name}.feed_forward_length")),) * layers
     return ModelSpec(
         vocab_rows=header.tensors[EMBEDDING].shape[0],
         hidden=hidden,
-        intermediate=count(metadata, f"{name}.feed_forward_length"),
-        layers=layers,
-        heads=heads,
-        kv_heads=kv_heads,
-        head_dim=head_dim,
-        max_context=context,
+        layers=layer_specs,
+        max_context=stretched_context(layer_specs, context),
         norm_epsilon=positive(metadata, f"{name}.attention.layer_norm_rms_epsilon"),
-        rope_theta=theta,
-        rope_scaling=scaling,
         tied_head=HEAD not in header.tensors,
-        qkv_bias=architecture.family.qkv_bias,
-        head_norms=architecture.family.head_norms,
     )
 
 

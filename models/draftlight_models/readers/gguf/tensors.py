@@ -20,9 +20,12 @@ DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 class GgufWeights:
     def __init__(self, tensors: dict[str, TensorInfo], spec: ModelSpec, architecture: Architecture) -> None:
         self.files: list[Path] = sorted({tensor.part.path for tensor in tensors.values()})
-        self._head_dim = spec.head_dim
+        self._head_dim = getattr(spec.mixers[0], "head_dim", 0)
         self._interleaved_rope = architecture.interleaved_rope
         self._tensors = {role.name: (tensors[name], role) for name, role in tensor_roles(spec).items()}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._tensors
 
     def read(self, name: str, *shape: int) -> StoredMatrix:
         info, role = self._tensors[name]

@@ -18,7 +18,8 @@ from draftlight_models.kernels.cpu.variants import best_variant, usable_variants
 from draftlight_models.kernels.kv_cache import Placement
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.rope import rotation_table
-from draftlight_models.weights.checkpoint import RandomWeights, load_transformer
+from draftlight_models.weights.assembly import load_transformer
+from draftlight_models.weights.checkpoint import RandomWeights
 from tests.models.kernels.cpu import native_reference as reference
 from tests.support.cpu_kernels import assert_nearly_all_close, pool_for, run
 

@@ -18,7 +18,8 @@ from draftlight_models.kernels.gpu.formats import TILES
 from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
 from draftlight_models.kernels.gpu.quantised import Formats
 from draftlight_models.network.rope import rotation_table
-from draftlight_models.weights.checkpoint import RandomWeights, load_transformer
+from draftlight_models.weights.assembly import load_transformer
+from draftlight_models.weights.checkpoint import RandomWeights
 
 pytest.importorskip("triton")
 

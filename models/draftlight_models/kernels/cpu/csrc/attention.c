@@ -1,7 +1,10 @@
 /* Biases, head norms, rotary embedding, cache writes and attention over a float16 cache.
 
    Keys are [head][slot / 16][dimension][slot % 16] and values [head][dimension / 16][slot][dimension % 16].
-   Both products then have one form, a weighted sum of 16-wide lines read in order. */
+   Both products then have one form, a weighted sum of 16-wide lines read in order.
+
+   A windowed layer's cache is a ring. It is read in the order of the slots, so no bit depends on where it wraps. */
+#include "activation.h"
 #include "kernel.h"
 #include "line.h"
 
@@ -10,20 +13,23 @@ enum { TILE = PARTS == 1 ? 12 : 6, REGISTER_LINES = PARTS == 1 ? 24 : 6, CACHE_P
 
 typedef struct {
     float *out;  /* [row][head][dimension] */
-    float *qkv;  /* [row][query heads, key heads, value heads][dimension] */
+    float *qkv;  /* [row][query heads, key heads, value heads, gates][dimension] */
     const float *bias;       /* like a row of qkv, or null */
     const float *head_gains; /* [query heads, key heads][dimension], or null for no norm */
     uint16_t *keys, *values;
-    const float *rotations; /* [position][cosines, sines][dimension / 2] */
+    const float *rotations; /* [position][cosines, sines][rotated / 2] */
     const int64_t *positions, *slots;
-    const int8_t *mask; /* [row][capacity], 1 where the row may look */
-    float *scores;      /* [thread][TILE][capacity] */
-    int64_t heads, kv_heads, head_dim, capacity;
-    double epsilon;
+    const int8_t *mask; /* [row][mask_width], 1 where the row may look */
+    float *scores;      /* [thread][TILE][mask_width] */
+    int64_t heads, kv_heads, head_dim, rotated, capacity, mask_width, threads;
+    int64_t has_own_keys, has_value_norm, has_gates;
+    double scale, epsilon;
 } Attention;
 
+static int64_t first_gate(const Attention *op) { return op->heads + 2 * op->kv_heads * op->has_own_keys; }
+
 static float *head_of(const Attention *op, int64_t row, int64_t head) {
-    return op->qkv + (row * (op->heads + 2 * op->kv_heads) + head) * op->head_dim;
+    return op->qkv + (row * (first_gate(op) + op->heads * op->has_gates) + head) * op->head_dim;
 }
 
 static void rotate(float *head, const float *rotation, int64_t half) {
@@ -42,19 +48,16 @@ static float *biased_head(const Attention *op, int64_t row, int64_t head) {
     return x;
 }
 
-static void normalise(float *head, const float *gain, int64_t dim, float epsilon) {
-    f32x8 squares = splat(0);
-    for (int64_t d = 0; d < dim; d += 8) squares += load(head + d) * load(head + d);
-    float inverse = 1 / __builtin_sqrtf(sum_of(squares) / dim + epsilon);
-    for (int64_t d = 0; d < dim; d += 8) store(head + d, load(head + d) * inverse * load(gain + d));
+static void normalise(const Attention *op, float *head, const float *gain) {
+    float inverse = inverse_rms(head, op->head_dim, op->epsilon);
+    for (int64_t d = 0; d < op->head_dim; d += 8) store(head + d, load(head + d) * inverse * (gain ? load(gain + d) : splat(1)));
 }
 
 /* Makes a query or key head ready for the product, in place. */
 static float *rotated_head(const Attention *op, int64_t row, int64_t head) {
-    int64_t dim = op->head_dim;
     float *x = biased_head(op, row, head);
-    if (op->head_gains) normalise(x, op->head_gains + head * dim, dim, (float)op->epsilon);
-    rotate(x, op->rotations + op->positions[row] * dim, dim / 2);
+    if (op->head_gains) normalise(op, x, op->head_gains + head * op->head_dim);
+    if (op->rotated) rotate(x, op->rotations + op->positions[row] * op->rotated, op->rotated / 2);
     return x;
 }
 
@@ -65,9 +68,11 @@ static void run_write_cache(const void *arguments, Pass pass, int64_t kv_head, i
     uint16_t *keys = op->keys + kv_head * op->capacity * dim, *values = op->values + kv_head * op->capacity * dim;
     for (int64_t row = 0; row < pass.rows; row++) {
         for (int64_t i = 0; i < sharing; i++) rotated_head(op, row, kv_head * sharing + i);
+        if (!op->has_own_keys) continue;
         float *key = rotated_head(op, row, op->heads + kv_head);
         float *value = biased_head(op, row, op->heads + op->kv_heads + kv_head);
-        int64_t slot = op->slots[row];
+        if (op->has_value_norm) normalise(op, value, 0);
+        int64_t slot = op->slots[row] % op->capacity;
         for (int64_t d = 0; d < dim; d += 8) {
             f16x8 halves = to_half(load(key + d));
             for (int i = 0; i < 8; i++) keys[(slot / LINE * dim + d + i) * LINE + slot % LINE] = halves[i];
@@ -86,6 +91,7 @@ EXPORT const Kernel write_cache = {split_write_cache, run_write_cache};
 typedef struct {
     const uint16_t *first;
     int64_t count, length, apart; /* the runs, the lines in each, and the numbers from one's start to the next's */
+    int resumes;                  /* whether the sums go on from what `out` holds */
 } Runs;
 
 /* out[q][16 * r ..] = the sum over i of factors[q][i] * line i of run r. One query's sum is a chain of dependent
@@ -99,7 +105,9 @@ INLINE void sum_runs(int queries, float *const *out, float *const *factors, Runs
         int64_t run[4];
         UNROLLED for (int r = 0; r < in_step; r++) {
             run[r] = first + r < runs.count ? first + r : first; /* one past the end repeats the first */
-            UNROLLED for (int q = 0; q < queries; q++) sums[q][r] = (Line){0};
+            UNROLLED for (int q = 0; q < queries; q++)
+                UNROLLED for (int part = 0; part < PARTS; part++)
+                    sums[q][r].parts[part] = runs.resumes ? ((Part *)out[q])[run[r] * PARTS + part] : (Part){0};
         }
         for (int64_t i = 0; i < runs.length; i++) {
             UNROLLED for (int r = 0; r < in_step; r++) {
@@ -155,39 +163,60 @@ static int64_t first_line_seen(const int8_t *mask, int64_t limit) {
 
 static int64_t queries_per_kv_head(const Attention *op, Pass pass) { return pass.rows * (op->heads / op->kv_heads); }
 
-/* One unit is up to TILE queries, from any rows, that share a key head. */
+/* A model with few key heads gets smaller tiles, so that every thread has one. */
+static int64_t tile_size(const Attention *op, Pass pass) {
+    int64_t size = ceil_div(queries_per_kv_head(op, pass), ceil_div(op->threads, op->kv_heads));
+    return size < TILE ? size : TILE;
+}
+
+/* Counts the slots from `first` on that lie one after another in the ring. */
+static int64_t unwrapped(const Attention *op, int64_t first, int64_t end) {
+    int64_t room = op->capacity - first % op->capacity;
+    return end - first < room ? end - first : room;
+}
+
+/* One unit is a tile of queries, from any rows, that share a key head. */
 static void run_attend(const void *arguments, Pass pass, int64_t unit, int thread) {
     const Attention *op = arguments;
     int64_t dim = op->head_dim, sharing = op->heads / op->kv_heads, all = queries_per_kv_head(op, pass);
-    int64_t tiles = ceil_div(all, TILE), kv_head = unit / tiles, first = unit % tiles * TILE;
-    int count = all - first < TILE ? (int)(all - first) : TILE;
-    float *queries[TILE], *scores[TILE], *out[TILE], totals[TILE];
+    int64_t size = tile_size(op, pass), tiles = ceil_div(all, size), kv_head = unit / tiles, first = unit % tiles * size;
+    int count = (int)(all - first < size ? all - first : size);
+    float *queries[TILE], *scores[TILE], *piece[TILE], *out[TILE], totals[TILE];
     /* Lines that a sliding window has left behind are not read. They would add only zeros, and skipping whole
        lines keeps each slot in its lane, so no bit depends on which rows share the tile. */
     int64_t skipped = pass.length;
     for (int q = 0; q < count; q++) {
         int64_t row = (first + q) / sharing, head = kv_head * sharing + (first + q) % sharing;
-        skipped = first_line_seen(op->mask + row * op->capacity, skipped);
+        skipped = first_line_seen(op->mask + row * op->mask_width, skipped);
         queries[q] = head_of(op, row, head);
-        scores[q] = op->scores + (thread * TILE + q) * op->capacity;
+        scores[q] = op->scores + (thread * TILE + q) * op->mask_width;
         out[q] = op->out + (row * op->heads + head) * dim;
     }
 
-    int64_t start = kv_head * op->capacity * dim, length = pass.length - skipped;
-    const uint16_t *keys = op->keys + start + skipped * dim, *values = op->values + start + skipped * LINE;
-    sum_runs_for(count, scores, queries, (Runs){keys, ceil_div(length, LINE), dim, dim * LINE});
-    for (int q = 0; q < count; q++) {
-        const int8_t *mask = op->mask + (first + q) / sharing * op->capacity;
-        totals[q] = masked_softmax(scores[q], mask + skipped, length, 1 / __builtin_sqrtf(dim));
+    const uint16_t *keys = op->keys + kv_head * op->capacity * dim, *values = op->values + kv_head * op->capacity * dim;
+    for (int64_t slot = skipped, length; (length = unwrapped(op, slot, pass.length)); slot += length) {
+        for (int q = 0; q < count; q++) piece[q] = scores[q] + slot - skipped;
+        sum_runs_for(count, piece, queries, (Runs){keys + slot % op->capacity * dim, ceil_div(length, LINE), dim, dim * LINE, 0});
     }
-    sum_runs_for(count, out, scores, (Runs){values, dim / LINE, length, op->capacity * LINE});
+    for (int q = 0; q < count; q++) {
+        const int8_t *mask = op->mask + (first + q) / sharing * op->mask_width;
+        totals[q] = masked_softmax(scores[q], mask + skipped, pass.length - skipped, (float)op->scale);
+    }
+    for (int64_t slot = skipped, length; (length = unwrapped(op, slot, pass.length)); slot += length) {
+        for (int q = 0; q < count; q++) piece[q] = scores[q] + slot - skipped;
+        Runs runs = {values + slot % op->capacity * LINE, dim / LINE, length, op->capacity * LINE, slot > skipped};
+        sum_runs_for(count, out, piece, runs);
+    }
     for (int q = 0; q < count; q++)
-        for (int64_t d = 0; d < dim; d += 8) store(out[q] + d, load(out[q] + d) / totals[q]);
+        for (int64_t d = 0; d < dim; d += 8) {
+            f32x8 result = load(out[q] + d) / totals[q];
+            store(out[q] + d, op->has_gates ? result * sigmoid(load(queries[q] + first_gate(op) * dim + d)) : result);
+        }
 }
 
 static Split split_attend(const void *arguments, Pass pass) {
     const Attention *op = arguments;
-    int64_t tiles = ceil_div(queries_per_kv_head(op, pass), TILE);
+    int64_t tiles = ceil_div(queries_per_kv_head(op, pass), tile_size(op, pass));
     /* A head's tiles go to one thread, which then finds the head in its own cache. */
     return (Split){op->kv_heads * tiles, 1, tiles};
 }

@@ -7,6 +7,7 @@ typedef struct {
     const char *table;
     const int64_t *tokens;
     int64_t format, width;
+    double scale;
 } Embed;
 
 static void run_embed(const void *arguments, Pass pass, int64_t row, int thread) {
@@ -23,7 +24,8 @@ static void run_embed(const void *arguments, Pass pass, int64_t row, int thread)
             float scale = (has_split_scales(format) && quad >= HALF_QUADS ? factors.second : factors.scale)[lane];
             for (int i = 0; i < 4; i++) {
                 int level = levels >> 8 * i & 255;
-                *out++ = format.is_centred ? scale * ((level - 128) * unit) : scale * level + factors.second[lane];
+                float weight = format.is_centred ? scale * ((level - 128) * unit) : scale * level + factors.second[lane];
+                *out++ = weight * (float)op->scale;
             }
         }
     }

@@ -1,9 +1,12 @@
 /* Packed weights times int8 activations. Each weight comes from memory once, for all rows. */
+#include "activation.h"
 #include "kernel.h"
 #include "tile.h"
 
 enum { MAX_ROWS = 64, MAX_STREAMS = 4 };
-enum { STORE, ADD, GATE };
+/* How a product reaches `out`. With a gate, the product is scaled by the activation of what was there. With
+   GELU_TIMES it is the other way round. */
+enum { STORE, ADD, SILU_GATE, GELU_GATE, GELU_TIMES, SOFT_CAP };
 
 typedef struct {
     float *out; /* [row][out_width]; the matrix's channels begin at `first_output` */
@@ -12,6 +15,7 @@ typedef struct {
     const char *matrix;
     const int64_t *chosen; /* a count and that many panels, which alone are computed; or null for all */
     int64_t format, inputs, panels, streams, out_width, first_output, finish;
+    double cap;
 } Matmul;
 
 static int64_t panel_count(const Matmul *op) { return op->chosen ? op->chosen[0] : op->panels; }
@@ -52,7 +56,10 @@ static void finish_panel(const Matmul *op, const Totals *totals, int place_in_ti
         for (int i = 0; i < PANEL; i += 8) {
             f32x8 product = load(line + i) * unit;
             if (op->finish == ADD) product += load(out + i);
-            if (op->finish == GATE) product *= load(out + i) / (1.0f + exponential(-load(out + i)));
+            if (op->finish == SILU_GATE) product *= silu(load(out + i));
+            if (op->finish == GELU_GATE) product *= gelu(load(out + i));
+            if (op->finish == GELU_TIMES) product = gelu(product) * load(out + i);
+            if (op->finish == SOFT_CAP) product = soft_cap(product, (float)op->cap);
             store(out + i, product);
         }
     }

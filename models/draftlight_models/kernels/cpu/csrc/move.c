@@ -13,7 +13,7 @@ static void run_move(const void *arguments, Pass pass, int64_t kv_head, int thre
     int64_t dim = op->head_dim;
     uint16_t *keys = op->keys + kv_head * op->capacity * dim, *values = op->values + kv_head * op->capacity * dim;
     for (int64_t i = 0; i < pass.rows; i++) {
-        int64_t from = op->sources[i], to = op->start + i;
+        int64_t from = op->sources[i] % op->capacity, to = (op->start + i) % op->capacity;
         for (int64_t d = 0; d < dim && from != to; d++) {
             keys[(to / LINE * dim + d) * LINE + to % LINE] = keys[(from / LINE * dim + d) * LINE + from % LINE];
             uint16_t *column = values + d / LINE * op->capacity * LINE + d % LINE;

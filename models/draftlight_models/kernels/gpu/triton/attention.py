@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.layers import AttentionSpec
 
 from ...kv_cache import MAX_TREE_ROWS, LayerCache, Placement
 from .matmul import FMA_STEP
@@ -22,7 +22,7 @@ NO_WINDOW = 1 << 30
 
 
 @triton.jit(
-    do_not_specialize=["rows", "group", "capacity", "window"],
+    do_not_specialize=["rows", "group", "row_heads", "capacity", "window"],
     do_not_specialize_on_alignment=["positions", "slots", "ancestors"],
 )
 def attend_to_split(
@@ -37,6 +37,7 @@ def attend_to_split(
     log_sums: tl.tensor,
     rows: tl.tensor,
     group: tl.tensor,
+    row_heads: tl.tensor,
     capacity: tl.tensor,
     window: tl.tensor,
     scale: tl.tensor,
@@ -47,6 +48,8 @@ def attend_to_split(
     KEY_TILE: tl.constexpr,
     LEAST_KEYS: tl.constexpr,
     TREE_ROWS: tl.constexpr,
+    RING: tl.constexpr,
+    GATED: tl.constexpr,
 ) -> None:
     """One program takes one key head, one split of its keys, and a tile of the queries that share it.
 
@@ -71,7 +74,7 @@ def attend_to_split(
     first += split * share
     end = tl.minimum(first + share, end)
 
-    queries = qkv + (row * kv_heads * (group + 2) + head)[:, None] * HEAD_DIM
+    queries = qkv + (row * row_heads + head)[:, None] * HEAD_DIM
     q = tl.load(queries + dim, is_dim, 0.0)
     oldest = tl.load(positions + row).to(tl.int32)[:, None] - window
     ancestor_bits = tl.load(ancestors + row).to(tl.int32)[:, None]
@@ -81,7 +84,7 @@ def attend_to_split(
     total = tl.zeros((QUERY_TILE, DIM_TILE), tl.float32)
     for tile in range(first, end, KEY_TILE):
         slot = tile + tl.arange(0, KEY_TILE)
-        place = head_start + slot[:, None] * HEAD_DIM
+        place = head_start + (slot % capacity if RING else slot)[:, None] * HEAD_DIM
         is_filled = slot[:, None] < end
         v = tl.load(values + place + dim, mask=is_filled & is_dim, other=0.0)
         if DIM_STEP == DIM_TILE:
@@ -105,6 +108,9 @@ def attend_to_split(
     has_keys = weight > 0
     weight = tl.where(has_keys, weight, 1.0)
     total = total / weight[:, None]
+    if GATED:  # a row ends with its gates; they scale each split's result as they would the average
+        gates = tl.load(queries + (row_heads - kv_heads * group) * HEAD_DIM + dim, is_dim, 0.0)
+        total *= tl.sigmoid(gates.to(tl.float32))
     result = row * kv_heads * group + head
     if splits == 1:
         tl.store(out + result[:, None] * HEAD_DIM + dim, total, mask=is_real[:, None] & is_dim)
@@ -152,7 +158,7 @@ def merge_splits(
 
 
 def attend(
-    qkv: Tensor, cache: LayerCache, placement: Placement, spec: ModelSpec, matrix_units: bool
+    qkv: Tensor, cache: LayerCache, placement: Placement, spec: AttentionSpec, matrix_units: bool
 ) -> Tensor:
     """Attends with the rotated queries in `qkv`. The placement's mask holds each row's ancestor bits."""
     rows = len(qkv)
@@ -173,15 +179,18 @@ def attend(
     attend_to_split[query_tiles, spec.kv_heads, splits](
         qkv,
         *cache,
-        *placement,
+        placement.positions,
+        placement.slots,
+        placement.mask,
         out,
         partial_out,
         log_sums,
         rows,
         group,
+        spec.projected // spec.head_dim,
         cache.keys.shape[1],
-        spec.sliding_window or NO_WINDOW,
-        math.log2(math.e) / math.sqrt(spec.head_dim),
+        spec.window or NO_WINDOW,
+        math.log2(math.e) * spec.scale,
         HEAD_DIM=spec.head_dim,
         DIM_TILE=dim_tile,
         DIM_STEP=dim_tile if matrix_units else FMA_STEP,
@@ -189,6 +198,8 @@ def attend(
         KEY_TILE=16 if is_short_of_registers else 32,
         LEAST_KEYS=KEYS_PER_QUERY * max(query_tile, 16),
         TREE_ROWS=MAX_TREE_ROWS,
+        RING=bool(spec.window),
+        GATED=spec.gated,
         num_warps=8 if query_tile > 16 and is_short_of_registers else 4,
         num_stages=1 if is_short_of_registers else 3,
     )

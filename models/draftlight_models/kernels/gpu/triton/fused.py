@@ -5,11 +5,19 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.layers import AttentionSpec
 
+from ...interface import AttentionWeights
 from ...kv_cache import LayerCache, Placement
 
 GATE_TILE = 1024
+
+
+@triton.jit
+def _normed(x: tl.tensor, gain: tl.tensor, width: tl.tensor, epsilon: tl.tensor) -> tl.tensor:
+    channel = tl.arange(0, x.shape[0])
+    gains = tl.load(gain + channel, mask=channel < width, other=0.0).to(tl.float32)
+    return x * tl.rsqrt(tl.sum(x * x, 0) / width + epsilon) * gains
 
 
 @triton.jit
@@ -20,8 +28,7 @@ def norm_row(
     is_real = channel < width
     place = tl.program_id(0) * width + channel
     row = tl.load(x + place, mask=is_real, other=0.0).to(tl.float32)
-    normed = row * tl.rsqrt(tl.sum(row * row, 0) / width + epsilon)
-    tl.store(out + place, normed * tl.load(gain + channel, mask=is_real).to(tl.float32), mask=is_real)
+    tl.store(out + place, _normed(row, gain, width, epsilon), mask=is_real)
 
 
 def rms_norm(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
@@ -32,26 +39,66 @@ def rms_norm(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
 
 
 @triton.jit
-def gate_tile(gate_up: tl.tensor, out: tl.tensor, width: tl.tensor, TILE: tl.constexpr) -> None:
+def add_normed_group(
+    residual: tl.tensor,
+    x: tl.tensor,
+    gain: tl.tensor,
+    scale: tl.tensor,
+    width: tl.tensor,
+    epsilon: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    channel = tl.arange(0, TILE)
+    is_real = channel < width
+    place = tl.program_id(0) * width + channel
+    total = _normed(tl.load(x + place, mask=is_real, other=0.0).to(tl.float32), gain, width, epsilon)
+    total += tl.load(residual + place, mask=is_real, other=0.0).to(tl.float32)
+    if scale is not None:
+        total *= tl.load(scale + channel, mask=is_real, other=0.0).to(tl.float32)
+    tl.store(residual + place, total, mask=is_real)
+
+
+def add_normed(residual: Tensor, x: Tensor, gain: Tensor, scale: Tensor | None, epsilon: float) -> Tensor:
+    """Adds the norm of each run of as many channels as `gain` has, and scales the sum, in place."""
+    width = len(gain)
+    tile = triton.next_power_of_2(width)
+    add_normed_group[(x.numel() // width,)](residual, x, gain, scale, width, epsilon, TILE=tile, num_warps=8)
+    return residual
+
+
+@triton.jit
+def gate_tile(
+    gates: tl.tensor,
+    ups: tl.tensor,
+    out: tl.tensor,
+    gate_stride: tl.tensor,
+    up_stride: tl.tensor,
+    width: tl.tensor,
+    GELU: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
     row = tl.program_id(0)
     channel = tl.program_id(1) * TILE + tl.arange(0, TILE)
     is_real = channel < width
-    gate = tl.load(gate_up + 2 * row * width + channel, mask=is_real).to(tl.float32)
-    up = tl.load(gate_up + (2 * row + 1) * width + channel, mask=is_real).to(tl.float32)
-    tl.store(out + row * width + channel, gate * tl.sigmoid(gate) * up, mask=is_real)
+    gate = tl.load(gates + row * gate_stride + channel, mask=is_real).to(tl.float32)
+    up = tl.load(ups + row * up_stride + channel, mask=is_real).to(tl.float32)
+    # In GELU's tanh form, (1 + tanh(y)) / 2 is the sigmoid of 2y.
+    opening = gate * (1.5957691216 + 0.0713548163 * gate * gate) if GELU else gate
+    tl.store(out + row * width + channel, gate * tl.sigmoid(opening) * up, mask=is_real)
 
 
-def gated(gate_up: Tensor) -> Tensor:
-    """Gives silu(gate) * up, where each row holds the gate and then the up projection."""
-    rows = len(gate_up)
-    width = gate_up.shape[1] // 2
-    out = gate_up.new_empty((rows, width))
-    gate_tile[rows, triton.cdiv(width, GATE_TILE)](gate_up, out, width, TILE=GATE_TILE)
+def gated(gate: Tensor, up: Tensor, gelu: bool) -> Tensor:
+    """Gives activation(gate) * up. Either may be some of the channels of a wider tensor."""
+    rows, width = gate.shape
+    out = gate.new_empty((rows, width))
+    strides = (gate.stride(0), up.stride(0))
+    gate_tile[rows, triton.cdiv(width, GATE_TILE)](gate, up, out, *strides, width, GELU=gelu, TILE=GATE_TILE)
     return out
 
 
 @triton.jit(
-    do_not_specialize=["heads", "kv_heads", "capacity"], do_not_specialize_on_alignment=["positions", "slots"]
+    do_not_specialize=["heads", "kv_heads", "row_heads", "capacity"],
+    do_not_specialize_on_alignment=["positions", "slots"],
 )
 def rotate_head(
     qkv: tl.tensor,
@@ -64,76 +111,96 @@ def rotate_head(
     slots: tl.tensor,
     heads: tl.tensor,
     kv_heads: tl.tensor,
+    row_heads: tl.tensor,
     capacity: tl.tensor,
     epsilon: tl.tensor,
     HALF: tl.constexpr,
+    WAVES: tl.constexpr,
+    VALUE_NORM: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     """One program takes one head of one row. A query stays in place, and the rest go into the cache."""
     row = tl.program_id(0)
     head = tl.program_id(1)
-    dim = tl.arange(0, TILE)
-    is_real = dim < HALF
-    channel = head * 2 * HALF + dim
-    source = qkv + row * tl.num_programs(1) * 2 * HALF + channel
-    first = tl.load(source, mask=is_real, other=0.0).to(tl.float32)
-    second = tl.load(source + HALF, mask=is_real, other=0.0).to(tl.float32)
+    pair = tl.arange(0, TILE)
+    is_real = pair < HALF
+    # RoPE turns the first pairs. The channels after those are paired too, and are turned by no angle.
+    is_turned = pair < WAVES
+    low = tl.where(is_turned, pair, pair + WAVES)
+    high = tl.where(is_turned, pair + WAVES, pair + HALF)
+    source = qkv + (row * row_heads + head) * 2 * HALF
+    first, second = _load_pairs(source, low, high, is_real)
     if bias is not None:
-        first += tl.load(bias + channel, mask=is_real, other=0.0).to(tl.float32)
-        second += tl.load(bias + channel + HALF, mask=is_real, other=0.0).to(tl.float32)
+        first_bias, second_bias = _load_pairs(bias + head * 2 * HALF, low, high, is_real)
+        first += first_bias
+        second += second_bias
 
+    inverse_rms = tl.rsqrt(tl.sum(first * first + second * second, 0) / (2 * HALF) + epsilon)
     if head < heads + kv_heads:
         if head_gains is not None:
-            factor = tl.rsqrt(tl.sum(first * first + second * second, 0) / (2 * HALF) + epsilon)
-            first *= factor * tl.load(head_gains + channel, mask=is_real).to(tl.float32)
-            second *= factor * tl.load(head_gains + channel + HALF, mask=is_real).to(tl.float32)
-        rotation = rotations + tl.load(positions + row) * 2 * HALF + dim
-        cosine = tl.load(rotation, mask=is_real).to(tl.float32)
-        sine = tl.load(rotation + HALF, mask=is_real).to(tl.float32)
-        first, second = first * cosine - second * sine, second * cosine + first * sine
+            first_gain, second_gain = _load_pairs(head_gains + head * 2 * HALF, low, high, is_real)
+            first *= inverse_rms * first_gain
+            second *= inverse_rms * second_gain
+        if rotations is not None:
+            rotation = rotations + tl.load(positions + row) * 2 * WAVES + pair
+            cosine = tl.load(rotation, mask=is_turned, other=1.0).to(tl.float32)
+            sine = tl.load(rotation + WAVES, mask=is_turned, other=0.0).to(tl.float32)
+            first, second = first * cosine - second * sine, second * cosine + first * sine
+    elif VALUE_NORM:
+        first *= inverse_rms
+        second *= inverse_rms
 
     is_query = is_real & (head < heads)
     is_value = is_real & (head >= heads + kv_heads)
     is_key = is_real & ~is_query & ~is_value
     kv_head = tl.maximum(head - heads, 0) % kv_heads
-    place = (kv_head.to(tl.int64) * capacity + tl.load(slots + row)) * 2 * HALF + dim
-    _store_halves(source, first, second, is_query, HALF)
-    _store_halves(keys + place, first, second, is_key, HALF)
-    _store_halves(values + place, first, second, is_value, HALF)
+    place = (kv_head.to(tl.int64) * capacity + tl.load(slots + row) % capacity) * 2 * HALF
+    _store_pairs(source, low, high, first, second, is_query)
+    _store_pairs(keys + place, low, high, first, second, is_key)
+    _store_pairs(values + place, low, high, first, second, is_value)
 
 
 @triton.jit
-def _store_halves(
-    place: tl.tensor, first: tl.tensor, second: tl.tensor, mask: tl.tensor, HALF: tl.constexpr
+def _load_pairs(
+    head: tl.tensor, low: tl.tensor, high: tl.tensor, mask: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    return tl.load(head + low, mask, 0.0).to(tl.float32), tl.load(head + high, mask, 0.0).to(tl.float32)
+
+
+@triton.jit
+def _store_pairs(
+    head: tl.tensor, low: tl.tensor, high: tl.tensor, first: tl.tensor, second: tl.tensor, mask: tl.tensor
 ) -> None:
-    tl.store(place, first, mask=mask)
-    tl.store(place + HALF, second, mask=mask)
+    tl.store(head + low, first, mask=mask)
+    tl.store(head + high, second, mask=mask)
 
 
 def rotate_and_cache(
+    spec: AttentionSpec,
     qkv: Tensor,
-    bias: Tensor | None,
-    head_gains: Tensor | None,
-    rotations: Tensor,
+    weights: AttentionWeights,
+    rotations: Tensor | None,
     cache: LayerCache,
     placement: Placement,
-    spec: ModelSpec,
+    epsilon: float,
 ) -> None:
     """Adds the bias, norms and rotates the queries and keys, and fills the cache."""
     half = spec.head_dim // 2
-    rotate_head[len(qkv), spec.heads + 2 * spec.kv_heads](
+    rotate_head[len(qkv), spec.heads + 2 * spec.own_kv_heads](
         qkv,
-        bias,
-        head_gains,
+        *weights,
         rotations,
         *cache,
         placement.positions,
         placement.slots,
         spec.heads,
         spec.kv_heads,
+        spec.projected // spec.head_dim,
         cache.keys.shape[1],
-        spec.norm_epsilon,
+        epsilon,
         HALF=half,
+        WAVES=spec.rope.dims // 2 if spec.rope else 0,
+        VALUE_NORM=spec.value_norm,
         TILE=triton.next_power_of_2(half),
         num_warps=1,
     )

@@ -1,15 +1,16 @@
-"""This puts the Triton kernels behind the network's operations. A layer takes ten launches."""
+"""This puts the Triton kernels behind the network's operations. A Llama layer takes ten launches."""
 
 import torch
 import triton
 from torch import Tensor
 
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 
-from ...interface import Matrix
-from ...kv_cache import LayerCache, Placement
+from ...interface import AttentionWeights, DeltaWeights, Matrix
+from ...kv_cache import Backlog, DeltaCache, LayerCache, Placement
 from ..quantised import Formats, QuantisedKernels, Stack
-from . import PREFILL_ROWS, attention, fused, matmul
+from . import PREFILL_ROWS, attention, delta_rule, fused, matmul
 
 MOST_DIRECT_ROWS = 128  # past this, widening the weights for cuBLAS costs less than multiplying directly
 
@@ -29,8 +30,15 @@ class TritonKernels(QuantisedKernels):
     def reference(self) -> QuantisedKernels:
         return QuantisedKernels(self.spec, self.device, self.dtype, self.formats)
 
-    def place(self, layout: Tensor, window: int) -> Placement:
-        return Placement(*layout)
+    def place(
+        self,
+        layout: Tensor,
+        length: int,
+        window: int | None = None,
+        ring: int | None = None,
+        backlog: Backlog | None = None,
+    ) -> Placement:
+        return Placement(layout[0], layout[1], layout[2], backlog)
 
     def linear(self, x: Tensor, matrix: Matrix) -> Tensor:
         if isinstance(matrix, Tensor):
@@ -40,25 +48,40 @@ class TritonKernels(QuantisedKernels):
     def norm_linear(self, x: Tensor, gain: Tensor, matrix: Matrix) -> Tensor:
         return self.linear(fused.rms_norm(x, gain, self.spec.norm_epsilon), matrix)
 
-    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Matrix) -> Tensor:
-        return fused.gated(self.norm_linear(x, gain, gate_up))
+    def gated(self, gate: Tensor, up: Tensor) -> Tensor:
+        return fused.gated(gate, up, self.spec.gelu)
 
     def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
         if isinstance(matrix, Tensor):
             return residual.addmm_(x, matrix.T)
         return self._multiply(residual, x, matrix, adds=True)
 
+    def add_normed(
+        self, residual: Tensor, x: Tensor, matrix: Matrix, gain: Tensor, scale: Tensor | None = None
+    ) -> Tensor:
+        return fused.add_normed(residual, self.linear(x, matrix), gain, scale, self.spec.norm_epsilon)
+
     def attend(
         self,
+        spec: AttentionSpec,
         qkv: Tensor,
-        bias: Tensor | None,
-        head_gains: Tensor | None,
-        rotations: Tensor,
+        weights: AttentionWeights,
+        rotations: Tensor | None,
         cache: LayerCache,
         placement: Placement,
     ) -> Tensor:
-        fused.rotate_and_cache(qkv, bias, head_gains, rotations, cache, placement, self.spec)
-        return attention.attend(qkv, cache, placement, self.spec, self.matrix_units)
+        fused.rotate_and_cache(spec, qkv, weights, rotations, cache, placement, self.spec.norm_epsilon)
+        return attention.attend(qkv, cache, placement, spec, self.matrix_units)
+
+    def delta_rule(
+        self,
+        spec: DeltaNetSpec,
+        projected: Tensor,
+        weights: DeltaWeights,
+        cache: DeltaCache,
+        placement: Placement,
+    ) -> Tensor:
+        return delta_rule.delta_rule(spec, projected, weights, cache, placement, self.spec.norm_epsilon)
 
     def _multiply(self, out: Tensor, x: Tensor, matrix: Matrix, adds: bool) -> Tensor:
         if isinstance(matrix, Stack):

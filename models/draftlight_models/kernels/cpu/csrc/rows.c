@@ -1,0 +1,39 @@
+/* Small operations on whole rows, between the matrix products. */
+#include "activation.h"
+#include "kernel.h"
+
+typedef struct {
+    float *residual;
+    const float *in, *gain, *scale; /* the scale may be null */
+    int64_t width, group;           /* each group of channels is normed by itself */
+    double epsilon;
+} AddNormed;
+
+static void run_add_normed(const void *arguments, Pass pass, int64_t row, int thread) {
+    const AddNormed *op = arguments;
+    for (int64_t first = row * op->width; first < (row + 1) * op->width; first += op->group) {
+        float inverse = inverse_rms(op->in + first, op->group, op->epsilon);
+        for (int64_t i = 0; i < op->group; i += 8) {
+            f32x8 sum = load(op->residual + first + i) + load(op->in + first + i) * inverse * load(op->gain + i);
+            store(op->residual + first + i, op->scale ? sum * load(op->scale + i) : sum);
+        }
+    }
+}
+
+EXPORT const Kernel add_normed = {split_by_row, run_add_normed};
+
+typedef struct {
+    float *out;
+    const float *in;
+    const int64_t *slots; /* if given, `out` is a ring of `capacity` rows, and these are the rows' slots in it */
+    int64_t capacity, out_width, in_width, first_output, first_input, count;
+} CopyChannels;
+
+static void run_copy_channels(const void *arguments, Pass pass, int64_t row, int thread) {
+    const CopyChannels *op = arguments;
+    float *out = op->out + (op->slots ? op->slots[row] % op->capacity : row) * op->out_width + op->first_output;
+    const float *in = op->in + row * op->in_width + op->first_input;
+    for (int64_t i = 0; i < op->count; i += 8) store(out + i, load(in + i));
+}
+
+EXPORT const Kernel copy_channels = {split_by_row, run_copy_channels};

@@ -1,0 +1,164 @@
+"""This assembles a transformer from a model's weights, one tensor at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, LayerSpec
+from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.tensors import (
+    EMBEDDING,
+    HEAD,
+    PER_LAYER_EMBEDDING,
+    PER_LAYER_NORM,
+    PER_LAYER_PROJECTION,
+    MatrixStack,
+    layer_stacks,
+)
+from draftlight_models.kernels.blocks import BlockMatrix
+from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Kernels, Matrix
+from draftlight_models.network.transformer import Layer, PerLayerEmbedding, Transformer
+
+from .checkpoint import Checkpoint, Weights
+from .widening import kept_or_widened
+
+
+def load_transformer(
+    weights: Weights,
+    spec: ModelSpec,
+    kernels: Kernels,
+    on_layer: Callable[[int], None] = lambda done: None,
+    keep_blocks: bool = False,
+) -> Transformer:
+    """With `keep_blocks`, a quantised file's matrices reach the kernels as blocks, and not as floats."""
+    loader = TensorLoader(weights, spec, kernels, keep_blocks)
+    # The large tables come first, so that their passing copies do not add to a whole model's memory.
+    per_layer = loader.per_layer_embedding() if spec.per_layer_width else None
+    name = weights.tied_table() if spec.tied_head and isinstance(weights, Checkpoint) else EMBEDDING
+    embedding = loader.table(name, spec.hidden)
+    head = embedding if spec.tied_head else loader.table(HEAD, spec.hidden)
+    layers = []
+    for index, layer in enumerate(spec.layers):
+        on_layer(index)
+        layers.append(loader.under(f"model.layers.{index}.").layer(layer))
+    final_norm = loader.norm("model.norm.weight")
+    on_layer(len(layers))
+    return Transformer(spec, kernels, embedding, layers, final_norm, head, per_layer)
+
+
+@dataclass(frozen=True)
+class TensorLoader:
+    """This reads the tensors whose names start with `prefix`, and hands them to the kernels."""
+
+    weights: Weights
+    spec: ModelSpec
+    kernels: Kernels
+    keep_blocks: bool = False
+    prefix: str = ""
+
+    def under(self, prefix: str) -> "TensorLoader":
+        return replace(self, prefix=self.prefix + prefix)
+
+    def read_matrix(self, name: str, outputs: int, inputs: int) -> Matrix:
+        return kept_or_widened(self.weights.read(self.prefix + name, outputs, inputs), self.keep_blocks)
+
+    def read_vector(self, name: str, *shape: int) -> Tensor:
+        stored = self.weights.read(self.prefix + name, *shape)
+        return (stored.widen().view(shape) if isinstance(stored, BlockMatrix) else stored).float()
+
+    def read_gain(self, name: str, size: int) -> Tensor:
+        return self.read_vector(name, size) + self.spec.zero_centred_norms
+
+    def norm(self, name: str) -> Tensor:
+        return self.kernels.store_vector(self.read_gain(name, self.spec.hidden))
+
+    def table(self, name: str, width: int) -> Matrix:
+        return self.kernels.store_vocabulary(self.read_matrix(name, self.spec.vocab_rows, width))
+
+    def per_layer_embedding(self) -> PerLayerEmbedding:
+        spec = self.spec
+        kernels = self.kernels
+        return PerLayerEmbedding(
+            self.table(PER_LAYER_EMBEDDING, spec.per_layer_channels),
+            kernels.store_matrix(
+                self.read_matrix(PER_LAYER_PROJECTION, spec.per_layer_channels, spec.hidden)
+            ),
+            kernels.store_vector(self.read_gain(PER_LAYER_NORM, spec.per_layer_width)),
+            kernels.store_vector(torch.full([spec.per_layer_width], 0.5**0.5)),
+        )
+
+    def layer(self, spec: LayerSpec) -> Layer:
+        model = self.spec
+        mixer = spec.mixer
+        stacks = layer_stacks(model, spec)
+        gate_up = (self.read_matrix(*each[:3]) for each in stacks["gate_up"])
+        layer = Layer(
+            mixer_norm=self.norm("input_layernorm.weight"),
+            mixer_in=self._stack(stacks["mixer_in"], mixer if isinstance(mixer, AttentionSpec) else None),
+            mixer=self._attention(mixer) if isinstance(mixer, AttentionSpec) else self._delta_net(mixer),
+            mixer_out=self._stack(stacks["mixer_out"]),
+            mlp_norm=self.norm(
+                f"{'pre_feedforward' if model.post_norms else 'post_attention'}_layernorm.weight"
+            ),
+            gate_up=self.kernels.store_gated(*gate_up),
+            down=self._stack(stacks["down"]),
+        )
+        if model.post_norms:
+            layer = layer._replace(
+                mixer_post_norm=self.norm("post_attention_layernorm.weight"),
+                mlp_post_norm=self.norm("post_feedforward_layernorm.weight"),
+            )
+        if model.per_layer_width:
+            layer = layer._replace(
+                input_gate=self._stack(stacks["input_gate"]),
+                input_out=self._stack(stacks["input_out"]),
+                input_post_norm=self.norm("post_per_layer_input_norm.weight"),
+            )
+        if model.layer_scales:
+            scale = self.read_vector("layer_scalar", 1).repeat(model.hidden)
+            layer = layer._replace(scale=self.kernels.store_vector(scale))
+        return layer
+
+    def _stack(self, stack: MatrixStack, attention: AttentionSpec | None = None) -> Matrix:
+        parts = [self.read_matrix(*each[:3]) for each in stack]
+        least_bits = [each.least_bits for each in stack]
+        if attention and attention.gated:
+            queries, gates = _unzipped(parts[0], attention.heads)
+            parts = [queries, *parts[1:], gates]
+            least_bits.append(least_bits[0])
+        return self.kernels.store_matrix(*parts, least_bits=least_bits)
+
+    def _attention(self, spec: AttentionSpec) -> AttentionWeights:
+        heads = {"q": spec.heads, "k": spec.own_kv_heads, "v": spec.own_kv_heads}
+        bias = gains = None
+        if spec.qkv_bias:
+            biases = [
+                self.read_vector(f"self_attn.{part}_proj.bias", n * spec.head_dim)
+                for part, n in heads.items()
+            ]
+            bias = self.kernels.store_vector(torch.cat(biases))
+        if spec.head_norms:  # repeated for each head, so that one operation serves queries and keys
+            repeated = [
+                self.read_gain(f"self_attn.{part}_norm.weight", spec.head_dim).expand(heads[part], -1)
+                for part in "qk"
+                if heads[part]
+            ]
+            gains = self.kernels.store_vector(torch.cat(repeated))
+        return AttentionWeights(bias, gains)
+
+    def _delta_net(self, spec: DeltaNetSpec) -> DeltaWeights:
+        read = self.under("linear_attn.").read_vector
+        convolution = read("conv1d.weight", spec.convolved, 1, spec.taps)[:, 0].T.contiguous()
+        decay = torch.stack([read("A_log", spec.value_heads).exp(), read("dt_bias", spec.value_heads)])
+        gain = read("norm.weight", spec.value_dim)  # unlike the family's other gains, it is stored whole
+        return DeltaWeights(*map(self.kernels.store_vector, (convolution, decay, gain)))
+
+
+def _unzipped(matrix: Matrix, heads: int) -> list[Matrix]:
+    """Parts the rows of the queries from those of their gates, which follow them head by head."""
+    is_blocks = isinstance(matrix, BlockMatrix)
+    by_head = (matrix.blocks if is_blocks else matrix).unflatten(0, (heads, 2, -1))
+    halves = [half.flatten(0, 1).contiguous() for half in by_head.unbind(1)]
+    return [replace(matrix, blocks=half) for half in halves] if is_blocks else halves
