@@ -11,19 +11,39 @@ from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType, TokenType
 from safetensors.torch import load_file
 
+from draftlight_models.readers.gguf.parts import parts_on_disk
+from draftlight_models.readers.gguf.reader import GgufReader
 from tests.support.checkpoints import write_json
 
-ARCHITECTURE_OF = {"llama": "llama", "mistral": "llama", "qwen2": "qwen2", "qwen3": "qwen3"}
+ARCHITECTURE_OF = {
+    "mistral": "llama",
+    "qwen3_5_text": "qwen35",
+    "gemma3_text": "gemma3",
+    "gemma4_text": "gemma4",
+}
+MTP_PARTS = {
+    "fc": "eh_proj",
+    "pre_fc_norm_embedding": "enorm",
+    "pre_fc_norm_hidden": "hnorm",
+    "norm": "shared_head_norm",
+}
 
 
 def read_json(path):
     return json.loads(path.read_text(encoding="utf-8"))
 
 
+def open_gguf(path):
+    return GgufReader(parts_on_disk(path))
+
+
 def write_gguf(folder, path, kind="F32", keys=None, tensors=None, **writer_options):
-    """`keys` and `tensors` add to the model's own, or with None take one out. Gives the first file."""
+    """`keys` and `tensors` add to the model's own, or with None take one out. Gives the first file.
+
+    `tensors` may also be a function that is given the model's own, and gives those to write.
+    """
     config = read_json(folder / "config.json")
-    architecture = ARCHITECTURE_OF[config["model_type"]]
+    architecture = ARCHITECTURE_OF.get(config["model_type"], config["model_type"])
     metadata = _settings(config, architecture) | _vocabulary(folder, config) | (keys or {})
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, metadata.pop("general.architecture", architecture), **writer_options)
@@ -32,11 +52,12 @@ def write_gguf(folder, path, kind="F32", keys=None, tensors=None, **writer_optio
             writer.add_uint32(key, value)
         elif value is not None:
             writer.add_key_value(key, value, GGUFValueType.get_type(value))
-    for name, tensor in (_tensors(folder, config, architecture) | (tensors or {})).items():
+    own = _tensors(folder, config, architecture)
+    for name, tensor in (tensors(own) if callable(tensors) else own | (tensors or {})).items():
         if isinstance(tensor, tuple):  # blocks that are made already, and their type
             writer.add_tensor(name, tensor[0], raw_dtype=tensor[1])
         elif tensor is not None:
-            stored = Type[kind] if tensor.dim() == 2 else Type.F32
+            stored = Type[kind] if tensor.dim() == 2 and "conv1d" not in name else Type.F32
             writer.add_tensor(name, gguf.quantize(tensor.float().numpy(), stored), raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -64,7 +85,76 @@ def _settings(config, architecture):
             "rope.scaling.factor": rope["factor"],
             "rope.scaling.original_context_length": rope["original_max_position_embeddings"],
         }
+    if architecture in OWN_SETTINGS:
+        settings |= OWN_SETTINGS[architecture](config)
     return {f"{architecture}.{key}": value for key, value in settings.items()}
+
+
+def _smollm3_settings(config):
+    interval = config["no_rope_layer_interval"]
+    pattern = [(index + 1) % interval != 0 for index in range(config["num_hidden_layers"])]
+    return {"attention.rope_pattern": pattern, "rope.freq_base": 2e6}
+
+
+def _gemma3_settings(config):
+    return {
+        "attention.sliding_window": config["sliding_window"],
+        "rope.freq_base": 1e6,
+        "rope.freq_base_swa": config["rope_local_base_freq"],
+        "rope.scaling.type": "linear",
+        "rope.scaling.factor": config["rope_scaling"]["factor"],
+    }
+
+
+def _gemma4_settings(config):
+    windowed = [kind == "sliding_attention" for kind in config["layer_types"]]
+    shared = config.get("num_kv_shared_layers", 0)
+    settings = {
+        "attention.sliding_window": config["sliding_window"],
+        "attention.sliding_window_pattern": windowed,
+        "attention.shared_kv_layers": shared,
+        "embedding_length_per_layer_input": config["hidden_size_per_layer_input"],
+        "final_logit_softcapping": config["final_logit_softcapping"],
+        "rope.freq_base": 1e6,
+        "rope.freq_base_swa": 1e4,
+    }
+    for key in ("attention.key_length", "attention.value_length", "rope.dimension_count"):
+        settings |= {key: config["global_head_dim"], f"{key}_swa": config["head_dim"]}
+    if config["attention_k_eq_v"]:
+        heads = (config["num_global_key_value_heads"], config["num_key_value_heads"])
+        settings["attention.head_count_kv"] = [heads[each] for each in windowed]
+    if config.get("use_double_wide_mlp"):
+        width = config["intermediate_size"]
+        settings["feed_forward_length"] = [width] * (len(windowed) - shared) + [2 * width] * shared
+    return settings
+
+
+def _qwen35_settings(config):
+    rope = config["rope_parameters"]
+    mtp_layers = config.get("mtp_num_hidden_layers", 0)
+    recurrent = [kind == "linear_attention" for kind in config["layer_types"]] + [False] * mtp_layers
+    return {
+        "block_count": len(recurrent),
+        "nextn_predict_layers": mtp_layers or None,
+        "attention.recurrent_layers": recurrent,
+        "full_attention_interval": 4,
+        "rope.freq_base": rope["rope_theta"],
+        "rope.dimension_count": int(config["head_dim"] * rope["partial_rotary_factor"]),
+        "rope.dimension_sections": [*rope["mrope_section"], 0],
+        "ssm.conv_kernel": 4,
+        "ssm.state_size": config["linear_key_head_dim"],
+        "ssm.group_count": config["linear_num_key_heads"],
+        "ssm.time_step_rank": config["linear_num_value_heads"],
+        "ssm.inner_size": config["linear_num_value_heads"] * config["linear_value_head_dim"],
+    }
+
+
+OWN_SETTINGS = {
+    "smollm3": _smollm3_settings,
+    "gemma3": _gemma3_settings,
+    "gemma4": _gemma4_settings,
+    "qwen35": _qwen35_settings,
+}
 
 
 def _vocabulary(folder, config):
@@ -72,7 +162,7 @@ def _vocabulary(folder, config):
     if (folder / "tokenizer.model").exists():
         listed = _sentencepiece_tokens(folder / "tokenizer.model")
     else:
-        listed = _bpe_tokens(folder / "tokenizer.json", config)
+        listed = _bpe_tokens(folder / "tokenizer.json")
     padding = range(len(listed["tokens"]), config["vocab_size"])
     listed["tokens"] += [f"[PAD{token}]" for token in padding]
     listed["token_type"] += [int(TokenType.UNUSED)] * len(padding)
@@ -98,7 +188,7 @@ def _sentencepiece_tokens(path):
     }
 
 
-def _bpe_tokens(path, config):
+def _bpe_tokens(path):
     library = tokenizers.Tokenizer.from_file(str(path))
     content = read_json(path)
     kinds = {
@@ -106,10 +196,12 @@ def _bpe_tokens(path, config):
         for each in content["added_tokens"]
     }
     tokens = range(library.get_vocab_size())
-    is_smollm = "Digits" in json.dumps(content["pre_tokenizer"])
+    splitting = json.dumps(content["pre_tokenizer"])
+    pre = "qwen2" if "(?i:" in splitting else "smollm" if "Digits" in splitting else "gpt-2"
+    is_gemma4 = content["model"].get("byte_fallback")
     return {
-        "model": "gpt2",
-        "pre": "qwen2" if "qwen" in config["model_type"] else "smollm" if is_smollm else "gpt-2",
+        "model": "gemma4" if is_gemma4 else "gpt2",
+        "pre": None if is_gemma4 else pre,
         "tokens": [library.id_to_token(token) for token in tokens],
         "token_type": [int(kinds.get(token, TokenType.NORMAL)) for token in tokens],
         "merges": [each if isinstance(each, str) else " ".join(each) for each in content["model"]["merges"]],
@@ -117,18 +209,52 @@ def _bpe_tokens(path, config):
 
 
 def _tensors(folder, config, architecture):
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], config["num_hidden_layers"])
+    layers = config["num_hidden_layers"]
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], layers + 1)
     head = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     # Row i of a head is rotated with row i + head / 2. Llama's files put each such pair side by side.
     paired = torch.tensor([row for first in range(head // 2) for row in (first, first + head // 2)])
     tensors = {}
     for name, tensor in load_file(folder / "model.safetensors").items():
-        if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
+        if architecture in ("llama", "smollm3") and ("q_proj" in name or "k_proj" in name):
             tensor = torch.cat([rows[paired] for rows in tensor.split(head)])
-        tensors[names.get_name(name, try_suffixes=(".weight", ".bias"))] = tensor
+        if "linear_attn" in name:
+            tensor = _delta_net_tensor(name, tensor, config)
+        elif architecture in ("gemma3", "qwen35") and "norm" in name:
+            tensor = tensor + 1
+        tensors[_name_in_file(name, names, layers)] = tensor
+    if architecture == "gemma4":  # a quarter of the waves turn
+        waves = config["global_head_dim"] // 2
+        tensors["rope_freqs.weight"] = torch.where(torch.arange(waves) < waves // 4, 1.0, 1e30)
     if (config.get("rope_scaling") or {}).get("rope_type") == "llama3":
         tensors["rope_freqs.weight"] = _rope_factors(folder, config["rope_theta"], head)
     return tensors
+
+
+def _name_in_file(name, names, layers):
+    if name.startswith("mtp.") and (part := MTP_PARTS.get(name.split(".")[1])):
+        return f"blk.{layers}.nextn.{part}.weight"
+    name = name.replace("mtp.layers.0.", f"model.layers.{layers}.")
+    name = name.replace("dt_bias", "dt_proj.bias").replace("layer_scalar", "layer_scalar.weight")
+    return names.get_name(name, try_suffixes=(".weight", ".bias"))
+
+
+def _delta_net_tensor(name, tensor, config):
+    """A checkpoint keeps the value heads of one key head together. A file deals them out in turn."""
+    heads = config["linear_num_value_heads"]
+    order = torch.arange(heads).view(config["linear_num_key_heads"], -1).T.flatten()
+
+    def tiled(rows):
+        return rows.unflatten(0, (heads, -1))[order].flatten(0, 1)
+
+    if "norm" in name:
+        return tensor
+    if "out_proj" in name:
+        return tiled(tensor.T).T.contiguous()
+    if "qkv" in name or "conv1d" in name:
+        first = len(tensor) - heads * config["linear_value_head_dim"]
+        return torch.cat([tensor[:first], tiled(tensor[first:])]).squeeze()
+    return tiled(-tensor.exp() if "A_log" in name else tensor)
 
 
 def _rope_factors(folder, theta, head):

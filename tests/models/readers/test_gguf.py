@@ -12,15 +12,15 @@ from draftlight_models.folders import cache_folder
 from draftlight_models.kernels.blocks import BlockMatrix
 from draftlight_models.readers.folder import FolderReader
 from draftlight_models.readers.gguf.header import Strings, read_header
-from draftlight_models.readers.gguf.parts import part_on_disk, parts_on_disk
+from draftlight_models.readers.gguf.parts import part_on_disk
 from draftlight_models.readers.gguf.pre_tokenizers import PRE_TOKENIZERS
-from draftlight_models.readers.gguf.reader import GgufReader
 from draftlight_models.text.message import Message
 from draftlight_models.text.template import ChatTemplate
 from draftlight_models.weights.widening import kept_or_widened
 from tests.support.checkpoints import END, write_checkpoint
-from tests.support.families import FAMILIES, write_family
-from tests.support.gguf_files import write_gguf
+from tests.support.convertible import write_convertible
+from tests.support.families import FAMILIES, WINDOW, write_family
+from tests.support.gguf_files import open_gguf, write_gguf
 from tests.support.library import hub  # noqa: F401
 from tests.support.replies import load, reply
 
@@ -35,10 +35,6 @@ TEXTS = [
 CHAT = [Message("user", TEXTS[0]), Message("assistant", "def add(a, b):"), Message("user", TEXTS[3])]
 
 
-def open_gguf(path):
-    return GgufReader(parts_on_disk(path))
-
-
 def logits_of(model, tokens):
     engine = load(model, quant="none")
     with torch.inference_mode():
@@ -47,13 +43,14 @@ def logits_of(model, tokens):
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def family(request, tmp_path_factory):
-    folder = write_family(tmp_path_factory.mktemp(request.param), request.param)
+    folder = write_convertible(tmp_path_factory.mktemp(request.param), request.param)
     return folder, write_gguf(folder, tmp_path_factory.mktemp("gguf") / "model.gguf")
 
 
 def test_the_logits_are_those_of_transformers(family):
     folder, file = family
-    tokens = torch.randint(300, (20,), generator=torch.Generator().manual_seed(0))
+    length = WINDOW if folder.name.startswith("mistral") else 2 * WINDOW  # its file has no window
+    tokens = torch.randint(300, (length,), generator=torch.Generator().manual_seed(0))
     expected = transformers.AutoModelForCausalLM.from_pretrained(folder)(tokens[None]).logits[0]
     torch.testing.assert_close(logits_of(file, tokens), expected, atol=2e-4, rtol=1e-3)
 
@@ -110,6 +107,8 @@ def test_the_header_is_read_as_the_library_reads_it(pair, tmp_path):
     [
         ("llama-bpe", "It|'S| |123|456|7| fooBar|,| | x"),
         ("qwen2", "It|'S| |1|2|3|4|5|6|7| fooBar|,| | x"),
+        ("qwen35", "It|'S| |1|2| हिन्दी|,| | x"),
+        ("smaug-bpe", "It|'S| |123|456|7| fooBar|,| | x"),
         ("smollm", "It|'|S| |1|2|3|4|5|6|7| fooBar|,| | x"),
         ("gpt-2", "It|'|S| 1234567| fooBar|,| | x"),
         ("tekken", "It|'S| |1|2|3|4|5|6|7| foo|Bar|,| | x"),
@@ -198,6 +197,6 @@ def test_a_file_runs_with_its_own_numbers_or_says_why_not(
     assert notice in told if notice else not told
     assert any(cache_folder().glob("weights/*.packed")) == is_packed
     if running in KERNEL_TYPES:
-        assert {segment.format for segment in engine.pair.target.step.network.layers[0].qkv} == {kind}
+        assert {segment.format for segment in engine.pair.target.step.network.layers[0].mixer_in} == {kind}
     if is_packed:
         assert reply(load(file, quant=quant), limit=8).ids == reply(engine, limit=8).ids

@@ -1,71 +1,233 @@
-"""These tables hold all that GGUF names in its own way: the families, and their tensors."""
+"""This finds each tensor that a spec implies in a GGUF file, which has names and shapes of its own."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from draftlight_models.config.families import FAMILIES, Family
-from draftlight_models.config.layers import AttentionSpec
+from draftlight_models.config.families import Family
+from draftlight_models.config.layers import AttentionSpec, LayerSpec, MixerSpec
 from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.tensors import (
+    EMBEDDING,
+    HEAD,
+    PER_LAYER_EMBEDDING,
+    PER_LAYER_NORM,
+    PER_LAYER_PROJECTION,
+    MatrixShape,
+    layer_stacks,
+    vocabulary_tables,
+)
+from draftlight_models.errors import DraftlightError
 
+from .header import Header, TensorInfo
 
-@dataclass(frozen=True)
-class Architecture:
-    family: Family
-    interleaved_rope: bool = False  # the rows of q and k put each rotated pair side by side
-
-
-ARCHITECTURES = {  # by general.architecture
-    "llama": Architecture(FAMILIES["llama"], interleaved_rope=True),  # Mistral is stored as this too
-    "qwen2": Architecture(FAMILIES["qwen2"]),
-    "qwen3": Architecture(FAMILIES["qwen3"]),
-}
-
-EMBEDDING = "token_embd.weight"
-HEAD = "output.weight"
+EMBEDDING_IN_FILE = "token_embd.weight"
+HEAD_IN_FILE = "output.weight"
 ROPE_FACTORS = "rope_freqs.weight"
+FINAL_NORM = "model.norm.weight"
+
+# Each table gives the file's name for transformers' name.
+MODEL_NAMES = {
+    EMBEDDING: EMBEDDING_IN_FILE,
+    HEAD: HEAD_IN_FILE,
+    FINAL_NORM: "output_norm.weight",
+    PER_LAYER_EMBEDDING: "per_layer_token_embd.weight",
+    PER_LAYER_PROJECTION: "per_layer_model_proj.weight",
+    PER_LAYER_NORM: "per_layer_proj_norm.weight",
+}
+LAYER_NAMES = {
+    "input_layernorm.weight": "attn_norm.weight",
+    "self_attn.q_proj.weight": "attn_q.weight",
+    "self_attn.k_proj.weight": "attn_k.weight",
+    "self_attn.v_proj.weight": "attn_v.weight",
+    "self_attn.q_proj.bias": "attn_q.bias",
+    "self_attn.k_proj.bias": "attn_k.bias",
+    "self_attn.v_proj.bias": "attn_v.bias",
+    "self_attn.q_norm.weight": "attn_q_norm.weight",
+    "self_attn.k_norm.weight": "attn_k_norm.weight",
+    "self_attn.o_proj.weight": "attn_output.weight",
+    "linear_attn.in_proj_qkv.weight": "attn_qkv.weight",
+    "linear_attn.in_proj_z.weight": "attn_gate.weight",
+    "linear_attn.in_proj_b.weight": "ssm_beta.weight",
+    "linear_attn.in_proj_a.weight": "ssm_alpha.weight",
+    "linear_attn.conv1d.weight": "ssm_conv1d.weight",
+    "linear_attn.A_log": "ssm_a",
+    "linear_attn.dt_bias": "ssm_dt.bias",
+    "linear_attn.norm.weight": "ssm_norm.weight",
+    "linear_attn.out_proj.weight": "ssm_out.weight",
+    "post_attention_layernorm.weight": "post_attention_norm.weight",
+    "pre_feedforward_layernorm.weight": "ffn_norm.weight",
+    "mlp.gate_proj.weight": "ffn_gate.weight",
+    "mlp.up_proj.weight": "ffn_up.weight",
+    "mlp.down_proj.weight": "ffn_down.weight",
+    "post_feedforward_layernorm.weight": "post_ffw_norm.weight",
+    "per_layer_input_gate.weight": "inp_gate.weight",
+    "per_layer_projection.weight": "proj.weight",
+    "post_per_layer_input_norm.weight": "post_norm.weight",
+    "layer_scalar": "layer_output_scale.weight",
+}
+LLAMA_LAYER_NAMES = LAYER_NAMES | {"post_attention_layernorm.weight": "ffn_norm.weight"}
+MTP_NAMES = {  # within the first block after the model's own
+    "mtp.fc.weight": "nextn.eh_proj.weight",
+    "mtp.pre_fc_norm_embedding.weight": "nextn.enorm.weight",
+    "mtp.pre_fc_norm_hidden.weight": "nextn.hnorm.weight",
+    "mtp.norm.weight": "nextn.shared_head_norm.weight",
+}
+BLOCK = re.compile(r"blk\.(\d{1,9})\.(.*)")
+ROTATED = ("attn_q.", "attn_k.")
+KEYS_AND_VALUES = ("attn_k.", "attn_v.", "attn_k_norm.")
 
 
 @dataclass(frozen=True)
-class TensorRole:
-    name: str  # as transformers has it, which is how the loader asks for it
+class StoredTensor:
+    name: str  # in the file
+    info: TensorInfo
+    rotated_head: int = 0  # the size of its heads, if RoPE turns its outputs
+
+
+class _Wanted(NamedTuple):
+    name: str  # in the file
     shape: tuple[int, ...]
-    is_rotated: bool = False  # whether RoPE turns its outputs
+    rotated_head: int = 0
 
 
-def tensor_roles(spec: ModelSpec) -> dict[str, TensorRole]:
-    """Gives every weight that such a model has, by its name in the file."""
+def find_tensors(header: Header, spec: ModelSpec, family: Family) -> dict[str, StoredTensor]:
+    """Gives them by transformers' names. One with no role is refused: the model would run and be wrong."""
+    stored = _unfused(header, spec)
+    wanted = _model_tensors(spec, family) | _head_tensors(spec, family)
+    left_over = stored.keys() - {each.name for each in wanted.values()} - {ROPE_FACTORS}
+    if unknown := [name for name in left_over if not _is_spare(name, header, spec)]:
+        raise DraftlightError(f"Models with a tensor {min(unknown)!r:.80} are not supported.")
+    for name, shape, _ in wanted.values():
+        if name not in stored:
+            raise DraftlightError(f"The tensor {name} is missing.")
+        if (found := stored[name].shape) != shape:
+            raise DraftlightError(f"{name} has the shape {found}, but the settings imply {shape}.")
+    return {key: StoredTensor(name, stored[name], head) for key, (name, _, head) in wanted.items()}
+
+
+def has_prediction_head(header: Header, spec: ModelSpec, family: Family) -> bool:
+    stored = _unfused(header, spec)
+    wanted = _head_tensors(spec, family).values()
+    return bool(wanted) and all(name in stored and stored[name].shape == shape for name, shape, _ in wanted)
+
+
+def named_matrices(spec: ModelSpec) -> list[MatrixShape]:
+    """Gives each matrix but the vocabulary tables by its whole name, as often as it is loaded."""
+    matrices = [
+        each._replace(name=f"model.layers.{index}.{each.name}")
+        for index, layer in enumerate(spec.layers)
+        for stack in layer_stacks(spec, layer).values()
+        for each in stack
+    ]
+    if spec.per_layer_width:
+        matrices.append(MatrixShape(PER_LAYER_PROJECTION, spec.per_layer_channels, spec.hidden))
+    return matrices
+
+
+def _model_tensors(spec: ModelSpec, family: Family) -> dict[str, _Wanted]:
+    shapes: dict[str, tuple[int, ...]] = {each.name: each[1:3] for each in vocabulary_tables(spec)}
+    shapes[FINAL_NORM] = (spec.hidden,)
+    if spec.per_layer_width:
+        shapes[PER_LAYER_PROJECTION] = (spec.per_layer_channels, spec.hidden)
+        shapes[PER_LAYER_NORM] = (spec.per_layer_width,)
+    wanted = {name: _Wanted(MODEL_NAMES[name], shape) for name, shape in shapes.items()}
+    for index, layer in enumerate(spec.layers):
+        wanted |= _layer_tensors(spec, family, layer, f"model.layers.{index}.", index)
+    return wanted
+
+
+def _head_tensors(spec: ModelSpec, family: Family) -> dict[str, _Wanted]:
+    if not (layers := _head_layers(spec)):
+        return {}
+    first = len(spec.layers)
     hidden = spec.hidden
-    inner = spec.layers[0].intermediate
-    mixer = spec.mixers[0]
-    assert isinstance(mixer, AttentionSpec)
-    queries = mixer.heads * mixer.head_dim
-    keys = mixer.kv_heads * mixer.head_dim
-    layer = {
-        "attn_norm.weight": TensorRole("input_layernorm.weight", (hidden,)),
-        "attn_q.weight": TensorRole("self_attn.q_proj.weight", (queries, hidden), is_rotated=True),
-        "attn_k.weight": TensorRole("self_attn.k_proj.weight", (keys, hidden), is_rotated=True),
-        "attn_v.weight": TensorRole("self_attn.v_proj.weight", (keys, hidden)),
-        "attn_output.weight": TensorRole("self_attn.o_proj.weight", (hidden, queries)),
-        "ffn_norm.weight": TensorRole("post_attention_layernorm.weight", (hidden,)),
-        "ffn_gate.weight": TensorRole("mlp.gate_proj.weight", (inner, hidden)),
-        "ffn_up.weight": TensorRole("mlp.up_proj.weight", (inner, hidden)),
-        "ffn_down.weight": TensorRole("mlp.down_proj.weight", (hidden, inner)),
+    wanted = {
+        name: _Wanted(f"blk.{first}.{in_file}", (hidden,) if "norm" in name else (hidden, 2 * hidden))
+        for name, in_file in MTP_NAMES.items()
     }
-    if mixer.qkv_bias:
-        layer["attn_q.bias"] = TensorRole("self_attn.q_proj.bias", (queries,), is_rotated=True)
-        layer["attn_k.bias"] = TensorRole("self_attn.k_proj.bias", (keys,), is_rotated=True)
-        layer["attn_v.bias"] = TensorRole("self_attn.v_proj.bias", (keys,))
-    if mixer.head_norms:
-        layer["attn_q_norm.weight"] = TensorRole("self_attn.q_norm.weight", (mixer.head_dim,))
-        layer["attn_k_norm.weight"] = TensorRole("self_attn.k_norm.weight", (mixer.head_dim,))
+    for index, layer in enumerate(layers):
+        wanted |= _layer_tensors(spec, family, layer, f"mtp.layers.{index}.", first + index)
+    return wanted
 
-    roles = {
-        EMBEDDING: TensorRole("model.embed_tokens.weight", (spec.vocab_rows, hidden)),
-        "output_norm.weight": TensorRole("model.norm.weight", (hidden,)),
+
+def _head_layers(spec: ModelSpec) -> list[LayerSpec]:
+    """A prediction head's layers are like the model's last attention layer."""
+    return [layer for layer in spec.layers if isinstance(layer.mixer, AttentionSpec)][-1:] * spec.mtp_layers
+
+
+def _layer_tensors(
+    spec: ModelSpec, family: Family, layer: LayerSpec, prefix: str, block: int
+) -> dict[str, _Wanted]:
+    norms = ["input_layernorm", "post_attention_layernorm"]
+    norms += ["pre_feedforward_layernorm", "post_feedforward_layernorm"] * spec.post_norms
+    norms += ["post_per_layer_input_norm"] * bool(spec.per_layer_width)
+    shapes = {f"{norm}.weight": (spec.hidden,) for norm in norms} | _mixer_vectors(layer.mixer)
+    shapes |= {each.name: each[1:3] for stack in layer_stacks(spec, layer).values() for each in stack}
+    if spec.layer_scales:
+        shapes["layer_scalar"] = (1,)
+    names = LAYER_NAMES if family.pattern in ("gemma", "deltanet") else LLAMA_LAYER_NAMES
+    head = layer.mixer.head_dim if isinstance(layer.mixer, AttentionSpec) else 0
+    return {
+        prefix + name: _Wanted(f"blk.{block}.{names[name]}", shape, head * names[name].startswith(ROTATED))
+        for name, shape in shapes.items()
     }
-    if not spec.tied_head:
-        roles[HEAD] = TensorRole("lm_head.weight", (spec.vocab_rows, hidden))
-    for index in range(len(spec.layers)):
-        for name, role in layer.items():
-            full_name = f"model.layers.{index}.{role.name}"
-            roles[f"blk.{index}.{name}"] = TensorRole(full_name, role.shape, role.is_rotated)
-    return roles
+
+
+def _mixer_vectors(mixer: MixerSpec) -> dict[str, tuple[int, ...]]:
+    if not isinstance(mixer, AttentionSpec):
+        return {
+            "linear_attn.conv1d.weight": (mixer.convolved, mixer.taps),
+            "linear_attn.A_log": (mixer.value_heads,),
+            "linear_attn.dt_bias": (mixer.value_heads,),
+            "linear_attn.norm.weight": (mixer.value_dim,),
+        }
+    shapes: dict[str, tuple[int, ...]] = {}
+    for part, heads in {"q": mixer.heads, "k": mixer.own_kv_heads, "v": mixer.own_kv_heads}.items():
+        if heads and mixer.qkv_bias:
+            shapes[f"self_attn.{part}_proj.bias"] = (heads * mixer.head_dim,)
+        if heads and mixer.head_norms and part != "v":
+            shapes[f"self_attn.{part}_norm.weight"] = (mixer.head_dim,)
+    return shapes
+
+
+def _is_spare(name: str, header: Header, spec: ModelSpec) -> bool:
+    """Files keep the keys and values of layers that share another's, and a head's copies of the tables."""
+    if not (found := BLOCK.fullmatch(name)):
+        return False
+    block = int(found[1])
+    if block >= len(spec.layers):
+        return bool(block < header.metadata[f"{header.metadata['general.architecture']}.block_count"])
+    return spec.layers[block].mixer.kv_source is not None and found[2].startswith(KEYS_AND_VALUES)
+
+
+def _unfused(header: Header, spec: ModelSpec) -> dict[str, TensorInfo]:
+    """A converter may stack the matrices that read one input. Each is then a run of that tensor's rows."""
+    tensors = dict(header.tensors)
+    for block, layer in enumerate([*spec.layers, *_head_layers(spec)]):
+        for fused, parts in _fusions(layer.mixer).items():
+            for suffix in ("weight", "bias"):
+                name = f"blk.{block}.{fused}.{suffix}"
+                if name not in tensors or tensors[name].shape[0] != sum(parts.values()):
+                    continue
+                whole = tensors.pop(name)
+                offset = whole.offset
+                for part, rows in parts.items():
+                    size = whole.size // whole.shape[0] * rows
+                    shape = (rows, *whole.shape[1:])
+                    tensors[f"blk.{block}.{part}.{suffix}"] = replace(
+                        whole, shape=shape, offset=offset, size=size
+                    )
+                    offset += size
+    return tensors
+
+
+def _fusions(mixer: MixerSpec) -> dict[str, dict[str, int]]:
+    """Gives the rows of each part, by the name of the stack."""
+    if isinstance(mixer, AttentionSpec):
+        keys = mixer.kv_heads * mixer.head_dim
+        return {"attn_qkv": {"attn_q": mixer.width * (1 + mixer.gated), "attn_k": keys, "attn_v": keys}}
+    return {
+        "attn_qkv_gate": {"attn_qkv": mixer.convolved, "attn_gate": mixer.width},
+        "ssm_beta_alpha": {"ssm_beta": mixer.value_heads, "ssm_alpha": mixer.value_heads},
+    }

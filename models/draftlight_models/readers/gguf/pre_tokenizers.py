@@ -8,6 +8,8 @@ class PreTokenizer:
     patterns: tuple[str, ...]  # each in turn splits the words that the one before has left
     whole_words: bool = False  # a word that is in the vocabulary is taken as it is, without any merge
     adds_bos: bool = False  # unless the file says otherwise
+    composes: bool = False  # the text is put into NFC first, unless the file says otherwise
+    byte_level: bool = True  # or else pieces are text with marks for spaces, as in SentencePiece
 
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -35,14 +37,21 @@ def _cased_words(digits: str, ending: str = "") -> str:
 
 
 GPT2 = _any_of("'s|'t|'re|'ve|'m|'ll|'d", r" ?\p{L}+", r" ?\p{N}+", SIGNS, r"\s+(?!\S)", r"\s+")
+# An accent or a vowel sign stays with its word.
+QWEN35 = _any_of(CONTRACTIONS, LEAD + r"[\p{L}\p{M}]+", DIGIT, r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*", SPACES)
 FINNISH = r" ?[^(\s|.,!?…。，、।۔،)]+"
 
 _BY_NAMES = {
     "llama3 llama-v3 llama-bpe falcon3 midm-2.0": PreTokenizer(
         (_uncased_words(THREE_DIGITS),), whole_words=True, adds_bos=True
     ),
-    "dbrx smaug-bpe": PreTokenizer((_uncased_words(THREE_DIGITS),)),
-    "qwen2 deepseek-r1-qwen kormo megrez stablelm2": PreTokenizer((_uncased_words(DIGIT),)),
+    # This is Llama 3's vocabulary with no BOS, as in SmolLM3. Merges cannot reach all of its words.
+    "smaug-bpe": PreTokenizer((_uncased_words(THREE_DIGITS),), whole_words=True),
+    "dbrx": PreTokenizer((_uncased_words(THREE_DIGITS),)),
+    "qwen2 deepseek-r1-qwen": PreTokenizer((_uncased_words(DIGIT),), composes=True),
+    "qwen35": PreTokenizer((QWEN35,), composes=True),
+    "gemma4": PreTokenizer((), adds_bos=True, byte_level=False),
+    "kormo megrez stablelm2": PreTokenizer((_uncased_words(DIGIT),)),
     "seed-coder": PreTokenizer((_uncased_words(DIGIT, line_ends=""),)),
     "smollm starcoder refact command-r codeshell exaone minerva-7b": PreTokenizer((DIGIT, GPT2)),
     "gpt-2 phi-2 mpt olmo trillion mellum a.x-4.0": PreTokenizer((GPT2,)),

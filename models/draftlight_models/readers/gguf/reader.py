@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,13 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.text.template import TemplateSource
 from draftlight_models.text.tokenizer import Tokenizer
 
+from .architectures import architecture_of
 from .header import Header, TensorInfo, read_header
+from .names import find_tensors
+from .ollama_dialect import in_usual_terms, is_ollamas_gemma3
 from .parts import Part
-from .settings import architecture_of, sampling_of, spec_of
+from .settings import sampling_of, spec_of
+from .storage import storage_of
 from .tokenizer import build_tokenizer
 from .vocabulary import Vocabulary, read_vocabulary
 
@@ -24,9 +29,16 @@ class GgufReader:
     def __init__(self, parts: Sequence[Part], sampling: Mapping[str, float] | None = None) -> None:
         """Reads and checks the headers. `sampling` overrides the file's own defaults."""
         self._label = parts[0].label
-        self._header = _joined_header(parts)
-        self._architecture = architecture_of(self._header.metadata, self._label)
-        self._spec = spec_of(self._header, self._architecture, self._label)
+        header = _joined_header(parts)
+        self._architecture = architecture_of(header.metadata, self._label)
+        family = self._architecture.family
+        try:
+            self._header = header = in_usual_terms(header)
+            spec = spec_of(header, family)
+            self._tensors = find_tensors(header, spec, family)
+        except DraftlightError as error:
+            raise DraftlightError(f"{error} ({self._label})") from None
+        self._spec = replace(spec, storage=storage_of(spec, self._tensors, header.metadata))
         self._sampling = sampling_of(self._header.metadata) | dict(sampling or {})
 
     def spec(self) -> ModelSpec:
@@ -55,7 +67,7 @@ class GgufReader:
     def weights(self) -> "GgufWeights":
         from .tensors import GgufWeights
 
-        return GgufWeights(self._header.tensors, self._spec, self._architecture)
+        return GgufWeights(self._tensors, self._architecture)
 
     def template_has(self, text: str) -> bool:
         return text in str(self._header.metadata.get("tokenizer.chat_template"))
@@ -69,7 +81,9 @@ class GgufReader:
     @cached_property
     def _vocabulary(self) -> Vocabulary:
         with self._naming_the_file():
-            vocabulary = read_vocabulary(self._header.metadata)
+            # Ollama's Gemma 3 lists the token for an image, which has no embedding.
+            kept = self._spec.vocab_rows if is_ollamas_gemma3(self._header) else None
+            vocabulary = read_vocabulary(self._header.metadata, kept)
             if (tokens := max(vocabulary.pieces(), default=-1) + 1) not in range(
                 1, self._spec.vocab_rows + 1
             ):

@@ -1,43 +1,51 @@
-"""This reads a GGUF model's tensors one at a time, in the order of rows that transformers has."""
+"""This reads a GGUF model's tensors one at a time, by the names that transformers has."""
 
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.blocks import BlockMatrix, StoredMatrix
 from draftlight_models.kernels.cpu.arena import untouched_zeros
 
+from .architectures import Architecture
 from .header import TensorInfo
-from .names import Architecture, tensor_roles
+from .names import StoredTensor
 from .parts import cut_short
 
 DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
 
 class GgufWeights:
-    def __init__(self, tensors: dict[str, TensorInfo], spec: ModelSpec, architecture: Architecture) -> None:
-        self.files: list[Path] = sorted({tensor.part.path for tensor in tensors.values()})
-        self._head_dim = getattr(spec.mixers[0], "head_dim", 0)
+    def __init__(self, tensors: dict[str, StoredTensor], architecture: Architecture) -> None:
+        self.files: list[Path] = sorted({tensor.info.part.path for tensor in tensors.values()})
         self._interleaved_rope = architecture.interleaved_rope
-        self._tensors = {role.name: (tensors[name], role) for name, role in tensor_roles(spec).items()}
+        self._tensors = tensors
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
     def read(self, name: str, *shape: int) -> StoredMatrix:
-        info, role = self._tensors[name]
-        assert shape == info.shape
+        """A convolution is asked for with a dimension of 1, which the file leaves out."""
+        if name not in self._tensors:
+            raise DraftlightError(f"{self.files[0]} has no tensor for {name}.")
+        tensor = self._tensors[name]
+        info = tensor.info
+        assert info.shape in (shape, (shape[0], *shape[2:]))
         data = _bytes_of(info)
-        if role.is_rotated and self._interleaved_rope:
+        if (head := tensor.rotated_head) and self._interleaved_rope:
             # Blocks never span rows, so rows can move without any change to their numbers.
-            pairs = data.view(shape[0] // self._head_dim, self._head_dim // 2, 2, -1)
-            data = pairs.transpose(1, 2).flatten()
+            data = data.view(shape[0] // head, head // 2, 2, -1).transpose(1, 2).flatten()
+        stored: StoredMatrix
         if info.type in DTYPES:
-            return data.view(DTYPES[info.type]).view(shape)
-        return BlockMatrix(info.type, data.view(shape[0] if shape[1:] else 1, -1), shape[-1])
+            stored = data.view(DTYPES[info.type]).view(shape)
+        else:
+            stored = BlockMatrix(info.type, data.view(shape[0] if shape[1:] else 1, -1), shape[-1])
+        if name.endswith(".A_log"):  # the file has -exp(A_log)
+            rates = stored.widen().view(shape) if isinstance(stored, BlockMatrix) else stored
+            return rates.float().neg().log()
+        return stored
 
 
 def _bytes_of(info: TensorInfo) -> Tensor:

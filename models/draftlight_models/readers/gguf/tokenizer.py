@@ -1,4 +1,4 @@
-"""This builds a tokenizer from a GGUF file's vocabulary. It gives the ids that llama.cpp gives."""
+"""This builds a tokenizer from a GGUF file's vocabulary. It gives the ids of the model's own."""
 
 import struct
 from abc import abstractmethod
@@ -7,10 +7,17 @@ from itertools import groupby
 
 import sentencepiece
 import tokenizers
-from tokenizers import pre_tokenizers
+from tokenizers import normalizers, pre_tokenizers
 
 from draftlight_models.config.values import flag
-from draftlight_models.text.tokenizer import BYTE_PIECE, Tokenizer, added_bytes, byte_level_bytes, pattern_for
+from draftlight_models.text.tokenizer import (
+    BYTE_PIECE,
+    SPACE_MARK,
+    Tokenizer,
+    added_bytes,
+    byte_level_bytes,
+    pattern_for,
+)
 
 from .pre_tokenizers import PreTokenizer
 from .vocabulary import PREFIX, TokenKind, Vocabulary, number_for_each, strings
@@ -66,8 +73,16 @@ class GgufBpeTokenizer(GgufTokenizer):
             left, _, right = merge.partition(" ")
             if left in ordinary and right in ordinary and left + right in ordinary:
                 merges.append((left, right))
-        model = tokenizers.models.BPE(ordinary, merges, ignore_merges=rules.whole_words)
+        self._byte_level = rules.byte_level
+        model = tokenizers.models.BPE(
+            ordinary, merges, ignore_merges=rules.whole_words, byte_fallback=not rules.byte_level
+        )
         self._library = tokenizers.Tokenizer(model)
+        if not rules.byte_level:
+            self._library.normalizer = normalizers.Replace(" ", SPACE_MARK)
+            return
+        if flag(vocabulary.metadata, f"{PREFIX}normalizer.nfc", rules.composes):
+            self._library.normalizer = normalizers.NFC()
         splits = [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in rules.patterns]
         as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
         self._library.pre_tokenizer = pre_tokenizers.Sequence([*splits, as_bytes])
@@ -77,6 +92,8 @@ class GgufBpeTokenizer(GgufTokenizer):
         return ids
 
     def _piece_bytes(self, piece: str) -> bytes:
+        if not self._byte_level:
+            return super()._piece_bytes(piece)
         return added_bytes(piece) if piece in self.added else byte_level_bytes(piece)
 
 

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from draftlight_models.config.values import Config, wrong_value
 from draftlight_models.errors import DraftlightError
+from draftlight_models.text.markers import GEMMA_CALL_TAGS, GEMMA_QUOTE, THOUGHT_CHANNEL
 from draftlight_models.text.tokenizer import SPACE_MARK
 
 from .header import Strings
@@ -29,8 +30,12 @@ END_MARKERS = (
     "<|im_end|>",
     "<|endoftext|>",
     "<|end|>",
-    "</s>",
+    "<end_of_turn>",
+    "<turn|>",
+    "<|tool_response>",
 )
+# Gemma 4's own tokenizer has these as control tokens. The converter marks them so that llama.cpp prints them.
+GEMMA4_CONTROLS = (*THOUGHT_CHANNEL[:2], *GEMMA_CALL_TAGS, GEMMA_QUOTE, "<tool_response|>")
 
 
 class TokenKind(IntEnum):
@@ -76,6 +81,7 @@ class Vocabulary:
     def end_tokens(self) -> frozenset[int]:
         added = self.of_kind(TokenKind.CONTROL, TokenKind.USER_DEFINED)
         tokens = [*map(self.special, ("eos", "eot", "eom")), *map(added.get, END_MARKERS)]
+        tokens.append(added.get("<eos>", added.get("</s>")))  # to Gemma, the second is a tag of HTML
         if isinstance(listed := self.metadata.get(f"{PREFIX}eos_token_ids"), tuple):  # Ollama writes this
             tokens += filter(self._is_token, listed)
         return frozenset(token for token in tokens if token is not None)
@@ -84,9 +90,9 @@ class Vocabulary:
         return isinstance(token, int) and 0 <= token < len(self.texts)
 
 
-def read_vocabulary(metadata: Config) -> Vocabulary:
+def read_vocabulary(metadata: Config, most_tokens: int | None = None) -> Vocabulary:
     pre_tokenizer = _pre_tokenizer(metadata)
-    texts = strings(metadata, "tokens").decode()
+    texts = strings(metadata, "tokens").decode()[:most_tokens]
     kinds: list[int] = [TokenKind.NORMAL] * len(texts)
     if f"{PREFIX}token_type" in metadata:
         kinds = list(number_for_each(metadata, "token_type", len(texts)))
@@ -100,6 +106,10 @@ def read_vocabulary(metadata: Config) -> Vocabulary:
     for token in (vocabulary.special("bos"), *vocabulary.end_tokens()):
         if token is not None and kinds[token] != TokenKind.CONTROL and texts[token].startswith(("<", "[")):
             vocabulary.kinds[token] = TokenKind.CONTROL
+    if pre_tokenizer is PRE_TOKENIZERS["gemma4"]:
+        for text, token in vocabulary.of_kind(TokenKind.USER_DEFINED).items():
+            if text in GEMMA4_CONTROLS:
+                vocabulary.kinds[token] = TokenKind.CONTROL
     return vocabulary
 
 
@@ -121,8 +131,10 @@ def _pre_tokenizer(metadata: Config) -> PreTokenizer | None:
     model = metadata.get(f"{PREFIX}model")
     if model == "llama":
         return None
+    if model == "gemma4":
+        return PRE_TOKENIZERS[model]
     if model != "gpt2":
-        raise wrong_value(f"{PREFIX}model", "gpt2 (BPE) or llama (SentencePiece)", model)
+        raise wrong_value(f"{PREFIX}model", "gpt2 or gemma4 (BPE), or llama (SentencePiece)", model)
     name = metadata.get(f"{PREFIX}pre") or "default"
     if name not in PRE_TOKENIZERS:
         raise DraftlightError(f"The pre-tokenizer {name!r:.80} is not supported.")

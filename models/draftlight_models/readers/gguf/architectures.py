@@ -1,0 +1,53 @@
+"""These are the families by GGUF's names for them. A file that is none of them is told what it is."""
+
+from dataclasses import dataclass
+
+from draftlight_models.config.families import FAMILIES, Family
+from draftlight_models.config.values import Config
+from draftlight_models.errors import DraftlightError
+
+ENCODERS = ("bert", "embed", "t5encoder")  # parts of the names of architectures that write no text
+
+
+@dataclass(frozen=True)
+class Architecture:
+    family: Family
+    interleaved_rope: bool = False  # the rows of q and k put each rotated pair side by side
+
+
+ARCHITECTURES = {  # by general.architecture
+    "llama": Architecture(FAMILIES["llama"], interleaved_rope=True),  # Mistral is stored as this too
+    "qwen2": Architecture(FAMILIES["qwen2"]),
+    "qwen3": Architecture(FAMILIES["qwen3"]),
+    "qwen35": Architecture(FAMILIES["qwen3_5"]),
+    "smollm3": Architecture(FAMILIES["smollm3"], interleaved_rope=True),
+    "gemma3": Architecture(FAMILIES["gemma3"]),
+    "gemma4": Architecture(FAMILIES["gemma4"]),  # the unified model too
+}
+
+
+def architecture_of(metadata: Config, label: str) -> Architecture:
+    """Names what the file is instead, if it is no model that can chat."""
+    name = metadata.get("general.architecture")
+    kind = metadata.get("general.type")
+    if kind == "adapter" or "adapter.type" in metadata:
+        raise DraftlightError(f"{label} is a LoRA adapter. Merge it into its base model, and give that file.")
+    if kind in ("mmproj", "projector", "clip-vision") or name == "clip":
+        raise DraftlightError(f"{label} is a vision projector. Give the language model that came with it.")
+    if kind == "imatrix":
+        raise DraftlightError(f"{label} is an importance matrix, which is used in quantising a model.")
+    if not isinstance(name, str):
+        raise DraftlightError(f"{label} names no architecture, so it is not a language model.")
+    is_pooled = metadata.get(f"{name}.pooling_type") or metadata.get(f"{name}.attention.causal") is False
+    if is_pooled or any(word in name for word in ENCODERS):
+        raise DraftlightError(f"{label} is an embedding model, which writes no text. Choose a chat model.")
+    if metadata.get(f"{name}.expert_count"):
+        raise DraftlightError(
+            f"{label} is a mixture of experts ({name!r:.80}), which is not supported. Choose a dense model."
+        )
+    if name not in ARCHITECTURES:
+        known = ", ".join(ARCHITECTURES)
+        raise DraftlightError(f"{label} has the architecture {name!r:.80}; Draftlight runs {known}.")
+    if "prism.hadamard.version" in metadata:  # its tensors have the usual names and shapes
+        raise DraftlightError(f"{label} has weights under a Hadamard rotation, which is not supported.")
+    return ARCHITECTURES[name]
