@@ -6,7 +6,16 @@ from typing import NamedTuple
 from draftlight_backend.events import EngineInfo, Stats, Token
 from draftlight_models.progress import Progress
 
-DRAFTER_NAMES = {"model": "the draft model", "lookup": "context lookup", None: "no draft"}
+DRAFTER_NAMES = {
+    "model": "the draft model",
+    "lookup": "context lookup",
+    "mtp": "the MTP head",
+    "assistant": "the Gemma assistant",
+    "dflash": "DFlash",
+    "dspark": "DSpark",
+    "grammar": "the grammar",
+    None: "no draft",
+}
 
 
 class Figure(NamedTuple):
@@ -40,6 +49,11 @@ def reply_figures(stats: Stats) -> list[Figure]:
         meaning = "Mostly the time taken to read the prompt"
         figures.append(Figure("first-token", f"{stats.first_token_s:.2f} s", "to first token", meaning))
     return figures
+
+
+def drafter_name(drafter: str | None) -> str:
+    """A saved chat may name a drafter that this version lacks."""
+    return DRAFTER_NAMES.get(drafter, f"the drafter “{drafter}”")
 
 
 def setting_name(k: int | str) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 class Candidate(NamedTuple):
     text: str
     probability: float
+    id: int | None = None  # here and below, None in a trace that was saved before ids were kept
 
 
 class Guess(NamedTuple):
@@ -16,6 +17,7 @@ class Guess(NamedTuple):
     q: float
     chance: float  # of being kept
     number: float | None  # what decided: a uniform number, or the coupled rule's Gumbel noise for this token
+    id: int | None = None
 
 
 class Alternative(NamedTuple):
@@ -24,6 +26,7 @@ class Alternative(NamedTuple):
     text: str
     drafter: str
     won: bool
+    id: int | None = None
 
 
 class Trace(NamedTuple):

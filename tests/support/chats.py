@@ -3,14 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-from draftlight.chats.records import Attachment, ChatRecord, RoundRecord, Turn, Unsent, UnsentFile
+from draftlight.chats.records import Attachment, ChatPreset, ChatRecord, RoundRecord, Turn, Unsent, UnsentFile
 from draftlight_backend.events import Stats, Token
 from draftlight_backend.requests import RULES
 from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
 
 FIXTURES = Path(__file__).parents[1] / "app" / "chats" / "fixtures"
 PIECES = ("", " the", "Zoë", "猫", "🦊", "\n", "\r\n", "\0", "'", '"', "\\", "<b>", "\u2028", "\ufeff", "12")
-ORIGINS = ("accepted", "resampled", "bonus", "plain")
+ORIGINS = ("accepted", "resampled", "bonus", "plain", "chosen")
 ENDINGS = ("stop", "length", "cancelled", "failed", "interrupted")
 
 
@@ -47,15 +47,20 @@ def random_trace(rng):
         return rng.choice([value, None])
 
     def top():
-        return tuple(Candidate(random_text(rng), random_share(rng)) for _ in range(rng.choice([0, 1, 8])))
+        count = rng.choice([0, 1, 8])
+        return tuple(Candidate(random_text(rng), random_share(rng), token_id()) for _ in range(count))
+
+    def token_id():
+        return maybe(rng.randrange(2**18))
 
     guess = Guess(random_text(rng), rng.random(), random_share(rng), rng.random(), maybe(rng.gauss(0, 3)))
+    guess = guess._replace(id=token_id())
     return Trace(
         *(rng.randrange(99), rng.choice(["model", "lookup", None]), rng.choice(RULES), rng.random()),
         *(rng.random() < 0.5, random_text(rng), random_share(rng), maybe(rng.random())),
         *(maybe(rng.gauss(0, 3)), maybe(guess), maybe(rng.random()), top(), top(), top(), random_text(rng)),
         tuple(
-            Alternative(random_text(rng), rng.choice(["model", "lookup"]), rng.random() < 0.3)
+            Alternative(random_text(rng), rng.choice(["model", "mtp"]), rng.random() < 0.3, token_id())
             for _ in range(rng.choice([0, 0, 1, 3]))
         ),
     )
@@ -135,6 +140,28 @@ def fixture_chat():
     return chat
 
 
+def with_steering(chat):
+    """Adds what came with version 3 of the database and version 2 of the export."""
+    chat.preset = ChatPreset("Brief", {"temperature": 0.25})
+    file = Attachment("asia.pdf", "[Page 2]\nKyoto", "", "Seoul\fKyoto", "2-", "It was given page 2.")
+    trace = (
+        chat.turns["a1"]
+        .tokens[1]
+        .trace._replace(
+            guess=Guess(" Lyon", 0.75, 0.03, 0.04, 0.9, 11),
+            target_top=(Candidate("京都", 0.5, 9),),
+            alternatives=(Alternative("奈良", "mtp", False, 12),),
+        )
+    )
+    turn = Turn("And once?", "a1", (file,), tokens=[Token(9, "京都", "chosen", trace=trace)], ending="stop")
+    chat.turns["a4"] = replace(turn, id="a4", created=1700000004.0)
+    return chat
+
+
+def exported_fixture(version):
+    return with_steering(fixture_chat()) if version >= 2 else fixture_chat()
+
+
 def stored_fixture(version):
     """Gives the fixture chat with all that this version of the database can hold."""
     chat = fixture_chat()
@@ -147,4 +174,6 @@ def stored_fixture(version):
             UnsentFile("f3", "empty.txt", problem="It is empty."),
         )
         chat.unsent = {"": Unsent("And Mali?", files), "a1": Unsent("An edit")}
+    if version >= 3:
+        with_steering(chat).unsent["a4"] = Unsent("", (UnsentFile("f4", "a.pdf", text="A\fB", span="2"),))
     return chat

@@ -23,13 +23,11 @@ class Tap:
 
     def __init__(self, engine):
         self.engine = engine
-        self.whole_prompt = engine.whole_prompt
         self.requests, self.replies, self.steering = [], [], None
         self.hold_at = None
 
-    @property
-    def info(self):
-        return self.engine.info
+    def __getattr__(self, name):
+        return getattr(self.engine, name)
 
     def rounds(self):
         return [event for event in self.replies[-1] if isinstance(event, Round)] if self.replies else []

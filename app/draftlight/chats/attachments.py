@@ -1,25 +1,27 @@
 """This turns the files that go with a message into text for the model."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from draftlight.inputs import decode_text
 from draftlight_models.errors import DraftlightError
 
+from .documents.limits import MAX_DOCUMENT_BYTES, MAX_TEXT_BYTES, TOO_MUCH_TEXT
+from .documents.parts import PAGE_BREAK
 from .exchange.inert_markdown import fenced
 from .records import Attachment
 
-MAX_TEXT_BYTES = 3 << 20
-MAX_PDF_BYTES = 20 << 20
-PDF_TIMEOUT_S = 30.0
+READ_TIMEOUT_S = 120.0
+READER = f"{__package__}.documents.reader"
 
 OTHER_FORMATS = {
     "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0{4}|\0...ftyp(hei|avif)",
-    "an Office document": rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_T|_rels/|docProps/|word/|xl/|ppt/)"
+    "an Office document that has a password or an old format": rb"\xd0\xcf\x11\xe0",
+    "an Office document other than Word's": rb"PK\x03\x04.{26}(\[Content_T|_rels/|docProps/|xl/|ppt/)"
     rb"|PK\x03\x04.{26}mimetypeapplication/vnd\.oasis",
     "a zip archive": rb"PK\x03\x04|PK\x05\x06",
     "a compressed archive": rb"\x1f\x8b|7z\xbc\xaf|Rar!\x1a|\xfd7zXZ",
@@ -33,22 +35,36 @@ def base_name(name: str) -> str:
 
 
 def read_attachment(name: str, data: bytes, encoding: str | None = None) -> Attachment:
-    """Returns the whole text of the file, or raises. It blocks for up to `PDF_TIMEOUT_S`."""
+    """Returns the whole text of the file, with a form feed between its pages, or raises.
+
+    It blocks for up to `READ_TIMEOUT_S`.
+    """
     name = base_name(name)
-    for kind, signature in OTHER_FORMATS.items():
-        if re.match(signature, data, re.DOTALL):
-            raise DraftlightError(f"{name} is {kind}. Attach text, code, Markdown, CSV or PDF instead.")
-    if data.startswith(b"%PDF-") or (data and name.lower().endswith(".pdf")):
-        _check_size(name, len(data), MAX_PDF_BYTES, "a PDF")
-        text = _pdf_text(name, data)
+    if kind := _document_kind(name, data):
+        _check_size(name, len(data), MAX_DOCUMENT_BYTES, f"a {kind}")
+        text = _document_text(name, kind, data)
         encoding = ""
-        _check_size(f"The text of {name}", len(text.encode()), MAX_TEXT_BYTES, "text")
+        if len(text.encode()) > MAX_TEXT_BYTES:
+            raise DraftlightError(f"{name} {TOO_MUCH_TEXT}")
     else:
-        _check_size(name, len(data), MAX_TEXT_BYTES, "a file that is not a PDF")
+        _check_size(name, len(data), MAX_TEXT_BYTES, "text")
         text, encoding = decode_text(data, name, encoding)
     if not text.strip():
         raise DraftlightError(f"{name} is empty.")
     return Attachment(name, text.rstrip("\n"), encoding)
+
+
+def _document_kind(name: str, data: bytes) -> str | None:
+    """Goes by the contents before the name. Gives None for what should be text."""
+    is_named_word = name.lower().endswith(".docx")
+    if data.startswith(b"PK\x03\x04") and (is_named_word or b"word/_rels/document" in data):
+        return "Word file"
+    for kind, signature in OTHER_FORMATS.items():
+        if re.match(signature, data, re.DOTALL):
+            raise DraftlightError(f"{name} is {kind}. Attach text, code, CSV, PDF or .docx instead.")
+    if data.startswith(b"%PDF-") or (data and name.lower().endswith(".pdf")):
+        return "PDF"
+    return "Word file" if data and is_named_word else None
 
 
 def with_attachments(message: str, attachments: Sequence[Attachment]) -> str:
@@ -68,18 +84,25 @@ def _check_size(subject: str, size: int, limit: int, kind: str) -> None:
         )
 
 
-def _pdf_text(name: str, data: bytes) -> str:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("pdf_text.py"))]
+def _document_text(name: str, kind: str, data: bytes) -> str:
     try:
-        reader = subprocess.run(command, input=data, capture_output=True, timeout=PDF_TIMEOUT_S, check=True)
+        reader = subprocess.run(
+            [sys.executable, "-P", "-m", READER, kind],
+            input=data,
+            capture_output=True,
+            timeout=READ_TIMEOUT_S,
+            check=True,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
     except subprocess.TimeoutExpired as error:
         raise DraftlightError(
-            f"{name} takes more than {PDF_TIMEOUT_S:g} seconds to read. Attach fewer pages."
+            f"{name} takes more than {READ_TIMEOUT_S:g} seconds to read. Attach fewer pages."
         ) from error
     except (subprocess.CalledProcessError, OSError) as error:
-        raise DraftlightError(f"{name} could not be read: the PDF reader stopped unexpectedly.") from error
-    answer: dict[str, str] = json.loads(reader.stdout)
+        raise DraftlightError(f"{name} could not be read: the reader stopped unexpectedly.") from error
+    answer = json.loads(reader.stdout)
     if "problem" in answer:
         raise DraftlightError(f"{name} {answer['problem']}")
+    text = PAGE_BREAK.join(re.sub(r"\r\n?|\f", "\n", page) for page in answer["pages"])
     # A font's table can map a letter to NUL or to half a surrogate pair, which cannot be stored.
-    return re.sub(r"[\0\ud800-\udfff]", "\ufffd", re.sub(r"\r\n?", "\n", answer["text"]))
+    return re.sub(r"[\0\ud800-\udfff]", "\ufffd", text)

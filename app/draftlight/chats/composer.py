@@ -11,11 +11,13 @@ from draftlight.inputs import Undecodable
 from draftlight_models.errors import DraftlightError
 
 from .attachments import base_name, read_attachment
+from .documents.parts import Document
 from .records import MESSAGE_BOX, Attachment, ChatRecord, Unsent, UnsentFile, new_id, storable
+from .room import Room
 
 MAX_FILES = 100  # for one message
 FILE_LEFT_OUT = "The message was not sent, since one of its files was left out."
-_READERS = threading.Semaphore(2)  # each PDF takes a process, and up to 2 GiB
+_READERS = threading.Semaphore(2)  # each PDF or Word file takes a process, and up to 2 GiB
 
 Start = Callable[[str, Sequence[Attachment]], None]
 
@@ -48,6 +50,9 @@ class Box:
         on_its_way = [each.text for each in (self.returned, self.held) if each]
         return Unsent(_joined(*on_its_way, self.typed), tuple(self.files.values()))
 
+    def read_files(self) -> list[UnsentFile]:
+        return [file for file in list(self.files.values()) if file.text]
+
     def give_back(self, text: str, problem: str) -> None:
         self.returned = Returned(
             new_id(), _joined(self.returned.text if self.returned else "", text), problem
@@ -55,12 +60,10 @@ class Box:
 
 
 class Composer:
-    def __init__(
-        self, record: ChatRecord, save: Callable[[], None], check_room: Callable[[list[Attachment]], None]
-    ) -> None:
+    def __init__(self, record: ChatRecord, save: Callable[[], None], room: Room) -> None:
         self._record = record
         self._save = save
-        self._check_room = check_room
+        self.room = room
         self._lock = threading.RLock()
         self.boxes = {  # by place
             place: Box(text, {file.id: file for file in files})
@@ -86,13 +89,13 @@ class Composer:
         """Returns at once, and reads the file on a thread. The same file twice is attached once."""
         name = base_name(name)
         file = UnsentFile(hashlib.sha256(name.encode() + b"/" + data).hexdigest()[:16], name, data)
-        with self._changing(place) as box:
-            if file.id in box.files and not box.files[file.id].problem:
-                return
-            if len(box.files) >= MAX_FILES:
-                raise DraftlightError(f"{name} was left out: a message can have {MAX_FILES} files.")
-            box.files[file.id] = file
-        self._begin_reading(place, file)
+        if self._add(place, file):
+            self._begin_reading(place, file)
+
+    def attach_again(self, attachment: Attachment) -> None:
+        """Puts the whole of a file that was sent before into the message box."""
+        file_id = hashlib.sha256(f"{attachment.name}/{attachment.source}".encode()).hexdigest()[:16]
+        self._add(MESSAGE_BOX, replace(_unsent(attachment), id=file_id, span=""))
 
     def detach(self, place: str, file_id: str) -> None:
         with self._changing(place) as box:
@@ -106,7 +109,14 @@ class Composer:
     def read_as(self, place: str, file_id: str, encoding: str) -> None:
         """Reads a file again in this encoding. If that fails, the file stays as it was."""
         with self._changing(place) as box:
-            box.files[file_id] = self._read(box, self.file(place, file_id), encoding)
+            box.files[file_id] = _read(self.file(place, file_id), encoding)
+
+    def narrow(self, place: str, file_id: str, span: str) -> None:
+        """Keeps to these pages or lines of a file. An empty span gives all of it again."""
+        with self._changing(place) as box:
+            file = replace(self.file(place, file_id), span=storable(span).strip())
+            Document(file).wanted()  # which checks the span
+            box.files[file_id] = file
 
     def send(self, place: str, text: str, seen_refused: Sequence[str], start: Start) -> None:
         """Hands the message to `start` once its files are read. What `start` refuses stays in its box.
@@ -156,6 +166,15 @@ class Composer:
             self._release(place, box)
             self._store()
 
+    def _add(self, place: str, file: UnsentFile) -> bool:
+        with self._changing(place) as box:
+            if file.id in box.files and not box.files[file.id].problem:
+                return False
+            if len(box.files) >= MAX_FILES:
+                raise DraftlightError(f"{file.name} was left out: a message can have {MAX_FILES} files.")
+            box.files[file.id] = file
+            return True
+
     def _store(self) -> None:
         unsent = {place: box.unsent() for place, box in self.boxes.items()}
         if unsent.get(MESSAGE_BOX) == Unsent(""):
@@ -180,7 +199,7 @@ class Composer:
         box.held = None
 
     def _hand_over(self, place: str, box: Box, held: Held) -> None:
-        held.start(held.text, [box.files[file_id].attachment() for file_id in held.file_ids])
+        held.start(held.text, self.room.fitted([box.files[each] for each in held.file_ids], held.text))
         box.files = {
             file.id: file for file in box.files.values() if file.id not in held.file_ids and not file.problem
         }
@@ -195,7 +214,7 @@ class Composer:
     def _fill_in(self, place: str, file: UnsentFile) -> None:
         try:
             with _READERS:
-                file = self._read(self.boxes.get(place, Box()), file, None)
+                file = _read(file, None)
         except DraftlightError as error:
             file = replace(
                 file, problem=str(error), data=file.data if isinstance(error, Undecodable) else b""
@@ -205,11 +224,10 @@ class Composer:
                 with self._changing(place) as box:
                     box.files[file.id] = file
 
-    def _read(self, box: Box, file: UnsentFile, encoding: str | None) -> UnsentFile:
-        read = read_attachment(file.name, file.data, encoding)
-        others = [each.attachment() for each in list(box.files.values()) if each.text and each.id != file.id]
-        self._check_room([*others, read])
-        return UnsentFile(file.id, file.name, file.data if read.encoding else b"", read.text, read.encoding)
+
+def _read(file: UnsentFile, encoding: str | None) -> UnsentFile:
+    read = read_attachment(file.name, file.data, encoding)
+    return UnsentFile(file.id, file.name, file.data if read.encoding else b"", read.text, read.encoding)
 
 
 def _joined(*texts: str) -> str:
@@ -217,15 +235,19 @@ def _joined(*texts: str) -> str:
 
 
 def _files_of(attachments: Sequence[Attachment]) -> dict[str, UnsentFile]:
-    files = [
-        UnsentFile(new_id(), each.name, _bytes_of(each), each.text, each.encoding) for each in attachments
-    ]
-    return {file.id: file for file in files}
+    return {file.id: file for file in map(_unsent, attachments)}
 
 
-def _bytes_of(attachment: Attachment) -> bytes:
+def _unsent(attachment: Attachment) -> UnsentFile:
     """A sent file's bytes are not kept, but its text and encoding give them again."""
+    text = attachment.source or attachment.text
     try:
-        return attachment.text.encode(attachment.encoding)
+        data = text.encode(attachment.encoding)
     except (LookupError, ValueError):  # a PDF has no encoding, and an imported chat may name any
-        return b""
+        data = b""
+    file = UnsentFile(new_id(), attachment.name, data, text, attachment.encoding, span=attachment.span)
+    try:
+        Document(file).wanted()
+    except DraftlightError:  # an imported chat may name any span, too
+        return replace(file, span="")
+    return file

@@ -27,12 +27,15 @@ from draftlight_backend.serving.worker import Job, Worker
 from draftlight_models.config.spec import SAMPLING_FIELDS
 from draftlight_models.errors import DraftlightError
 
+from .branching import branched
 from .composer import Composer
 from .prompting import check_room, reply_request, turns_holding
-from .records import MESSAGE_BOX, Attachment, ChatRecord, RoundRecord, Turn, storable
+from .records import MESSAGE_BOX, Attachment, ChatPreset, ChatRecord, RoundRecord, Turn, storable
+from .room import Room
 from .storage.keeper import Keeper
 
 TITLE_LENGTH = 60
+SEND_AGAIN = "If a file is now marked as too long, sending again gives the model its best passages."
 
 
 class Busy(DraftlightError):
@@ -58,7 +61,7 @@ class Conversation:
         self._worker = worker
         self._keeper = keeper
         self._lock = threading.RLock()
-        self.composer = Composer(record, self._save_soon, self._check_room)
+        self.composer = Composer(record, self._save_soon, Room(worker, record))
 
     def shown(self) -> list[Turn]:
         return self.record.branch(self.record.leaf)
@@ -98,10 +101,27 @@ class Conversation:
             raise DraftlightError("Only a last reply that was cut off can be continued.")
         if turn.tokens and not (isinstance(status, EngineInfo) and status.model == turn.model):
             raise DraftlightError(f"This reply can be continued only while {turn.model} is loaded.")
-        thinking = turn.settings.get("thinking")  # the switch is part of the prompt that the reply began from
-        self._start(
-            turn, replace(settings, thinking=thinking if isinstance(thinking, bool) else None), speculation
-        )
+        self._start(turn, _going_on(turn, settings), speculation)
+
+    def branch(
+        self, turn: Turn, index: int, option: int, settings: ReplySettings, speculation: Speculation
+    ) -> None:
+        """Starts a version of the reply that has another token at `index`, and stops the old one."""
+        tokens = self._keeper.traced_tokens(turn)
+        if not 0 <= index < len(tokens):
+            raise DraftlightError("The reply has no such token.")
+        settings = _going_on(turn, settings)
+        branch = branched(self._worker, turn, tokens[: index + 1], option, settings)
+        with self._lock:
+            if (running := self.running) and running.turn is turn:
+                running.steering.cancelled = True
+            if branch.ending:
+                self._check_idle()
+                self._add(branch)
+                self._keeper.save(self.record, branch)
+            else:
+                remainder = tuple(token.id for token in tokens[index:])
+                self._start(branch, settings, speculation, suggested=remainder)
 
     def wait_again(self) -> None:
         """Queues a last message that was still waiting for a model when the app quit."""
@@ -131,6 +151,10 @@ class Conversation:
             self.record.system = system
             self._keeper.save_soon(self.record)
 
+    def set_preset(self, preset: ChatPreset | None) -> None:
+        self.record.preset = preset
+        self._keeper.save_soon(self.record)
+
     def steer(self, speculation: Speculation) -> None:
         if running := self.running:
             running.steering.speculation = speculation
@@ -146,9 +170,6 @@ class Conversation:
 
     def _save_soon(self) -> None:
         self._keeper.save_soon(self.record)
-
-    def _check_room(self, attachments: Sequence[Attachment]) -> None:
-        check_room(self._worker, Turn("", attachments=tuple(attachments)), ReplySettings())
 
     def _take_back(self, turn: Turn, place: str, leaf: str | None, problem: str) -> None:
         """Undoes the sending of a turn. `leaf` is the turn that was last on show before it."""
@@ -167,13 +188,14 @@ class Conversation:
         settings: ReplySettings,
         speculation: Speculation,
         take_back: Callable[[str], None] | None = None,
+        suggested: tuple[int, ...] = (),
     ) -> None:
         with self._lock:
             self._check_idle()
             check_room(self._worker, turn, settings)
             record = self.record
             history = self.record.branch(turn.parent)
-            request = reply_request(history, turn, settings)
+            request = replace(reply_request(history, turn, settings), suggested=suggested)
             turn.settings = asdict(settings) | {
                 "stop": list(settings.stop),
                 "speculation": asdict(speculation),
@@ -181,11 +203,7 @@ class Conversation:
             turn.ending = None
             turn.error = ""
             record.system = settings.system
-            record.updated = time.time()
-            record.title = record.title or _title(turn)
-            record.turns[turn.id] = turn
-            record.show(turn)  # which notes the versions that were on show
-            record.leaf = turn.id
+            self._add(turn)
             self.running = running = Running(
                 turn, Steering(speculation), history, turn.stats, len(turn.rounds), take_back
             )
@@ -195,6 +213,14 @@ class Conversation:
                 self._worker.submit(Job(request, running.steering, partial(self._receive, running), model))
             except DraftlightError as error:
                 self._receive(running, Failed(str(error)))
+
+    def _add(self, turn: Turn) -> None:
+        record = self.record
+        record.updated = time.time()
+        record.title = record.title or _title(turn)
+        record.turns[turn.id] = turn
+        record.show(turn)  # which notes the versions that were on show
+        record.leaf = turn.id
 
     def _receive(self, running: Running, event: Event) -> None:
         turn = running.turn
@@ -207,7 +233,7 @@ class Conversation:
             try:
                 check_room(self._worker, turn, ReplySettings(system=self.record.system))
             except DraftlightError as error:
-                take_back(str(error))
+                take_back(f"{error} {SEND_AGAIN * bool(turn.attachments)}".strip())
                 self.running = None
                 return
         if isinstance(event, Started):
@@ -249,7 +275,15 @@ def _extend(running: Running, event: Round | Finished) -> None:
                 token, trace=token.trace._replace(round=token.trace.round + running.rounds_before)
             )
         turn.tokens.append(token)
-    turn.stats = joined(running.stats_before, event.stats)
+    stats = joined(running.stats_before, event.stats)
+    # A branch has no time of its own until its first new token comes.
+    turn.stats = replace(stats, first_token_s=stats.first_token_s or event.stats.first_token_s)
+
+
+def _going_on(turn: Turn, settings: ReplySettings) -> ReplySettings:
+    """The thinking switch is part of the prompt that a reply began from."""
+    thinking = turn.settings.get("thinking")
+    return replace(settings, thinking=thinking if isinstance(thinking, bool) else None)
 
 
 def _title(turn: Turn) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from draftlight.figures import text_of
 from draftlight_backend.events import Stats, Token
+from draftlight_backend.traces import Trace
 
 Ending = Literal["stop", "length", "cancelled", "failed", "interrupted"]
 MESSAGE_BOX = ""  # the place of a chat's next message; an edit's place is the id of its turn
@@ -24,8 +25,11 @@ def storable(text: str) -> str:
 
 class Attachment(NamedTuple):
     name: str
-    text: str
-    encoding: str = ""  # the one that it was read in; a PDF has none
+    text: str  # exactly what the model is given
+    encoding: str = ""  # the one that it was read in; a PDF or a Word file has none
+    source: str = ""  # the file's text as it was read, if `text` is anything else
+    span: str = ""  # the pages or lines that the user asked for, such as "3-7"
+    parts: str = ""  # which parts of the file `text` holds, in words
 
 
 @dataclass(frozen=True)
@@ -38,17 +42,34 @@ class UnsentFile:
     text: str = ""
     encoding: str = ""
     problem: str = ""
+    span: str = ""
 
     def is_being_read(self) -> bool:
         return not self.text and not self.problem
-
-    def attachment(self) -> Attachment:
-        return Attachment(self.name, self.text, self.encoding)
 
 
 class Unsent(NamedTuple):
     text: str
     files: tuple[UnsentFile, ...] = ()
+
+
+class ChatPreset(NamedTuple):
+    """A chat keeps its own copy of a preset's settings, so that changing a preset changes no chat."""
+
+    name: str
+    settings: dict[str, Any]  # as the page's fields show them
+
+
+class Mark(NamedTuple):
+    """This is as much of a token's trace as the transcript draws."""
+
+    round: int = -1  # for a token with no trace
+    rejected: str = ""  # the drafts that it replaced
+    doubt: int = 0  # the chance, in percent, that the target would have taken another token
+
+    @classmethod
+    def of(cls, trace: Trace | None) -> "Mark":
+        return cls(trace.round, trace.rejected, round(100 * max(1 - trace.q, 0))) if trace else cls()
 
 
 class RoundRecord(NamedTuple):
@@ -107,6 +128,7 @@ class ChatRecord:
     updated: float = field(default_factory=time.time)
     chosen: frozenset[str] = frozenset()  # of each turn's versions, the one that was last on show
     unsent: dict[str, Unsent] = field(default_factory=dict)  # by place
+    preset: ChatPreset | None = None
 
     def branch(self, leaf: str | None) -> list[Turn]:
         """Lists the turns from the first down to this one."""

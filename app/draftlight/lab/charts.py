@@ -1,4 +1,4 @@
-"""This draws two small charts as SVG. Their colours come from the page's style sheet."""
+"""This draws small charts as SVG. Their colours come from the page's style sheet."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ TOP = 18  # room for the label of a full bar
 BOTTOM = 186
 LEVEL_LABEL_ROOM = 66
 BAR_LABEL_ROOM = 22
+WIDE = 800
 
 
 class Level(NamedTuple):
@@ -21,10 +22,7 @@ class Level(NamedTuple):
 
 
 def line_chart(points: Mapping[int, float], levels: Sequence[Level], last: int) -> str:
-    highest = max([*points.values(), *(level.value for level in levels)]) * 1.12
-    size = 10 ** math.floor(math.log10(highest / 4))
-    step = next(size * factor for factor in (1, 2, 5, 10) if highest / (size * factor) <= 5)
-    ticks = [step * count for count in range(math.ceil(highest / step) + 1)]
+    ticks = _ticks([*points.values(), *(level.value for level in levels)])
     top = ticks[-1]
     right = WIDTH - RIGHT_MARGIN - LEVEL_LABEL_ROOM
     xs = {k: LEFT + (k - 0.5) / last * (right - LEFT) for k in range(1, last + 1)}
@@ -46,6 +44,29 @@ def line_chart(points: Mapping[int, float], levels: Sequence[Level], last: int) 
         dot = f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3.5"/>'
         parts.append(f'<g data-k="{k}">{dot}{_text(x, y - 8, f"{value:.1f}")}</g>')
     return _svg(parts, WIDTH)
+
+
+def series_chart(series: Sequence[Mapping[int, float]]) -> str:
+    """Draws a line of speedups for each drafter. Each line's best point is labelled."""
+    ticks = _ticks([1, *(value for points in series for value in points.values())])
+    top = ticks[-1]
+    right = WIDE - RIGHT_MARGIN
+    lengths = sorted({k for points in series for k in points})
+    xs = {k: LEFT + (k - 0.5) / lengths[-1] * (right - LEFT) for k in lengths}
+    parts = [_grid({tick: f"{tick:g}×" for tick in ticks}, top, right)]
+    parts += [_text(x, HEIGHT - 8, str(k)) for k, x in xs.items()]
+    parts.append(f'<g class="dl-level"><path d="M{LEFT} {_y(1, top):.1f}H{right}"/></g>')
+    for number, points in reversed(list(enumerate(series))):
+        best = max(points, key=lambda k: points[k])
+        line = " ".join(f"{xs[k]:.1f},{_y(value, top):.1f}" for k, value in points.items())
+        dots = "".join(
+            f'<circle cx="{xs[k]:.1f}" cy="{_y(value, top):.1f}" r="{5 if k == best else 3}">'
+            f"<title>k = {k}: {value:.2f}×</title></circle>"
+            for k, value in points.items()
+        )
+        label = _text(xs[best], _y(points[best], top) - 9, f"{points[best]:.2f}×")
+        parts.append(f'<g data-series="{number}"><polyline points="{line}"/>{dots}{label}</g>')
+    return _svg(parts, WIDE)
 
 
 def bar_chart(
@@ -75,6 +96,13 @@ def bar_chart(
         )
         parts.append(_text(x, HEIGHT - 8, label))
     return _svg(parts, width)
+
+
+def _ticks(values: Sequence[float]) -> list[float]:
+    highest = max(values) * 1.12
+    size = 10 ** math.floor(math.log10(highest / 4))
+    step = next(size * factor for factor in (1, 2, 5, 10) if highest / (size * factor) <= 5)
+    return [step * count for count in range(math.ceil(highest / step) + 1)]
 
 
 def _y(value: float, top: float) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 import gradio as gr
 
 from draftlight_assets import read
-from draftlight_backend.requests import MAX_K
+from draftlight_backend.requests import DRAFTERS, MAX_K
 
 from .fields import USUAL_RULE
 from .preferences import Preferences
@@ -18,7 +18,7 @@ SLIDERS = {
     "min_p": ("Min-p", None, 0, 1, 0.01),
     "repetition_penalty": ("Repetition penalty", "1 is off.", 1, 2, 0.01),
 }
-DRAFTERS = [("Auto", "auto"), ("Model", "model"), ("Lookup", "lookup")]
+DRAFTER_CHOICES = [("MTP" if name == "mtp" else name.capitalize(), name) for name in DRAFTERS]
 RULES = [
     ("Exact", USUAL_RULE),
     ("Coupled", "coupled"),
@@ -44,13 +44,14 @@ class Controls:
             )
             self._add("thinking", gr.Checkbox, label="Think before answering")
             lookup = "Lookup copies from earlier in the chat. Auto uses it where it beats the draft model."
-            self._add("drafter", gr.Radio, choices=DRAFTERS, label="Drafter", info=lookup)
+            self._add("drafter", gr.Radio, choices=DRAFTER_CHOICES, label="Drafter", info=lookup)
             tree = "Auto k may try several guesses for one place. A fixed k always drafts one chain."
             self._add("tree", gr.Checkbox, label="Tree", info=tree)
             lossy = "The lossy rules change what the model would say. They are here to learn from."
             self._add("rule", gr.Radio, choices=RULES, label="Acceptance rule", info=lossy)
             self._slider("threshold", "Threshold", "The least q at which a guess is kept.", 0.01, 1, 0.01)
             self._add("rejected", gr.Checkbox, label="Show rejected drafts")
+            self._add("unsure", gr.Checkbox, label="Shade tokens by how unsure the model was")
             for name, description in SLIDERS.items():
                 self._slider(name, *description)
             self._field("seed", "Seed", "Random")

@@ -102,6 +102,7 @@ FIELDS = {
     "threshold": Field(DEFAULT_THRESHOLD, partial(_slider, lambda value: Speculation(threshold=value))),
     "highlights": Field(True, _switch),
     "rejected": Field(False, _switch),
+    "unsure": Field(False, _switch),
     "thinking": Field(True, _switch),
     **{name: _sampling_field(name) for name in SAMPLING_FIELDS},
     "seed": Field("", partial(_optional_number, "The seed", -(2**63), 2**64 - 1)),

@@ -14,12 +14,23 @@ from .preferences import Preferences
 
 STYLES = (
     *("colours", "page", "reply", "markup", "turn"),
-    *("files", "inspector", "sidebar", "lab", "models"),
+    *("files", "inspector", "presets", "sidebar", "lab", "models"),
 )
 SCRIPTS = (
     *("page", "problems", "requests", "connection", "transcript", "controls", "settings", "visits"),
-    *("composer", "files", "messages", "inspector", "panels", "sidebar", "deleting", "exchange", "search"),
-    *("lab", "resting"),
+    *(
+        "composer",
+        "files",
+        "messages",
+        "inspector",
+        "steering",
+        "panels",
+        "sidebar",
+        "deleting",
+        "exchange",
+        "search",
+    ),
+    *("presets", "lab", "resting"),
 )
 MODELS_SCRIPTS = ("parts", "activity", "settings", "lists", "other", "panel")
 

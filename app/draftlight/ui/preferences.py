@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
+from draftlight.chats.conversation import Conversation
+from draftlight.chats.records import ChatPreset, ChatRecord
 from draftlight.chats.storage.keeper import Keeper
 from draftlight.settings import ReplySettings
 from draftlight_backend.requests import AUTO, LOSSY_RULES, Sampling, Speculation
@@ -11,6 +13,7 @@ from draftlight_models.config.spec import SAMPLING_FIELDS
 from draftlight_models.errors import DraftlightError
 
 from .fields import FIELDS, USUAL_RULE, Checked, checked
+from .presets import PRESET_FIELDS, Presets
 
 
 class BadSetting(DraftlightError):
@@ -23,18 +26,32 @@ class Preferences:
     def __init__(self, keeper: Keeper, flags: ReplySettings, speculation: Mapping[str, Any]) -> None:
         """`speculation` holds those fields of a Speculation that flags have set."""
         self._keeper = keeper
-        self.system = flags.system  # of a new chat
-        self.chosen = _usable(keeper.settings()) | _from_flags(flags, speculation)
+        self._system = flags.system
+        self._from_flags = _from_flags(flags, speculation)
+        stored = keeper.settings()
+        self.chosen = _usable(stored) | self._from_flags
+        self.presets = Presets(keeper, stored)
+
+    def new_record(self) -> ChatRecord:
+        """Begins a chat with the default preset, which flags override."""
+        if not (name := self.presets.default):
+            return ChatRecord(system=self._system)
+        system, preset = self.presets.for_chat(name)
+        preset.settings.update(_shown_of_preset(self._from_flags))
+        return ChatRecord(system=self._system or system or None, preset=preset)
 
     def shown(self, name: str) -> Any:
         return self.chosen[name].shown if name in self.chosen else FIELDS[name].default
 
     def save(self, name: str, setting: Checked | None) -> None:
         self.chosen = _with(self.chosen, name, setting)
+        self._from_flags = _with(self._from_flags, name, None)
         self._keeper.save_settings({name: setting and setting.shown})
 
 
 class TabSettings:
+    """In a chat that has a preset, the preset's fields are the chat's own. All others are the tab's."""
+
     def __init__(self, preferences: Preferences) -> None:
         self._preferences = preferences
         self._chosen = preferences.chosen
@@ -42,33 +59,48 @@ class TabSettings:
         self._edit: tuple[str, str | None] | None = None
         self._before_edit: Checked | None = None
 
-    def change(self, name: str, entered: object, edit: str | None = None) -> None:
+    def change(
+        self, name: str, entered: object, edit: str | None = None, chat: Conversation | None = None
+    ) -> None:
         """Takes and saves what was entered, or refuses it. None gives a field its default again.
 
         The keystrokes that spell one value share an `edit`, so that a refused 99 does not leave its 9 saved.
         """
         if name not in FIELDS:
             raise DraftlightError("This page is out of date. Reload it.")
+        preset = chat.record.preset if chat and name in PRESET_FIELDS else None
+        chosen = self._chosen_with(preset)
         if edit is None or self._edit != (name, edit):
             self._edit = (name, edit)
-            self._before_edit = self._chosen.get(name)
+            self._before_edit = chosen.get(name)
         try:
             setting = None if entered is None else checked(name, entered)
             self._refused.pop(name, None)
         except DraftlightError as error:
             self._refused[name] = (entered, str(error))
             setting = self._before_edit
-            if setting == self._chosen.get(name):
+            if setting == chosen.get(name):
                 return
-        self._chosen = _with(self._chosen, name, setting)
-        self._preferences.save(name, setting)
+        if chat and preset:
+            chat.set_preset(preset._replace(settings=_shown_of_preset(_with(chosen, name, setting))))
+        else:
+            self._chosen = _with(self._chosen, name, setting)
+            self._preferences.save(name, setting)
 
-    def shown(self, model_defaults: Sampling) -> dict[str, Any]:
+    def for_preset(self, preset: ChatPreset | None) -> dict[str, Any]:
+        """Gives the settings that a preset would keep of a chat which has this one."""
+        return _shown_of_preset(self._chosen_with(preset))
+
+    def drop_faults(self) -> None:
+        """Call this when a preset fills its fields."""
+        self._refused = {name: each for name, each in self._refused.items() if name not in PRESET_FIELDS}
+
+    def shown(self, model_defaults: Sampling, preset: ChatPreset | None = None) -> dict[str, Any]:
         """Gives what each control should show."""
         return (
             {name: field.default for name, field in FIELDS.items()}
             | {name: getattr(model_defaults, name) for name in SAMPLING_FIELDS}
-            | {name: setting.shown for name, setting in self._chosen.items()}
+            | {name: setting.shown for name, setting in self._chosen_with(preset).items()}
             | {name: entered for name, (entered, _) in list(self._refused.items())}
         )
 
@@ -86,7 +118,7 @@ class TabSettings:
             tree=self._value("tree"),
         )
 
-    def reply(self, system: str | None) -> ReplySettings:
+    def reply(self, system: str | None, preset: ChatPreset | None = None) -> ReplySettings:
         """Raises while a field that the reply would use is refused."""
         is_used = {
             "k": self._value("speculation") and not self._value("auto_k"),
@@ -95,17 +127,36 @@ class TabSettings:
         for name, fault in self.faults().items():
             if is_used.get(name, True):
                 raise BadSetting(fault if name == "k" else f"{fault} See Settings.")
-        sampling = {name: self._value(name) for name in SAMPLING_FIELDS if name in self._chosen}
+        chosen = self._chosen_with(preset)
+        sampling = {name: _value(chosen, name) for name in SAMPLING_FIELDS if name in chosen}
         return ReplySettings(
-            sampling | {"seed": self._value("seed")},
+            sampling | {"seed": _value(chosen, "seed")},
             system,
-            self._value("max_tokens"),
-            self._value("stops"),
-            self._value("thinking"),
+            _value(chosen, "max_tokens"),
+            _value(chosen, "stops"),
+            _value(chosen, "thinking"),
         )
 
     def _value(self, name: str) -> Any:
-        return (self._chosen.get(name) or checked(name, FIELDS[name].default)).value
+        return _value(self._chosen, name)
+
+    def _chosen_with(self, preset: ChatPreset | None) -> dict[str, Checked]:
+        if not preset:
+            return self._chosen
+        own = {name: setting for name, setting in self._chosen.items() if name not in PRESET_FIELDS}
+        return own | _usable({name: preset.settings.get(name) for name in PRESET_FIELDS})
+
+
+def _value(settings: Mapping[str, Checked], name: str) -> Any:
+    return (settings.get(name) or checked(name, FIELDS[name].default)).value
+
+
+def _shown_of_preset(settings: Mapping[str, Checked]) -> dict[str, Any]:
+    """A field at its default is left out, unless the model has a default of its own for it."""
+    shown = {name: settings[name].shown for name in PRESET_FIELDS if name in settings}
+    return {
+        name: each for name, each in shown.items() if name in SAMPLING_FIELDS or each != FIELDS[name].default
+    }
 
 
 def _with(settings: Mapping[str, Checked], name: str, setting: Checked | None) -> dict[str, Checked]:

@@ -5,7 +5,7 @@ import re
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakSet, WeakValueDictionary
 
 from draftlight.chats.conversation import Conversation
@@ -59,7 +59,7 @@ class Tab:
     def change_setting(self, name: str, entered: object, edit: str | None = None) -> None:
         """A change of the speculation reaches the reply on show, and those that this tab began."""
         before = self.settings.speculation()
-        self.settings.change(name, entered, edit)
+        self.settings.change(name, entered, edit, self.conversation)
         if (speculation := self.settings.speculation()) != before:
             for conversation in {self.conversation, *self.steers}:
                 conversation.steer(speculation)
@@ -77,7 +77,7 @@ class Tabs:
     def __init__(self, worker: Worker, keeper: Keeper, preferences: Preferences) -> None:
         self.worker = worker
         self.keeper = keeper
-        self._preferences = preferences
+        self.preferences = preferences
         self._by_id: OrderedDict[str, Tab] = OrderedDict()
         self.launch = new_id()
         # A running reply's job holds on to its conversation, so a chat goes on with no tab on it.
@@ -87,7 +87,7 @@ class Tabs:
     def of(self, tab_id: str) -> Tab:
         with self._lock:
             if tab_id not in self._by_id:
-                self._by_id[tab_id] = Tab(self.new_chat(), TabSettings(self._preferences))
+                self._by_id[tab_id] = Tab(self.new_chat(), TabSettings(self.preferences))
             self._by_id.move_to_end(tab_id)
             if len(self._by_id) > MAX_TABS:
                 self._by_id.popitem(last=False)[1].begin(None)
@@ -101,7 +101,7 @@ class Tabs:
                 with contextlib.suppress(StoreError):
                     if chat_id not in on_show and not (left := self.open(chat_id)).is_started():
                         return left
-            return self._register(ChatRecord(system=self._preferences.system))
+            return self._register(self.preferences.new_record())
 
     def open(self, chat_id: str) -> Conversation:
         with self._lock:
@@ -119,7 +119,7 @@ class Tabs:
             except ChatGone:
                 if not re.fullmatch("[0-9a-f]{16}", chat_id) or self.keeper.store.is_taken(chat_id):
                     raise
-                return self._register(ChatRecord(system=self._preferences.system, id=chat_id))
+                return self._register(replace(self.preferences.new_record(), id=chat_id))
 
     def delete(self, chat_id: str) -> None:
         with self._lock:

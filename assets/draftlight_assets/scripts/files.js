@@ -1,5 +1,5 @@
 // Attaching files to a message, and previewing the text that the model will get from one.
-const MAX_ATTACHED_BYTES = 20 << 20; // as in chats/attachments.py, which needs one byte more to name its limit
+const MAX_ATTACHED_BYTES = 20 << 20; // as in chats/documents/limits.py, which needs one byte more to name its limit
 
 function attach(place, files) {
   const visit = shown;
@@ -52,8 +52,8 @@ on("click", "[data-detach]", (button) => {
 });
 
 let previewed = null; // the file's place and id, and the encoding of the text on show
-async function preview(file, encoding) {
-  const answer = await post("unsent/preview", { place: file.place, file: file.file, encoding }, shown);
+async function preview(file, change) {
+  const answer = await post("unsent/preview", { place: file.place, file: file.file, ...change }, shown);
   const dialog = byId("preview");
   const choice = byId("encoding");
   if (!answer) {
@@ -63,14 +63,34 @@ async function preview(file, encoding) {
   previewed = { ...file, encoding: answer.encoding };
   byId("preview-name").textContent = answer.name;
   dialog.querySelector("pre").textContent = answer.text;
-  if (encoding) return;
+  drawChoices(answer);
+  if (change) return;
   choice.replaceChildren(...Object.entries(answer.encodings).map(([name, label]) => new Option(label, name)));
   choice.value = answer.encoding;
   choice.parentNode.hidden = !choice.length;
   dialog.showModal();
 }
+
+// These are the ways to give the model less of a file, or more room for it.
+function drawChoices({ fit, unit, span, can_narrow: canNarrow, first_part: firstPart, larger }) {
+  Object.assign(byId("preview-fit"), { textContent: fit, hidden: !fit });
+  byId("narrow").hidden = !canNarrow;
+  byId("narrow").querySelector("span").textContent = `Only these ${unit}s`;
+  byId("span").value = span;
+  Object.assign(byId("first-part"), { hidden: !firstPart, value: firstPart, textContent: `Take ${firstPart}, which fit` });
+  byId("enlarging").hidden = !larger;
+  byId("enlarging").firstElementChild.textContent = larger?.words ?? "";
+  byId("enlarge").hidden = !larger?.is_possible;
+  if (byId("preview").open && !document.activeElement.checkVisibility()) byId("span").focus();
+}
 on("click", "[data-preview]", (button) => preview(fileOf(button)));
-on("change", "#encoding", (choice) => preview(previewed, choice.value));
+on("change", "#encoding", (choice) => preview(previewed, { encoding: choice.value }));
+on("change", "#span", (box) => preview(previewed, { span: box.value }));
+on("submit", "#narrow", (_, event) => event.preventDefault()); // Enter, or leaving the box, is a change already
+on("click", "#first-part", (button) => preview(previewed, { span: button.value }));
+on("click", "#enlarge", async () => {
+  if (await post("unsent/enlarge", { place: previewed.place }, shown)) byId("preview").close();
+});
 on("click", "#close-preview", () => byId("preview").close());
 mounted.then(() =>
   byId("preview").addEventListener("close", () => {

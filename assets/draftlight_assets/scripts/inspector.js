@@ -42,12 +42,13 @@ async function inspect(span, pinned) {
   const wanted = (inspected = { turn, index: span.dataset.token, pinned, text: span.closest(".dl-reply") });
   const answer = await ask("token", { turn: wanted.turn, index: wanted.index });
   if (!answer || inspected !== wanted) return;
+  const hadFocus = byId("inspector").contains(document.activeElement);
   Object.assign(byId("inspector"), { innerHTML: answer.html, hidden: false });
-  Object.assign(byId("inspector").dataset, { index: wanted.index, pinned });
+  Object.assign(byId("inspector").dataset, { of: wanted.turn, index: wanted.index, pinned });
   markInspected(tokensSelector(wanted.turn, [wanted.index]));
   placeInspector();
   // The user may have gone on to type while the server answered.
-  if (pinned && wanted.text.contains(document.activeElement)) byId("inspector").focus({ preventScroll: true });
+  if (pinned && (hadFocus || wanted.text.contains(document.activeElement))) byId("inspector").focus({ preventScroll: true });
 }
 
 // A move, not a mouseover: text that streams in under a resting pointer is no question.
@@ -60,8 +61,12 @@ document.addEventListener("mousemove", (event) => {
   if (span) hoverTimer = setTimeout(inspect, inspected ? 60 : HOVER_MS, span, false);
   else if (inspected) closeInspector();
 });
+function tokenAfter(rejected) {
+  while (rejected?.matches("[data-rejected]")) rejected = rejected.nextElementSibling;
+  return rejected;
+}
 on("click", "body", (_, { target }) => {
-  const span = target.closest("article [data-token]");
+  const span = target.closest("article [data-token]") ?? tokenAfter(target.closest("[data-rejected]"));
   if (span && !target.closest("a") && getSelection().isCollapsed) inspect(span, true);
   else if (inspected && !target.closest("#inspector")) closeInspector();
 });
@@ -78,9 +83,14 @@ function stepped(items, current, event) {
   return items[to];
 }
 
+// Markdown can split a token over several spans.
+function firstSpans(within) {
+  const spans = [...within.querySelectorAll("[data-token]")];
+  return spans.filter((span, at) => span.dataset.token !== spans[at - 1]?.dataset.token);
+}
+
 function stepThroughTokens(text, event) {
-  const spans = [...text.querySelectorAll("[data-token]")];
-  const firsts = spans.filter((span, at) => span.dataset.token !== spans[at - 1]?.dataset.token);
+  const firsts = firstSpans(text);
   const current = inspected?.text === text && firsts.find((span) => span.dataset.token === inspected.index);
   const next = stepped(firsts, current, event);
   if (next) inspect(next, true);

@@ -1,4 +1,4 @@
-// The dialog for the race, the sweep of k and "How it works". The server runs them (lab/).
+// The dialog for the race, the sweep of k, the comparison of drafts and "How it works". The server runs them (lab/).
 const resultsOf = (kind) => byId("lab").querySelector(`[data-page=${kind}] .dl-results`);
 
 const tabOf = (kind) => byId("lab").querySelector(`[data-tab=${kind}]`);
@@ -11,7 +11,7 @@ function openLab(kind) {
     Object.assign(tab, { ariaSelected: tab === tabOf(kind), tabIndex: tab === tabOf(kind) ? 0 : -1 });
   }
   if (!lab.open) {
-    byId(kind).focus(); // the dialog gives the focus back to where it was
+    (byId(kind) ?? byId("tune")).focus(); // the dialog gives the focus back to where it was
     lab.showModal();
   }
   tabOf(kind).focus();
@@ -67,11 +67,19 @@ onPatch("lab", (lab) => {
   if (toWatch) toWatch.scrollIntoView({ block: "nearest" });
 });
 
-on("click", "#apply-k", ({ dataset: { k } }) => {
+function useK(k) {
   setSwitch("speculation", k !== "0");
   if (Number(k)) setField(document.querySelector("#k input[type=range]"), k);
   if (k !== "0") setSwitch("auto_k", k === "auto");
   byId("lab").close();
+}
+on("click", "#apply-k", ({ dataset: { k } }) => useK(k));
+
+on("click", "[data-use-drafter]", async ({ dataset: { useDrafter, k, model, draft } }) => {
+  const keepsAuto = byId("keep-auto").checked;
+  if (draft && !(await post("models/switch", { model, draft }))) return;
+  changeSetting("drafter", keepsAuto && useDrafter === "model" ? "auto" : useDrafter);
+  useK(keepsAuto ? "auto" : k);
 });
 
 // Shows each token at the moment at which it was recorded.

@@ -39,6 +39,10 @@ on("click", "article [data-action]", async (button) => {
   const name = button.dataset.action;
   const turn = button.closest("article").dataset.turn;
   if (name === "version") return stepVersion(button);
+  if (name === "attach-again") {
+    messageBox().focus();
+    return post("unsent/attach-again", { turn }, shown);
+  }
   if (name === "regenerate" || name === "continue") {
     messageBox().focus();
     return act({ name, turn });

@@ -34,6 +34,7 @@ intercept("blur", ".dl-setting input[type=number]", () => true);
 function mirrorSwitches() {
   document.body.classList.toggle("dl-unmarked", !switchOf("highlights").checked);
   document.body.classList.toggle("dl-with-rejected", switchOf("rejected").checked);
+  document.body.classList.toggle("dl-unsure", switchOf("unsure").checked);
 }
 
 function drawValue(name, value) {
@@ -60,7 +61,8 @@ function drawFault(name, fault = "") {
   input.setAttribute("aria-describedby", id);
 }
 
-function drawSettings({ shown: values, faults, can_think: canThink, lacks_draft_model: lacksDraft }) {
+function drawSettings({ shown: values, faults, can_think: canThink, lacks_draft_model: lacksDraft, has_mtp: hasMtp, presets }) {
+  drawPresets(presets);
   const drafters = byId("drafter").querySelectorAll("input");
   for (const choice of drafters) choice.disabled = false; // or it could not be set
   for (const [name, value] of Object.entries(values)) {
@@ -68,19 +70,23 @@ function drawSettings({ shown: values, faults, can_think: canThink, lacks_draft_
     drawing(() => drawValue(name, value));
     drawFault(name, faults[name]);
   }
-  for (const choice of drafters) choice.disabled = lacksDraft;
-  document.body.classList.toggle("dl-lacks-draft", lacksDraft);
+  for (const choice of drafters) choice.disabled = lacksDraft && !(hasMtp && choice.value !== "model");
+  document.body.classList.toggle("dl-lacks-draft", lacksDraft && !hasMtp);
+  document.body.classList.toggle("dl-has-mtp", hasMtp);
   document.body.classList.toggle("dl-can-think", canThink);
   mirrorSwitches();
 }
 
-// This comes with each connection, and with each model, which has defaults of its own.
-onPatch("ready", () =>
+function fetchSettings() {
   inLine(async () => {
     const answer = await ask("settings");
     if (answer) drawSettings(answer);
-  }),
-);
+  });
+}
+// Each model has defaults of its own, and a chat may have a preset. Both come with each connection too.
+onPatch("ready", fetchSettings);
+onPatch("chat", fetchSettings);
+on("click", "#open-settings", fetchSettings); // another tab may have changed the presets
 mounted.then(() => {
   byId("drafter").append(create("p", { id: "no-draft", textContent: "No draft model is loaded, so drafts come from lookup." }));
   mirrorSwitches();

@@ -126,6 +126,11 @@ function foldReasoning(article) {
 }
 on("click", ".dl-thinking summary", (summary) => (summary.parentNode.dataset.touched = "yes"));
 
+// The legend explains a chosen token only while there is one. Such a reply comes with a change of order.
+onPatch("order", () =>
+  queueMicrotask(() => document.body.classList.toggle("dl-steered", Boolean(turns.querySelector("[data-origin=chosen]")))),
+);
+
 onPatch("earlier", (count) => {
   Object.assign(byId("earlier"), { hidden: !count, textContent: `Show earlier messages (${2 * count})` });
 });

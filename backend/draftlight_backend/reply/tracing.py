@@ -8,6 +8,10 @@ from draftlight_backend.speculation.outcome import Outcome
 from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
 
 
+def spelling(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
 def traces(
     outcome: Outcome, round_number: int, greedy: bool, token_bytes: Callable[[int], bytes]
 ) -> list[Trace]:
@@ -15,10 +19,10 @@ def traces(
     rule = outcome.speculation.rule or "exact"
 
     def spelt(*tokens: int) -> str:
-        return b"".join(map(token_bytes, tokens)).decode(errors="backslashreplace")
+        return spelling(b"".join(map(token_bytes, tokens)))
 
     def candidates(top: TopTokens) -> tuple[Candidate, ...]:
-        return tuple(Candidate(spelt(token), probability) for token, probability in top)
+        return tuple(Candidate(spelt(token), probability, token) for token, probability in top)
 
     def guess(position: int, evidence: Evidence) -> Guess:
         chance = float(position < judgement.num_passed)  # unless the rule draws a random number
@@ -29,7 +33,8 @@ def traces(
         elif rule == "coupled" and not greedy:
             chance = evidence.chance
             number = math.log(evidence.guess_noise)
-        return Guess(spelt(judgement.drafted[position]), evidence.guess_p, evidence.guess_q, chance, number)
+        token = judgement.drafted[position]
+        return Guess(spelt(token), evidence.guess_p, evidence.guess_q, chance, number, token)
 
     def alternatives(position: int) -> tuple[Alternative, ...]:
         """On a GPU a branch may repeat the chain or another branch, and is then named once."""
@@ -38,7 +43,7 @@ def traces(
         for (*ancestors, last), drafter in judgement.alternatives:
             if ancestors == before and [*before, last] != judgement.drafted[: position + 1]:
                 drafters.setdefault(last, drafter)
-        return tuple(Alternative(spelt(each), drafter, each == token) for each, drafter in drafters.items())
+        return tuple(Alternative(spelt(each), name, each == token, each) for each, name in drafters.items())
 
     def trace(position: int, evidence: Evidence) -> Trace:
         is_own = position >= judgement.num_passed

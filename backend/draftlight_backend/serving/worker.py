@@ -4,15 +4,20 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from draftlight_backend.events import Closed, EngineInfo, Event, Failed, Finished, Stats, Unavailable
 from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import Request, Steering
-from draftlight_models.errors import DraftlightError
+from draftlight_models.errors import Cancelled, DraftlightError
 
 from .attempt import Attempt, failure_of
 from .slot import CLOSED, POLL_S, Slot, Status
+
+if TYPE_CHECKING:
+    from draftlight_backend.reply.engine import ReplyEngine
 
 MAX_QUEUED = 64  # replies waiting or running
 
@@ -33,11 +38,20 @@ class Job:
     model: str | None = None  # the model that must answer, if the request was tokenised for one
 
 
+@dataclass(frozen=True, eq=False)
+class Errand:
+    """An errand is work other than a reply that needs the models. It must heed its steering itself."""
+
+    work: Callable[["ReplyEngine"], None]
+    steering: Steering
+    result: Future[None]
+
+
 class Worker:
     def __init__(self, loader: Loader, on_status: Callable[[Status], None]) -> None:
-        self._queue: queue.SimpleQueue[Job | Attempt | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[Job | Errand | Attempt | None] = queue.SimpleQueue()
         self.slot = Slot(loader, on_status, self._queue.put)
-        self._unfinished: set[Job] = set()
+        self._unfinished: set[Job | Errand] = set()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="draftlight-engine", daemon=True)
 
@@ -48,7 +62,7 @@ class Worker:
     def start(self) -> None:
         self._thread.start()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Job | Errand) -> None:
         """The job's last event is Finished or Failed. Jobs sent during loading wait for it."""
         with self._lock:
             if self.slot.closing:
@@ -74,14 +88,29 @@ class Worker:
         finally:
             steering.cancelled = True
 
+    def with_models(self, work: Callable[["ReplyEngine"], None], steering: Steering) -> None:
+        """Queues the work behind any replies, and waits until it ends, or is cancelled before its turn."""
+        result: Future[None] = Future()
+        self.submit(Errand(work, steering, result))
+        while not (steering.cancelled and result.cancel()):
+            with contextlib.suppress(TimeoutError):
+                return result.result(POLL_S)
+        raise Cancelled("Cancelled.")
+
     def wait_until_loaded(self) -> EngineInfo:
         return self.slot.wait_until_loaded()
 
     def whole_prompt(self, request: Request) -> tuple[int, ...]:
-        engine = self.slot.engine
-        if not engine:
-            raise NoModel("No model is loaded.")
-        return engine.whole_prompt(request)
+        return self.engine().whole_prompt(request)
+
+    def count_tokens(self, text: str) -> int:
+        return len(self.engine().template.raw_ids(text))
+
+    def engine(self) -> "ReplyEngine":
+        """Other threads may use its tokenizer and template, but never its models."""
+        if engine := self.slot.engine:
+            return engine
+        raise NoModel("No model is loaded.")
 
     def close(self, timeout: float) -> bool:
         """Cancels everything. Returns False if the thread is still busy, as it is while torch is imported."""
@@ -96,18 +125,32 @@ class Worker:
 
     def _serve(self) -> None:
         while work := self._next_work():
-            if isinstance(work, Job):
-                self.slot.settle()
-                self._run(work)
-                with self._lock:
-                    self._unfinished.remove(work)
-            else:
+            if isinstance(work, Attempt):
                 self.slot.take_up(work)
+                continue
+            self.slot.settle()
+            if isinstance(work, Job):
+                self._run(work)
+            else:
+                self._run_errand(work)
+            with self._lock:
+                self._unfinished.remove(work)
         self.slot.engine = None
 
-    def _next_work(self) -> Job | Attempt | None:
+    def _next_work(self) -> Job | Errand | Attempt | None:
         self.slot.settle()
         return self._queue.get()
+
+    def _run_errand(self, errand: Errand) -> None:
+        if not errand.result.set_running_or_notify_cancel():
+            return
+        try:
+            if not self.slot.engine:
+                raise NoModel(self.slot.why_empty.message)
+            errand.work(self.slot.engine)
+            errand.result.set_result(None)
+        except Exception as error:  # only its words go on, since its traceback holds the models
+            errand.result.set_exception(DraftlightError(failure_of(error).message))
 
     def _run(self, job: Job) -> None:
         engine = self.slot.engine

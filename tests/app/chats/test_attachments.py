@@ -10,37 +10,10 @@ from pypdf import PdfWriter
 
 from draftlight.chats import attachments
 from draftlight.chats.attachments import read_attachment, with_attachments
+from draftlight.chats.documents import limits
 from draftlight.chats.records import Attachment
 from draftlight_models.errors import DraftlightError
-
-PICTURE = b"q 600 0 0 800 0 0 cm BI /W 1 /H 1 /BPC 8 /CS /G ID \x80 EI Q "
-HELVETICA = b"/Subtype/Type1/BaseFont/Helvetica/Encoding/WinAnsiEncoding"
-# None of these fonts has a ToUnicode map.
-GLYPH_IDS = b"/Subtype/Type0/BaseFont/A+B/Encoding/Identity-H/DescendantFonts[<</Subtype/CIDFontType2>>]"
-GLYPH_NAMES = b"/Subtype/Type1/BaseFont/A+B/Encoding<</Differences[1/g43/g72/g79/g82]>>"
-SUBSET = b"/Subtype/TrueType/BaseFont/ABCDEF+Arial"
-
-
-def words(text):
-    return b"BT /F 12 Tf 50 700 Td (%s) Tj ET " % text
-
-
-def pdf(*pages, pack=zlib.compress, font=HELVETICA):
-    font = b"<</Font<</F<</Type/Font%s>>>>>>" % font
-    kids = b" ".join(b"%d 0 R" % (3 + 2 * i) for i in range(len(pages)))
-    objects = [b"<</Type/Catalog/Pages 2 0 R>>", b"<</Type/Pages/Kids[%s]/Count %d>>" % (kids, len(pages))]
-    for stream in map(pack, pages):
-        objects += [
-            b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Resources%s/Contents %d 0 R>>"
-            % (font, len(objects) + 2),
-            b"<</Filter/FlateDecode/Length %d>>\nstream\n%s\nendstream" % (len(stream), stream),
-        ]
-    data, table = b"%PDF-1.4\n", b"xref\n0 %d\n0000000000 65535 f \n" % (len(objects) + 1)
-    for number, body in enumerate(objects, start=1):
-        table += b"%010d 00000 n \n" % len(data)
-        data += b"%d 0 obj\n%s\nendobj\n" % (number, body)
-    trailer = b"trailer\n<</Root 1 0 R/Size %d>>\nstartxref\n%d\n%%%%EOF\n" % (len(objects) + 1, len(data))
-    return data + table + trailer
+from tests.support.documents import GLYPH_IDS, GLYPH_NAMES, PICTURE, SUBSET, docx, paragraph, pdf, words
 
 
 def encrypted(password):
@@ -108,10 +81,10 @@ def test_the_name_is_a_printable_base_name(name, expected):
     assert read_attachment(name, b"x").name == expected
 
 
-def test_a_pdf_gives_every_page_even_beside_a_blank_one():
+def test_a_blank_or_scanned_page_of_a_pdf_keeps_its_place():
     caption = b"A picture with enough words on it to be more than a stamp"
-    data = pdf(words(b"caf\xe9"), b"", PICTURE + words(caption))
-    assert read_attachment("no suffix", data).text == f"café\n\n{caption.decode()}"
+    data = pdf(words(b"caf\xe9"), b"", PICTURE + words(b"Stamp"), PICTURE + words(caption))
+    assert read_attachment("no suffix", data).text == f"café\f\f\f{caption.decode()}"
 
 
 def test_a_pdf_that_opens_without_a_password_is_read():
@@ -122,15 +95,20 @@ REFUSED = [
     ("a.txt", b"", "is empty"),
     ("b.txt", codecs.BOM_UTF8 + b" \r\n", "is empty"),
     ("c.txt", b"\x89PNG\r\n\x1a\n", "is an image"),
-    ("a.docx", zipped("[Content_Types].xml"), "is an Office document"),
+    ("a.xlsx", zipped("[Content_Types].xml"), "is an Office document other than Word's"),
+    ("a.doc", b"\xd0\xcf\x11\xe0\xa1\xb1", "a password or an old format"),
+    ("cut.docx", docx(paragraph("one"))[:200], "is a damaged Word file"),
+    ("blank.docx", docx(paragraph(" ")), "has no text"),
+    ("packed.docx", docx(" " * limits.MAX_UNPACKED_BYTES), "unpacks to more than the limit of 64 MiB"),
+    ("packed.pdf", pdf(*[b" " * (limits.MAX_UNPACKED_BYTES // 2 + 1)] * 2), "the limit of 64 MiB"),
+    ("long.pdf", pdf(*[b""] * 1001), "has 1,001 pages, and the limit is 1,000"),
     ("a.zip", zipped("a.txt"), "is a zip archive"),
     ("a.bin", random.Random(0).randbytes(4000), "binary"),
     ("a.out", b"\x7fELF\2\1\1\0\0\0\0\0 \0", "binary"),
     ("cut.txt", "één café é".encode()[:-1], "damaged"),
-    ("big.txt", b"x" * (attachments.MAX_TEXT_BYTES + 1), "3 MiB"),
-    ("big.pdf", b"%PDF-" + bytes(attachments.MAX_PDF_BYTES), "20 MiB"),
+    ("big.txt", b"x" * (limits.MAX_TEXT_BYTES + 1), "3 MiB"),
+    ("big.pdf", b"%PDF-" + bytes(limits.MAX_DOCUMENT_BYTES), "20 MiB"),
     ("scan.pdf", pdf(PICTURE + words(b"Scanned by a phone")), "scanned.*any page"),
-    ("partly.pdf", pdf(words(b"one"), PICTURE, words(b"three")), r"scanned.*page 2\."),
     ("ids.pdf", pdf(words(b"\0+\0H\0O\0O\0R"), font=GLYPH_IDS), "font.*gibberish"),
     ("names.pdf", pdf(words(b"\1\2\3\3\4"), font=GLYPH_NAMES), "font.*gibberish"),
     ("subset.pdf", pdf(words(b"!#$$%"), font=SUBSET), "font.*gibberish"),
@@ -148,6 +126,6 @@ def test_a_refusal_names_the_file_and_the_cause(name, data, cause):
 
 
 def test_a_pdf_that_takes_too_long_is_given_up(monkeypatch):
-    monkeypatch.setattr(attachments, "PDF_TIMEOUT_S", 0.2)
+    monkeypatch.setattr(attachments, "READ_TIMEOUT_S", 0.2)
     with pytest.raises(DraftlightError, match=r"slow\.pdf takes more than 0\.2 seconds"):
         read_attachment("slow.pdf", pdf(words(b"x") * 500_000))

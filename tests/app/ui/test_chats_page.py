@@ -189,11 +189,12 @@ def test_what_cannot_fit_is_refused_while_the_user_still_has_it(browser):
     endless = lambda report: scripted(lambda tokens: certain(120), context=64)  # noqa: E731
     with serving(endless) as app, opened(browser, app) as page:
         app.worker.wait_until_loaded()
-        for name, size in {"big.txt": 99, "small.txt": 9}.items():
+        for name, size in {"big.txt": 999, "small.txt": 9}.items():
             file = {"name": name, "mimeType": "text/plain", "buffer": b"<" * size}
             page.locator("#attach-files").set_input_files(file)
             expect(page.locator("#alerts")).to_contain_text(name)
-        expect(page.locator(".dl-refused")).to_contain_text("big.txt")
+        expect(page.locator("#attachments .dl-file").first).to_contain_text("Too long for the context")
+        page.get_by_label("Remove big.txt").click()
         expect(page.locator("#attachments .dl-file")).to_have_text("small.txt 9 characters×")
         send(page, "y" * 40)
         expect(page.locator("#problem")).to_contain_text("With small.txt, the prompt has 90 tokens")

@@ -43,7 +43,7 @@ def page(tab, app, request):
 def slow_pdf(monkeypatch):
     """A PDF is read only once this event is set."""
     may_end = threading.Event()
-    monkeypatch.setattr(attachments, "_pdf_text", lambda name, data: may_end.wait(120) and "On paper")
+    monkeypatch.setattr(attachments, "_document_text", lambda *file: may_end.wait(120) and "On paper")
     yield may_end
     may_end.set()
 
@@ -237,11 +237,12 @@ def test_nothing_is_lost_to_a_restart_or_to_a_model_that_is_still_loading(browse
             expect(page.locator(".dl-loading")).to_be_visible()
             page.locator("#open-settings").click()
             page.locator("#system textarea").fill("Be loud")
-            attach(page, {"long.txt": b"x" * 500})
+            attach(page, {"long.txt": b"x" * 900})
             send(page, "a summary")
             expect(page.locator("article")).to_contain_text("Waiting for the model")
             may_load.set()
             expect(page.locator("#problem")).to_contain_text("long.txt")
+            expect(chips(page)).to_contain_text("Too long for the context")
             expect(box(page)).to_have_value("a summary")
             expect(page.locator("article")).to_have_count(0)
         expect(page.locator(".dl-banner")).to_contain_text("not running")

@@ -20,7 +20,7 @@ CUT_TAIL = 2e-5
 def assert_top(candidates, shares, rel=0):
     top = shares.topk(5)
     expected = [
-        (chr(token), pytest.approx(float(share), rel=rel, abs=1e-6))
+        (chr(token), pytest.approx(float(share), rel=rel, abs=1e-6), token)
         for share, token in zip(*top, strict=True)
         if share
     ]

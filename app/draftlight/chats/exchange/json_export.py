@@ -1,17 +1,17 @@
-"""This writes a whole chat as JSON. The names written here are the format."""
+"""This writes a whole chat as JSON. The names here and in the records' fields are the format."""
 
 import json
 from typing import Any
 
 from draftlight_backend.events import Token
-from draftlight_backend.traces import Guess, Trace
+from draftlight_backend.traces import Candidate, Trace
 from draftlight_models.errors import DraftlightError
 
 from ..records import ChatRecord, RoundRecord, Turn
 from ..stats_format import write_stats
 
 FORMAT = "draftlight-chat"
-VERSION = 1
+VERSION = 2
 
 
 def to_json(chat: ChatRecord) -> str:
@@ -21,6 +21,7 @@ def to_json(chat: ChatRecord) -> str:
         "id": chat.id,
         "title": chat.title,
         "system": chat.system,
+        "preset": chat.preset and chat.preset._asdict(),
         "leaf": chat.leaf,
         "chosen": sorted(chat.chosen),
         "updated": chat.updated,
@@ -38,9 +39,7 @@ def _turn(turn: Turn) -> dict[str, Any]:
         "parent": turn.parent,
         "created": turn.created,
         "message": turn.message,
-        "attachments": [
-            {"name": file.name, "text": file.text, "encoding": file.encoding} for file in turn.attachments
-        ],
+        "attachments": [file._asdict() for file in turn.attachments],
         "model": turn.model,
         "draft_model": turn.draft_model,
         "settings": turn.settings,
@@ -90,17 +89,15 @@ def _trace(trace: Trace) -> dict[str, Any]:
         "q": trace.q,
         "p": trace.p,
         "number": trace.number,
-        "guess": trace.guess and _guess(trace.guess),
+        "guess": trace.guess and trace.guess._asdict(),
         "leftover_share": trace.leftover_share,
-        "target_top": [(each.text, each.probability) for each in trace.target_top],
-        "draft_top": [(each.text, each.probability) for each in trace.draft_top],
-        "leftover_top": [(each.text, each.probability) for each in trace.leftover_top],
+        "target_top": _candidates(trace.target_top),
+        "draft_top": _candidates(trace.draft_top),
+        "leftover_top": _candidates(trace.leftover_top),
         "rejected": trace.rejected,
-        "alternatives": [
-            {"text": each.text, "drafter": each.drafter, "won": each.won} for each in trace.alternatives
-        ],
+        "alternatives": [each._asdict() for each in trace.alternatives],
     }
 
 
-def _guess(guess: Guess) -> dict[str, Any]:
-    return {"text": guess.text, "p": guess.p, "q": guess.q, "chance": guess.chance, "number": guess.number}
+def _candidates(top: tuple[Candidate, ...]) -> list[tuple[object, ...]]:
+    return [each[:2] if each.id is None else each for each in top]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, Strict, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, Strict, ValidationError
 
 from draftlight.inputs import decode_text, encoding_name, is_regional, parse_json
 from draftlight.validation import Amount, Count, Items, Number, StrictModel, Text, first_fault
@@ -12,7 +12,7 @@ from draftlight_backend.events import Origin, Stats, Token
 from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
 from draftlight_models.errors import DraftlightError
 
-from ..records import Attachment, ChatRecord, Ending, RoundRecord, Turn
+from ..records import Attachment, ChatPreset, ChatRecord, Ending, RoundRecord, Turn
 from ..stats_format import StatsFormat
 from .json_export import FORMAT, VERSION
 
@@ -39,11 +39,21 @@ def _storable(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def _with_id(row: object) -> object:
+    return [*row, None] if isinstance(row, list) and len(row) == 2 else row
+
+
 Id = Annotated[str, Field(pattern="^[0-9a-f]{1,64}$")]
 Time = Annotated[float, Field(ge=0, le=LATEST_TIME)]
-DrafterName = Literal["model", "lookup"]
-CandidatePair = Annotated[tuple[Text, Amount], Strict(False), AfterValidator(Candidate._make)]
-Candidates = Annotated[Items[CandidatePair], AfterValidator(tuple)]
+Settings = Annotated[dict[str, Any], AfterValidator(_storable)]
+DrafterName = Annotated[str, Field(max_length=100)]  # a later version may have drafters that this one lacks
+CandidateRow = Annotated[
+    tuple[Text, Amount, Count | None],
+    Strict(False),
+    BeforeValidator(_with_id),
+    AfterValidator(Candidate._make),
+]
+Candidates = Annotated[Items[CandidateRow], AfterValidator(tuple)]
 
 
 class GuessFormat(StrictModel):
@@ -52,12 +62,14 @@ class GuessFormat(StrictModel):
     q: Amount
     chance: Amount
     number: Number | None
+    id: Count | None = None
 
 
 class AlternativeFormat(StrictModel):
     text: Text
     drafter: DrafterName
     won: bool
+    id: Count | None = None
 
 
 Alternatives = Annotated[Items[Annotated[AlternativeFormat, _into(Alternative)]], AfterValidator(tuple)]
@@ -105,6 +117,9 @@ class AttachmentFormat(StrictModel):
     name: Text
     text: Text
     encoding: Annotated[str, Field(pattern="^[a-z0-9_-]{0,40}$")] = ""
+    source: Text = ""
+    span: Text = ""
+    parts: Text = ""
 
 
 class TurnFormat(StrictModel):
@@ -115,7 +130,7 @@ class TurnFormat(StrictModel):
     attachments: Annotated[Items[Annotated[AttachmentFormat, _into(Attachment)]], AfterValidator(tuple)]
     model: Text
     draft_model: Text | None
-    settings: Annotated[dict[str, Any], AfterValidator(_storable)]
+    settings: Settings
     ending: Ending
     error: Text
     notices: Items[Text]
@@ -127,11 +142,17 @@ class TurnFormat(StrictModel):
     rounds: Items[Annotated[RoundFormat, _into(RoundRecord)]]
 
 
+class PresetFormat(StrictModel):
+    name: Text
+    settings: Settings
+
+
 class ChatFormat(StrictModel):
     version: Annotated[int, Field(ge=1)]
     id: Id
     title: Text
     system: Text | None
+    preset: PresetFormat | None = None
     leaf: Id | None
     chosen: Items[Id] = Field(default_factory=list)
     updated: Time
@@ -168,5 +189,6 @@ def _chat(chat: ChatFormat) -> ChatRecord:
         turns[turn.id] = Turn(**dict(turn))
     record = ChatRecord(chat.title, chat.system, chat.leaf, turns, chat.id, chat.updated)
     record.chosen = frozenset(chat.chosen)
+    record.preset = ChatPreset(**dict(chat.preset)) if chat.preset else None
     record.check_tree()
     return record

@@ -27,6 +27,7 @@ def _message(turn: Turn) -> Iterator[str]:
     yield as_typed(turn.message)
     for file in turn.attachments:
         yield f"**Attachment:** {literal(file.name)}"
+        yield literal(file.parts)
         yield fenced(file.text)
 
 
@@ -34,6 +35,8 @@ def _reply(turn: Turn) -> Iterator[str]:
     yield f"## Assistant ({literal(turn.model)})" if turn.model else "## Assistant"
     if rule := turn.stats.lossy_rule:
         yield f"**Lossy:** the {literal(rule)} rule can change the distribution of the output."
+    if chosen := [f"“{literal(token.text)}”" for token in turn.tokens if token.origin == "chosen"]:
+        yield f"**Steered:** you chose {', '.join(chosen)}."
     if reasoning := turn.reasoning().strip():
         yield "**Reasoning**"
         yield inert(quoted(reasoning))

@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from draftlight_backend.events import Token
 from draftlight_backend.traces import Trace
 
-from ..records import ChatRecord, Turn
+from ..records import ChatRecord, Mark, Turn
 from .store import ChatStore, ChatSummary, StoreError
 
 SAVE_EVERY_S = 0.25  # leaves a slow disk time to have all but the last second
-
-Mark = tuple[int, str]  # a token's round, and the drafts that it replaced
 
 
 class Keeper:
@@ -118,6 +117,11 @@ class Keeper:
     def trace(self, turn: Turn, index: int) -> Trace | None:
         return turn.tokens[index].trace or self.store.trace(turn.id, index)
 
+    def traced_tokens(self, turn: Turn) -> list[Token]:
+        tokens = turn.tokens[:]  # first, since a save drops the traces that it has stored
+        stored = self.store.traces(turn.id)
+        return [replace(token, trace=token.trace or stored.get(at)) for at, token in enumerate(tokens)]
+
     def with_traces(self, record: ChatRecord) -> tuple[ChatRecord, str]:
         """Gives the chat with its traces, and says which could not be read. It works on a full disk too."""
         stored: dict[str, Turn] = {}
@@ -144,8 +148,8 @@ class Keeper:
             stored = []
             with contextlib.suppress(StoreError):  # the text is worth showing without them
                 stored = [] if all(traces) else self.store.outline(turn.id)[len(marks) :]
-            for trace, mark in zip(traces, chain(stored, repeat((-1, ""))), strict=False):
-                marks.append((trace.round, trace.rejected) if trace else mark)
+            for trace, mark in zip(traces, chain(stored, repeat(Mark())), strict=False):
+                marks.append(Mark.of(trace) if trace else mark)
             self._marks[turn] = marks
         return marks
 

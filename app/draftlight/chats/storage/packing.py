@@ -10,9 +10,7 @@ from typing import Any
 from draftlight_backend.events import Token
 from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
 
-from ..records import RoundRecord
-
-NO_TRACE = (-1, "")
+from ..records import Mark, RoundRecord
 
 
 def compact(value: object) -> str:
@@ -42,11 +40,15 @@ def with_traces(tokens: Sequence[Token], packed_traces: bytes) -> list[Token]:
 
 
 def pack_outline(tokens: Sequence[Token]) -> str:
-    return compact([(each.trace.round, each.trace.rejected) if each.trace else NO_TRACE for each in tokens])
+    return compact([Mark.of(each.trace) for each in tokens])
 
 
-def unpack_outline(data: str) -> list[tuple[int, str]]:
-    return [(int(round_number), str(rejected)) for round_number, rejected in json.loads(data)]
+def unpack_outline(data: str) -> list[Mark]:
+    return [Mark(int(number), str(text), *map(int, doubt)) for number, text, *doubt in json.loads(data)]
+
+
+def lacks_doubts(outline: str) -> bool:
+    return len(json.loads(outline)[0]) < len(Mark._fields)
 
 
 def pack_rounds(rounds: Sequence[RoundRecord]) -> str:
@@ -88,20 +90,15 @@ def _trace_row(trace: Trace, probabilities: list[float]) -> list[object]:
     return [
         *(trace.round, trace.drafter, trace.rule, trace.threshold, trace.greedy, trace.spelling),
         *(trace.q, trace.p, trace.number, trace.leftover_share, trace.rejected),
-        guess and (guess.text, guess.p, guess.q, guess.chance, guess.number),
-        *([candidate.text for candidate in top] for top in tops),
-        *((each.text, each.drafter, each.won) for each in trace.alternatives),
+        guess and (guess.text, guess.p, guess.q, guess.chance, guess.number, guess.id),
+        *([(each.text, each.id) for each in top] for top in tops),
+        *((each.text, each.drafter, each.won, each.id) for each in trace.alternatives),
     ]
 
 
 def _trace(row: list[Any], probabilities: Iterator[float]) -> Trace:
     round_number, drafter, rule, threshold, greedy, spelling, q, p, number, share, rejected, guess = row[:12]
-    target_top, draft_top, leftover_top = (
-        tuple(
-            Candidate(text=text, probability=value) for text, value in zip(texts, probabilities, strict=False)
-        )
-        for texts in row[12:15]
-    )
+    target_top, draft_top, leftover_top = (tuple(map(_candidate, top, probabilities)) for top in row[12:15])
     return Trace(
         round=round_number,
         drafter=drafter,
@@ -112,11 +109,17 @@ def _trace(row: list[Any], probabilities: Iterator[float]) -> Trace:
         q=q,
         p=p,
         number=number,
-        guess=guess and Guess(text=guess[0], p=guess[1], q=guess[2], chance=guess[3], number=guess[4]),
+        guess=guess and Guess(*guess),
         leftover_share=share,
         target_top=target_top,
         draft_top=draft_top,
         leftover_top=leftover_top,
         rejected=rejected,
-        alternatives=tuple(Alternative(text, source, won) for text, source, won in row[15:]),
+        alternatives=tuple(Alternative(*each) for each in row[15:]),
     )
+
+
+def _candidate(stored: str | list[Any], probability: float) -> Candidate:
+    """An earlier version stored the text alone."""
+    text, token_id = (stored, None) if isinstance(stored, str) else stored
+    return Candidate(text, probability, token_id)

@@ -1,12 +1,13 @@
 """This reads the database's rows into records."""
 
+import contextlib
 import json
 from sqlite3 import Connection, Row
 
 from draftlight_backend.events import Token
 from draftlight_backend.traces import Trace
 
-from ..records import Attachment, ChatRecord, Turn
+from ..records import Attachment, ChatPreset, ChatRecord, Mark, Turn
 from ..stats_format import read_stats
 from . import packing
 from .database import UNDECODABLE
@@ -23,12 +24,13 @@ _TRACED_TOKENS = """
 
 def read_chat(db: Connection, chat_id: str, traced: bool) -> ChatRecord | None:
     found = db.execute(
-        "SELECT number, title, system, leaf, updated, chosen FROM chats WHERE id = ? AND deleted IS NULL",
+        """SELECT number, title, system, leaf, updated, chosen, preset FROM chats
+        WHERE id = ? AND deleted IS NULL""",
         (chat_id,),
     ).fetchone()
     if found is None:
         return None
-    number, title, system, leaf, updated, chosen = found
+    number, title, system, leaf, updated, chosen, preset = found
     rows = db.execute(
         "SELECT * FROM turns JOIN replies ON turn = number WHERE chat = ? ORDER BY number", (number,)
     )
@@ -37,16 +39,34 @@ def read_chat(db: Connection, chat_id: str, traced: bool) -> ChatRecord | None:
     by_id = {turn.id: turn for turn in turns}
     chat = ChatRecord(title=title, system=system, leaf=leaf, turns=by_id, id=chat_id, updated=updated)
     chat.chosen = frozenset(json.loads(chosen))
+    chat.preset = ChatPreset(*fields) if (fields := json.loads(preset)) else None
     chat.unsent = read_unsent(db, number)
     check_chat(chat, list(shared.values()))
     return chat
 
 
-def read_outline(db: Connection, turn_id: str) -> list[tuple[int, str]]:
+def read_outline(db: Connection, turn_id: str) -> list[Mark]:
     runs = db.execute(
-        "SELECT outline FROM turns JOIN tokens ON turn = number WHERE id = ? ORDER BY start", (turn_id,)
+        "SELECT start, outline FROM turns JOIN tokens ON turn = number WHERE id = ? ORDER BY start",
+        (turn_id,),
     ).fetchall()
-    return [entry for (run,) in runs for entry in packing.unpack_outline(run)]
+    marks = [mark for _, run in runs for mark in packing.unpack_outline(run)]
+    if any(packing.lacks_doubts(run) for _, run in runs):  # an earlier version left them in the traces
+        for index, trace in read_traces(db, turn_id).items():
+            marks[index] = Mark.of(trace)
+    return marks
+
+
+def read_traces(db: Connection, turn_id: str) -> dict[int, Trace]:
+    """Gives a turn's traces by the place of their token, without any that are damaged."""
+    runs = db.execute(
+        "SELECT start, CAST(data AS BLOB) FROM turns JOIN traces ON turn = number WHERE id = ?", (turn_id,)
+    )
+    traces: dict[int, Trace] = {}
+    for start, data in runs:
+        with contextlib.suppress(*UNDECODABLE):
+            traces |= {at: trace for at, trace in enumerate(packing.unpack_traces(data), start) if trace}
+    return traces
 
 
 def read_trace(db: Connection, turn_id: str, index: int) -> Trace | None:
@@ -68,7 +88,7 @@ def _turn(db: Connection, row: Row, traced: bool, shared: packing.SharedTokens) 
     lost = 0
     for data, outline, traces in token_runs:
         run = packing.unpack_tokens(data, shared)
-        if traced and (count := sum(mark != packing.NO_TRACE for mark in packing.unpack_outline(outline))):
+        if traced and (count := sum(mark != Mark() for mark in packing.unpack_outline(outline))):
             try:
                 run = packing.with_traces(run, traces)
             except UNDECODABLE:

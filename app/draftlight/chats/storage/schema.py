@@ -53,4 +53,10 @@ _VERSION_2 = (
     "INSERT INTO search (search) VALUES ('rebuild')",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (_VERSION_1, _VERSION_2)
+# Traces gain token ids, outlines a doubt, and attachments their parts. Rows without them stay as they are.
+_VERSION_3 = (
+    "ALTER TABLE chats ADD preset TEXT NOT NULL DEFAULT 'null'",
+    "ALTER TABLE unsent_files ADD span TEXT NOT NULL DEFAULT ''",
+)
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_VERSION_1, _VERSION_2, _VERSION_3)

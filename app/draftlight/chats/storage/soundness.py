@@ -4,7 +4,6 @@ import math
 from typing import get_args
 
 from draftlight_backend.events import Origin, Token
-from draftlight_backend.requests import DRAFTERS
 
 from ..records import ChatRecord, Ending, Turn
 
@@ -14,6 +13,9 @@ def check_chat(chat: ChatRecord, tokens: list[Token]) -> None:
     chat.check_tree()
     _expect(str, chat.title, chat.system or "", *chat.chosen, *chat.unsent)
     _expect_finite(chat.updated)
+    if chat.preset:
+        _expect(str, chat.preset.name)
+        _expect(dict, chat.preset.settings)
     for turn in chat.turns.values():
         _check_turn(turn)
     _expect(int, *(token.id for token in tokens))
@@ -22,7 +24,7 @@ def check_chat(chat: ChatRecord, tokens: list[Token]) -> None:
     for text, files in chat.unsent.values():
         _expect(str, text)
         for file in files:
-            _expect(str, file.id, file.name, file.text, file.encoding, file.problem)
+            _expect(str, file.id, file.name, file.text, file.encoding, file.problem, file.span)
             _expect(bytes, file.data)
 
 
@@ -35,7 +37,7 @@ def _check_turn(turn: Turn) -> None:
     _expect_among(get_args(Ending), turn.ending)
     if turn.rounds:
         drafters, drafted, accepted, draft_s, verify_s, *_ = zip(*turn.rounds, strict=True)
-        _expect_among((None, *DRAFTERS), *drafters)
+        _expect(str, *set(drafters) - {None})
         _expect(int, *drafted, *accepted)
         _expect_finite(sum(draft_s) + sum(verify_s))
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from draftlight_backend.traces import Trace
 
-from ..records import ChatRecord, Turn, new_id
+from ..records import ChatRecord, Mark, Turn, new_id
 from . import reading, search, writing
 from .database import Database, StoreError
 from .search import ChatSummary
@@ -19,7 +19,7 @@ from .search import ChatSummary
 __all__ = ["ChatGone", "ChatStore", "ChatSummary", "StoreError"]
 
 UNDO_S = 24 * 60 * 60
-_BARE = "(system IS NULL AND number NOT IN (SELECT chat FROM unsent))"
+_BARE = "(system IS NULL AND preset = 'null' AND number NOT IN (SELECT chat FROM unsent))"
 
 
 class ChatGone(StoreError):
@@ -76,14 +76,17 @@ class ChatStore:
     def open_whole(self, chat_id: str) -> ChatRecord:
         return self._read(chat_id, traced=True)
 
-    def outline(self, turn_id: str) -> list[tuple[int, str]]:
-        """Gives each token's round and rejected draft, or (-1, "") where it has no trace."""
+    def outline(self, turn_id: str) -> list[Mark]:
         with self._database.reading() as db:
             return reading.read_outline(db, turn_id)
 
     def trace(self, turn_id: str, index: int) -> Trace | None:
         with self._database.reading() as db:
             return reading.read_trace(db, turn_id, index)
+
+    def traces(self, turn_id: str) -> dict[int, Trace]:
+        with self._database.reading() as db:
+            return reading.read_traces(db, turn_id)
 
     def listing(self, query: str = "", limit: int = 50) -> list[ChatSummary]:
         with self._database.reading() as db:
@@ -95,11 +98,22 @@ class ChatStore:
             return _is_taken(db, chat_id)
 
     def unstarted(self) -> list[str]:
-        """Gives the ids of the chats that have only an unsent message or a system prompt, newest first."""
+        """Gives the ids of the chats that have only an unsent message or settings, newest first."""
         with self._database.reading() as db:
             rows = db.execute(
                 f"""SELECT id FROM chats WHERE deleted IS NULL AND {search.UNSTARTED} AND NOT {_BARE}
                 ORDER BY updated DESC"""
+            )
+            return [chat_id for (chat_id,) in rows]
+
+    def chats_answered_by(self, model: str) -> list[str]:
+        """Gives their ids, newest first."""
+        with self._database.reading() as db:
+            rows = db.execute(
+                """SELECT id FROM chats WHERE deleted IS NULL AND number IN
+                (SELECT chat FROM turns JOIN replies ON turn = turns.number WHERE model = ?)
+                ORDER BY updated DESC""",
+                (model,),
             )
             return [chat_id for (chat_id,) in rows]
 

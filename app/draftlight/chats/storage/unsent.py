@@ -14,18 +14,20 @@ def write_unsent(db: Connection, chat: int, unsent: Mapping[str, Unsent]) -> Non
 
     files = {(place, file.id): file for place, each in unsent.items() for file in each.files}
     rows = db.execute(
-        "SELECT place, id, encoding, problem, is_being_read FROM unsent_files WHERE chat = ?", (chat,)
+        "SELECT place, id, encoding, problem, is_being_read, span FROM unsent_files WHERE chat = ?", (chat,)
     )
     stored = {row[:2]: row[2:] for row in rows}
     for key in stored.keys() - files.keys():
         db.execute("DELETE FROM unsent_files WHERE chat = ? AND place = ? AND id = ?", (chat, *key))
     for key, file in files.items():
-        if stored.get(key) != (state := (file.encoding, file.problem, file.is_being_read())):
+        if stored.get(key) != (state := (file.encoding, file.problem, file.is_being_read(), file.span)):
             # An update keeps the row's number, which is the order of the files.
             db.execute(
-                """INSERT INTO unsent_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+                """INSERT INTO unsent_files
+                (chat, place, id, name, encoding, problem, is_being_read, span, text, data)
+                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT (chat, place, id) DO UPDATE SET
-                encoding = excluded.encoding, problem = excluded.problem,
+                encoding = excluded.encoding, problem = excluded.problem, span = excluded.span,
                 is_being_read = excluded.is_being_read, text = excluded.text, data = excluded.data""",
                 (chat, *key, file.name, *state, file.text, file.data),
             )
@@ -34,7 +36,7 @@ def write_unsent(db: Connection, chat: int, unsent: Mapping[str, Unsent]) -> Non
 def read_unsent(db: Connection, chat: int) -> dict[str, Unsent]:
     def files(place: str) -> tuple[UnsentFile, ...]:
         rows = db.execute(
-            """SELECT id, name, data, text, encoding, problem FROM unsent_files
+            """SELECT id, name, data, text, encoding, problem, span FROM unsent_files
             WHERE chat = ? AND place = ? ORDER BY rowid""",
             (chat, place),
         )

@@ -19,10 +19,10 @@ def write_chat(db: Connection, chat: ChatRecord, leaf: str | None) -> int:
     title = chat.title
     before = db.execute("SELECT title FROM chats WHERE id = ?", (chat.id,)).fetchone()
     db.execute(
-        """INSERT INTO chats (id, title, system, leaf, updated, chosen) VALUES (?, ?, ?, ?, ?, ?)
-        ON CONFLICT (id) DO UPDATE SET title = excluded.title, system = excluded.system,
-        leaf = excluded.leaf, updated = excluded.updated, chosen = excluded.chosen""",
-        (chat.id, title, chat.system, leaf, chat.updated, compact(sorted(chat.chosen))),
+        """INSERT INTO chats (id, title, system, leaf, updated, chosen, preset) VALUES (?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (id) DO UPDATE SET title = excluded.title, system = excluded.system, leaf = excluded.leaf,
+        updated = excluded.updated, chosen = excluded.chosen, preset = excluded.preset""",
+        (chat.id, title, chat.system, leaf, chat.updated, compact(sorted(chat.chosen)), compact(chat.preset)),
     )
     number: int = db.execute("SELECT number FROM chats WHERE id = ?", (chat.id,)).fetchone()[0]
     if before != (title,):
@@ -91,7 +91,7 @@ def remove_turn(db: Connection, turn: Turn) -> None:
 
 def _add_message(db: Connection, chat: int, turn: Turn) -> int:
     search.add_text(db, chat, searched_text(turn))
-    attachments = compact([(file.name, file.text, file.encoding) for file in turn.attachments])
+    attachments = compact(turn.attachments)
     number = db.execute(
         "INSERT INTO turns (id, chat, parent, created, message, attachments) VALUES (?, ?, ?, ?, ?, ?)",
         (turn.id, chat, turn.parent, turn.created, turn.message, attachments),

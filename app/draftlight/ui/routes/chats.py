@@ -8,6 +8,7 @@ from fastapi import APIRouter, Body, Depends, Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
+from draftlight.chats.branching import obstacle
 from draftlight.chats.conversation import Busy
 from draftlight.chats.exchange.file_names import file_name
 from draftlight.chats.exchange.json_export import to_json
@@ -127,12 +128,14 @@ def chat_routes(tabs: Tabs, edition: str, closing: Callable[[], bool]) -> APIRou
         found = tab.conversation.turn(turn)
         if not 0 <= index < len(found.tokens):
             raise DraftlightError("The reply has no such token.")
-        return {"html": inspect(found.tokens[index], keeper.trace(found, index))}
+        cannot_branch = obstacle(found, tabs.worker.status)
+        return {"html": inspect(found.tokens[index], keeper.trace(found, index), cannot_branch)}
 
     @router.get("/round")
     def tokens_of_round(tab: Asking, turn: str, number: int) -> Json:
-        marks = keeper.marks(tab.conversation.turn(turn))
-        return {"tokens": [index for index, (its_round, _) in enumerate(marks) if its_round == number]}
+        found = tab.conversation.turn(turn)
+        indices = [index for index, mark in enumerate(keeper.marks(found)) if mark.round == number]
+        return {"tokens": [index for index in indices if found.tokens[index].origin != "chosen"]}
 
     @router.post("/lab/draw")
     def draw(tab: Asking) -> None:

@@ -6,12 +6,14 @@ from fastapi import APIRouter, Body, Request
 from starlette.concurrency import run_in_threadpool
 
 from draftlight.chats.composer import Composer
-from draftlight.inputs import ENCODINGS, encoding_name
+from draftlight_models.errors import DraftlightError
 
 from ..actions import act
 from ..tabs import Tabs
+from ..views.preview import larger_context, preview_of
 
 Text = Annotated[str, Body(embed=True)]
+Optional = Annotated[str | None, Body()]
 
 
 def unsent_routes(tabs: Tabs) -> APIRouter:
@@ -21,15 +23,15 @@ def unsent_routes(tabs: Tabs) -> APIRouter:
         return tabs.open_or_begin(chat).composer
 
     @router.post("/act")
-    def start(tab: str, chat: Text, action: Annotated[dict[str, str | list[str]], Body()]) -> None:
-        act(tabs.of(tab), tabs.open_or_begin(chat), tabs.worker, action)
+    def start(tab: str, chat: Text, action: Annotated[dict[str, str | int | list[str]], Body()]) -> None:
+        act(tabs, tabs.of(tab), tabs.open_or_begin(chat), action)
 
     @router.post("/stop")
     def stop(chat: Text) -> None:
         tabs.open_or_begin(chat).stop()
 
     @router.post("/unsent/write")
-    def write(chat: Text, place: Text, text: Text, taken_back: Annotated[str | None, Body()] = None) -> None:
+    def write(chat: Text, place: Text, text: Text, taken_back: Optional = None) -> None:
         composer(chat).write(place, text, taken_back)
 
     @router.post("/unsent/discard")
@@ -45,25 +47,33 @@ def unsent_routes(tabs: Tabs) -> APIRouter:
         data = await http.body()
         await run_in_threadpool(lambda: composer(chat).attach(place, name, data))
 
+    @router.post("/unsent/attach-again")
+    def attach_again(chat: Text, turn: Text) -> None:
+        for attachment in tabs.open(chat).turn(turn).attachments:
+            if attachment.source and attachment.parts:
+                composer(chat).attach_again(attachment)
+
     @router.post("/unsent/detach")
     def detach(chat: Text, place: Text, file: Text) -> None:
         composer(chat).detach(place, file)
 
     @router.post("/unsent/preview")
     def preview(
-        chat: Text, place: Text, file: Text, encoding: Annotated[str | None, Body()] = None
+        chat: Text, place: Text, file: Text, encoding: Optional = None, span: Optional = None
     ) -> dict[str, Any]:
-        """With an encoding, the file is first read again in that."""
+        """With an encoding or a span, the file first takes that."""
         if encoding:
             composer(chat).read_as(place, file, encoding)
-        found = composer(chat).file(place, file)
-        choices = {name: f"{label} ({script})" for name, (label, script) in ENCODINGS.items()}
-        choices.setdefault(found.encoding, encoding_name(found.encoding) or "Choose…")
-        return {
-            "name": found.name,
-            "text": found.text,
-            "encoding": found.encoding,
-            "encodings": choices if found.data else {},
-        }
+        if span is not None:
+            composer(chat).narrow(place, file, span)
+        return preview_of(composer(chat), place, file, tabs.worker.slot)
+
+    @router.post("/unsent/enlarge")
+    def enlarge(chat: Text, place: Text) -> None:
+        """Loads the pair again, with a context that holds all of the message's files."""
+        offer = larger_context(composer(chat), place, tabs.worker.slot)
+        if not offer.settings:
+            raise DraftlightError(offer.words)
+        tabs.worker.slot.reload(offer.settings)
 
     return router

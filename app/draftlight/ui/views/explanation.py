@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from draftlight.figures import drafter_name
 from draftlight_backend.events import Origin
 from draftlight_backend.traces import Guess, Trace
 
@@ -55,6 +56,13 @@ def kept_guess(origin: Origin, trace: Trace) -> bool:
 
 
 def explain(origin: Origin, trace: Trace) -> str:
+    if origin == "chosen":
+        odds = (
+            f"The target gave it {percent(trace.q)}."
+            if trace.q
+            else "It was not among the target's likeliest."
+        )
+        return f"You chose this token, and the reply went on from it. {odds}"
     verdict = _verdict(origin, trace)
     if winner := next((each for each in trace.alternatives if each.won), None):
         return (
@@ -67,7 +75,8 @@ def explain(origin: Origin, trace: Trace) -> str:
 
 
 def _guesser(drafter: str | None) -> str:
-    return "Lookup copied" if drafter == "lookup" else "The draft model guessed"
+    name = drafter_name(drafter or "model")
+    return "Lookup copied" if drafter == "lookup" else f"{name[0].upper()}{name[1:]} guessed"
 
 
 def _verdict(origin: Origin, trace: Trace) -> str:

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from draftlight.chats.records import ChatRecord, Turn
+from draftlight.chats.records import ChatRecord, Mark, Turn
 from draftlight_assets import read
 
 from .reply_text import ReplyText
@@ -16,18 +16,19 @@ def to_html(chat: ChatRecord) -> str:
     system = f'<p class="dl-system">System prompt: {escape(chat.system)}</p>' if chat.system else ""
     title = escape(chat.title)
     articles = "".join(map(_article, chat.branch(chat.leaf)))
+    body = '<body class="dl-steered">' if '<span data-origin="chosen"' in articles else "<body>"
     return (
         '<!doctype html><html><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{title}</title><style>{styles}</style><body><h1>{title}</h1>{system}"
+        f"<title>{title}</title><style>{styles}</style>{body}<h1>{title}</h1>{system}"
         f'<main class="dl-turns">{articles}</main>{read("html/legend.html")}</body></html>'
     )
 
 
 def _article(turn: Turn) -> str:
     html = {name: "".join(pieces) for name, pieces in TurnView(turn).pieces(Place()).items()}
-    changes = ReplyText(turn).changes([(0, "")] * len(turn.tokens))
+    changes = ReplyText(turn).changes([Mark()] * len(turn.tokens))
     html |= {name: "".join(change.pieces) for name, change in changes.items()}
     thought = html.get("thought", "") and (
         '<details class="dl-thinking"><summary>Reasoning</summary>'

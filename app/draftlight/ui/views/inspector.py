@@ -1,10 +1,11 @@
 """This renders a token's trace as the inspector's escaped HTML."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
-from draftlight.figures import DRAFTER_NAMES
+from draftlight.chats.branching import Option, is_same, options
+from draftlight.figures import drafter_name
 from draftlight_backend.events import Token
 from draftlight_backend.requests import LOSSY_RULES
 from draftlight_backend.traces import Candidate, Trace
@@ -15,7 +16,15 @@ CLOSE = '<button type="button" id="close-inspector" aria-label="Close" tabindex=
 RANKS = {2: "the second guess", 3: "the third guess", 4: "the fourth guess"}
 
 
-def inspect(token: Token, trace: Trace | None) -> str:
+CONTINUE = "Continue from here"
+HINT = "↳ continues from here with that token, as a new version. Or use ↑, ↓ and Enter."
+SHADING = '<button type="button" id="shade-unsure" tabindex="-1" title="Or press U"></button>'
+
+# This wraps a token's HTML in the button that continues from it, where there can be one.
+Offer = Callable[[Option, str], str]
+
+
+def inspect(token: Token, trace: Trace | None, cannot_branch: str = "") -> str:
     spelling = trace.spelling if trace else token.text
     heading = (
         f'<code>{escape(visible(spelling))}</code><span data-mark="{token.origin}">{token.origin}</span>'
@@ -26,19 +35,33 @@ def inspect(token: Token, trace: Trace | None) -> str:
     is_lossy = trace.rule in LOSSY_RULES and trace.guess is not None and not trace.greedy
     lossy = '<span class="dl-lossy">lossy</span>' * is_lossy
     rule = "temperature 0" if trace.greedy else f"{escape(trace.rule)} rule"
-    source = f"Round {trace.round + 1} · {DRAFTER_NAMES.get(trace.drafter, '')} · {rule}"
+    source = f"Round {trace.round + 1} · {escape(drafter_name(trace.drafter))} · {rule}"
+    if token.origin == "chosen":
+        source = "Your choice"
     guessed = trace.guess.text if trace.guess else None
+
+    def offer(option: Option, html: str) -> str:
+        if cannot_branch or is_same(option, token, trace):
+            return f"<span>{html}</span>"
+        label = escape(f"{CONTINUE} with “{visible(option.text)}”")
+        return (
+            f'<button type="button" tabindex="-1" data-option="{options(trace).index(option)}" '
+            f'title="{CONTINUE}" aria-label="{label}">{html}</button>'
+        )
+
     bars = [
-        _bars("draft", "Draft, p", trace.draft_top, guessed),
-        _bars("target", "Target, q", trace.target_top, spelling),
-        _bars("leftover", "Leftover, scaled", trace.leftover_top, spelling),
+        _bars("draft", "Draft, p", trace.draft_top, guessed, offer),
+        _bars("target", "Target, q", trace.target_top, spelling, offer),
+        _bars("leftover", "Leftover, scaled", trace.leftover_top, spelling, offer),
     ]
     steps = "".join(f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>" for name, value in _steps(trace))
     notes = "".join(f"<small>{note}</small>" for note in _notes(trace))
     return (
         f'<header>{heading}{_winner(trace)}{lossy}<small data-field="source">{source}</small>{CLOSE}</header>'
-        f'<p data-field="sentence">{escape(explain(token.origin, trace))}</p>{_table(token, trace)}'
-        f'<dl>{steps}</dl>{_alternatives(trace)}<div class="dl-bars">{"".join(bars)}</div>{notes}'
+        f'<p data-field="sentence">{escape(explain(token.origin, trace))}</p>'
+        f"{_table(token, trace, offer) * (token.origin != 'chosen')}<dl>{steps}</dl>"
+        f'{_alternatives(trace, offer)}<div class="dl-bars">{"".join(bars)}</div>{notes}'
+        f'<div class="dl-steering"><small>{escape(cannot_branch or HINT)}</small>{SHADING}</div>'
     )
 
 
@@ -52,12 +75,12 @@ def _winner(trace: Trace) -> str:
     )
 
 
-def _alternatives(trace: Trace) -> str:
-    items = "".join(
-        f"<li{' data-won' * each.won}><code>{escape(visible(each.text))}</code>"
-        f"<small>{'from lookup' * (each.drafter == 'lookup')}</small>{'<b>won</b>' * each.won}</li>"
-        for each in trace.alternatives
-    )
+def _alternatives(trace: Trace, offer: Offer) -> str:
+    items = ""
+    for each in trace.alternatives:
+        source = f"<small>{'from lookup' * (each.drafter == 'lookup')}</small>"
+        html = f"<code>{escape(visible(each.text))}</code>{source}{'<b>won</b>' * each.won}"
+        items += f"<li{' data-won' * each.won}>{offer(each, html)}</li>"
     return f'<div class="dl-alternatives"><h4>Alternatives tried</h4><ol>{items}</ol></div>' if items else ""
 
 
@@ -65,7 +88,7 @@ def _has_noise(trace: Trace) -> bool:
     return trace.rule == "coupled" and not trace.greedy
 
 
-def _table(token: Token, trace: Trace) -> str:
+def _table(token: Token, trace: Trace, offer: Offer) -> str:
     """Makes a row for the guess, and one for the target's own token if that took its place."""
     share = percent_for(trace)
 
@@ -85,7 +108,8 @@ def _table(token: Token, trace: Trace) -> str:
     if not kept:
         rows.append(row("own", trace.spelling, trace.p, trace.q, trace.number))
     names = ["Token", "Draft p", "Target q", *(["Noise g", "ln q + g"] if _has_noise(trace) else [])]
-    return f"<table><tr>{''.join(f'<th>{name}</th>' for name in names)}</tr>{''.join(rows)}</table>"
+    table = f"<table><tr>{''.join(f'<th>{name}</th>' for name in names)}</tr>{''.join(rows)}</table>"
+    return table + (f'<div class="dl-overrule">{offer(guess, "")}</div>' if guess and not kept else "")
 
 
 def _steps(trace: Trace) -> Iterator[tuple[str, str]]:
@@ -118,10 +142,10 @@ def _notes(trace: Trace) -> Iterator[str]:
         yield "The leftover is q − p where that is above 0, scaled to add up to 100%."
 
 
-def _bars(name: str, title: str, candidates: Sequence[Candidate], chosen: str | None) -> str:
-    rows = "".join(
-        f'<li style="--share:{share:.3f}"{" data-chosen" * (text == chosen)}>'
-        f"<code>{escape(visible(text))}</code><span>{escape(percent(share))}</span></li>"
-        for text, share in candidates
-    )
+def _bars(name: str, title: str, candidates: Sequence[Candidate], chosen: str | None, offer: Offer) -> str:
+    rows = ""
+    for each in candidates:
+        html = f"<code>{escape(visible(each.text))}</code><span>{escape(percent(each.probability))}</span>"
+        marks = f'style="--share:{each.probability:.3f}"{" data-chosen" * (each.text == chosen)}'
+        rows += f"<li {marks}>{offer(each, html)}</li>"
     return f'<section data-bars="{name}"><h4>{title}</h4><ol>{rows}</ol></section>' if rows else ""

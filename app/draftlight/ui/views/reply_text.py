@@ -5,18 +5,21 @@ from collections.abc import Sequence
 from html import escape
 from itertools import takewhile
 
-from draftlight.chats.records import Turn
-from draftlight.chats.storage.keeper import Mark
+from draftlight.chats.records import Mark, Turn
 from draftlight_backend.events import Token
 
 from ..markup.render import Change, ReplyRenderer
 from .explanation import SHOWN_CHARACTERS
 
 TOKEN_SPAN = re.compile(r'<span data-origin="\w+" data-token="(\d+)">')
+LEAST_DOUBT = 5  # percent; a surer token would not be visibly shaded
 
 
 class MarkedText:
-    """This renders Markdown, with each rejected draft before the first token shown after it."""
+    """This renders Markdown, with each rejected draft before the first token shown after it.
+
+    Each token also says how unsure the target was of it.
+    """
 
     def __init__(self, first_index: int) -> None:
         self._renderer = ReplyRenderer(first_index)
@@ -31,9 +34,13 @@ class MarkedText:
             nonlocal following
             passed = marks[following : int(span[1]) + 1]
             following = max(following, int(span[1]) + 1)
-            texts = (escape(text.translate(SHOWN_CHARACTERS)) for _, text in passed if text)
+            texts = (escape(mark.rejected.translate(SHOWN_CHARACTERS)) for mark in passed if mark.rejected)
             # The text is an attribute that CSS draws, so no selection can copy it.
-            return "".join(f'<del data-rejected="{text}"></del>' for text in texts) + span[0]
+            rejected = "".join(f'<del data-rejected="{text}"></del>' for text in texts)
+            doubt = marks[int(span[1])].doubt
+            if doubt < LEAST_DOUBT or '"chosen"' in span[0]:
+                return rejected + span[0]
+            return f'{rejected}{span[0][:-1]} style="--doubt:{doubt}">'
 
         marked = []
         for piece in pieces:

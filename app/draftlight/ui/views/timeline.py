@@ -1,7 +1,9 @@
 """The timeline shows a reply's rounds as bars, with guesses above the line and time below it."""
 
+from html import escape
+
 from draftlight.chats.records import RoundRecord, Turn
-from draftlight.figures import DRAFTER_NAMES
+from draftlight.figures import drafter_name
 
 BARS_IN_A_PIECE = 16  # a new round sends only its own piece again
 
@@ -63,9 +65,10 @@ def _describe(number: int, played: RoundRecord) -> str:
     verified = f"verify {1000 * played.verify_s:.1f} ms"
     if not played.drafted:
         return f"{name}: no draft · {verified}"
+    drafter = escape(drafter_name(played.drafter))
     tree = f" · alternatives: {played.alternatives} tried, {played.alternatives_won} won"
     return (
-        f"{name}: {played.accepted} of {played.drafted} accepted from {DRAFTER_NAMES.get(played.drafter, '')}"
+        f"{name}: {played.accepted} of {played.drafted} accepted from {drafter}"
         f"{tree if played.alternatives else ''} · draft {1000 * played.draft_s:.1f} ms · {verified}"
     )
 

@@ -3,7 +3,7 @@
 from html import escape
 from typing import NamedTuple
 
-from draftlight.chats.records import Turn
+from draftlight.chats.records import Attachment, Turn
 
 from .reply_figures import figures_html
 from .surroundings import note
@@ -34,11 +34,7 @@ class TurnView:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._timeline = Timeline(turn)
-        self._files = [
-            f'<details class="dl-file"><summary>{escape(name)}{encoding_label(encoding)}</summary>'
-            f"<pre>\n{escape(text)}</pre></details>"
-            for name, text, encoding in turn.attachments
-        ]
+        self._files = list(map(_sent_file, turn.attachments))
 
     def pieces(self, place: Place) -> Pieces:
         turn = self._turn
@@ -50,6 +46,14 @@ class TurnView:
             "footer": [footer(turn, place.waiting_for)],
             "actions": [_reply_actions(turn, place)] if turn.ending else [],
         }
+
+
+def _sent_file(file: Attachment) -> str:
+    parts = file.parts and f' <small class="dl-caveat">{escape(file.parts)}</small>'
+    return (
+        f'<details class="dl-file"><summary>{escape(file.name)}{encoding_label(file.encoding)}{parts}'
+        f"</summary><pre>\n{escape(file.text)}</pre></details>"
+    )
 
 
 def footer(turn: Turn, waiting_for: str = "") -> str:
@@ -70,7 +74,11 @@ def _button(action: str, label: str, attributes: str = "") -> str:
 
 def _message_actions(turn: Turn, place: Place) -> str:
     left_out = '<span class="dl-left-out">Left out of the context</span>' * place.is_left_out
-    return left_out + _button("copy-message", "Copy") + _button("edit", "Edit")
+    again = ""
+    if any(file.source and file.parts for file in turn.attachments):
+        hint = "Attach the whole file to your next message, which gets the passages that match it"
+        again = _button("attach-again", "Ask the file again", f' title="{hint}"')
+    return left_out + again + _button("copy-message", "Copy") + _button("edit", "Edit")
 
 
 def _reply_actions(turn: Turn, place: Place) -> str:

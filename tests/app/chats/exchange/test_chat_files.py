@@ -17,7 +17,7 @@ from draftlight.chats.stats_format import write_stats
 from draftlight.chats.storage.store import ChatStore
 from draftlight_backend.events import Stats, Token
 from draftlight_models.errors import DraftlightError
-from tests.support.chats import FIXTURES, add_turn, contents, fixture_chat, random_chat
+from tests.support.chats import FIXTURES, add_turn, contents, exported_fixture, fixture_chat, random_chat
 
 VIEWER = MarkdownIt("commonmark").enable("table")
 ABSENT = object()
@@ -57,7 +57,7 @@ def test_an_export_imports_whole(seed):
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_the_fixture_of_every_version_imports_whole(version):
     chat = from_json((FIXTURES / f"chat-v{version}.json").read_bytes(), "chat.json")
-    assert contents(chat) == contents(fixture_chat())
+    assert contents(chat) == contents(exported_fixture(version))
 
 
 def test_every_figure_is_in_the_format():
@@ -91,10 +91,10 @@ def test_a_running_reply_is_exported_as_interrupted():
         ),
         (["turns", 0, "settings"], {"\ud800": 1}, "valid Unicode"),
         (["turns", 0, "stats", "lossy_rule"], "<b>", "lossy_rule should be 'threshold' or"),
-        (["turns", 0, "rounds", 1, "drafter"], "<b>", "drafter should be 'model' or"),
+        (["turns", 0, "rounds", 1, "drafter"], 7, "drafter should be a valid string"),
         (["turns", 0, "tokens", 1, "origin"], "<b>", "origin should be 'accepted',"),
         (["turns", 0, "tokens", 1, "trace", "rule"], "<b>", "rule should be 'exact',"),
-        (["turns", 0, "tokens", 1, "trace", "drafter"], "<b>", "drafter should be 'model' or"),
+        (["turns", 0, "tokens", 1, "trace", "target_top", 0], ["a", 0.5, -1], r"target_top\[0\]\[2\] should"),
     ],
 )
 def test_a_fault_is_named(place, value, cause):

@@ -36,7 +36,9 @@ def test_a_chat_saved_as_it_streams_opens_as_it_was(store, seed):
     assert contents(store.open(chat.id)) == contents(without_traces(chat))
     for turn in chat.turns.values():
         traces = [token.trace for token in turn.tokens]
-        assert store.outline(turn.id) == [(t.round, t.rejected) if t else (-1, "") for t in traces]
+        assert store.outline(turn.id) == [
+            (t.round, t.rejected, round(100 * (1 - t.q))) if t else (-1, "", 0) for t in traces
+        ]
         assert [store.trace(turn.id, index) for index in range(-1, len(traces) + 1)] == [None, *traces, None]
 
 

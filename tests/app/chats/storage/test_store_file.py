@@ -48,7 +48,7 @@ def test_the_fixture_of_every_version_opens_whole(tmp_path, version):
     run_sql(tmp_path / "old", (FIXTURES / f"chats-v{version}.sql").read_text(encoding="utf-8"))
     with closing(ChatStore(tmp_path / "old")) as store:
         assert contents(store.open_whole("c0")) == contents(stored_fixture(version))
-        assert store.outline("a1") == [(-1, ""), (1, " Lyon is")]
+        assert store.outline("a1") == [(-1, "", 0), (1, " Lyon is", 67)]
         assert [chat.id for chat in store.listing("東京 atlas.txt")] == ["c0"]
         assert store.settings() == {"k": 3}
         chat = store.open_whole("c0")
@@ -127,7 +127,7 @@ def test_an_export_names_the_traces_that_it_lost(path):
         "UPDATE replies SET ending = 'stoq'",
         "UPDATE replies SET context = 'x'",
         "UPDATE tokens SET data = replace(data, 'plain', 'plaim')",
-        "UPDATE rounds SET data = replace(data, 'model', 'modem')",
+        "UPDATE rounds SET data = replace(data, '\"model\"', '1234567')",
         "UPDATE tokens SET turn = turn + 9",
     ],
 )

@@ -1,0 +1,1 @@
+"""This part reads PDF and Word files, and picks the parts of a long file that the model is given."""

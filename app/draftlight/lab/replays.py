@@ -1,0 +1,40 @@
+"""The page and the terminal say the same of a comparison of drafters, and fall back on the same prompts."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+
+from draftlight.settings import ReplySettings
+from draftlight_assets import read
+from draftlight_backend.measure.comparison.records import Ranking, Sample
+from draftlight_models.hub.identity import short_title
+from draftlight_models.text.message import Message
+
+REPLY_TOKENS = 96
+
+
+def prompt_samples(settings: ReplySettings, prompts: Iterable[str] = ()) -> list[Sample]:
+    """With no prompts, it takes those of `bench`."""
+    lines = read("prompts/bench_prompts.jsonl").splitlines()
+    settings = replace(settings, max_tokens=settings.max_tokens or REPLY_TOKENS)
+    texts = list(prompts) or [json.loads(line)["turns"][0] for line in lines]
+    return [Sample(settings.request([Message("user", text)])) for text in texts]
+
+
+def basis(ranking: Ranking) -> str:
+    model = short_title(ranking.model)
+    replies = f"{ranking.replies} {'reply' if ranking.replies == 1 else 'replies'}"
+    source = (
+        f"{replies} that {model} wrote just now" if ranking.wrote_replies else f"{replies} saved from {model}"
+    )
+    return f"Predicted from {source} ({ranking.tokens:,} tokens), and from rounds timed on this machine."
+
+
+def assumptions(ranking: Ranking) -> str:
+    words = "Each figure is a prediction, for that drafter alone at a fixed k, with no tree."
+    if not ranking.sampled_replies:
+        return words
+    return (
+        f"{words} For sampled replies ({ranking.sampled_replies} of these), it assumes the exact rule and "
+        "each reply's own settings: a token counts as a kept guess with the chance min(1, p / q)."
+    )
