@@ -7,7 +7,6 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache
 from itertools import accumulate
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +34,6 @@ TEXT_ACCEPTANCE = 0.58
 MOST_STEPS_PER_TOKEN = 4  # a character may take a step for each of its bytes
 TAIL = 9.0  # a token this far below the top logit adds nothing to the sum
 LEAST_SHARE = 0.04  # of the remaining probability, for a runner-up to be worth spelling
-LOOK_AHEAD_CONFIDENCE = 0.5
 
 
 class Written(NamedTuple):
@@ -104,7 +102,7 @@ class TextDrafter(Drafter):
         if sampler.host_reads_are_free:
             k = self._write_and_watch(logits, owed, k, room, should_continue)
         else:
-            self._write_blindly(logits, owed, min(k + 1 + bool(owed), room))
+            self._write_blindly(logits, owed, min(k + bool(owed), room))
         self._chain = self._spelt(self._text())[:k] or [self._end_token]
         chain = upload(self._chain, sampler.device)
         return Draft(chain, point_masses(chain, sampler.vocabulary))
@@ -161,10 +159,7 @@ class TextDrafter(Drafter):
     def _write_and_watch(
         self, logits: Tensor, owed: bytes, k: int, room: int, should_continue: ShouldContinue | None
     ) -> int:
-        """Writes until the text makes enough of the target's tokens, and returns how many are enough.
-
-        A last token that is likely to be reached gets one step more, which may complete it.
-        """
+        """Writes until the text makes enough of the target's tokens, and returns how many are enough."""
         longest = k
         num_asked = 0
         for steps_left in reversed(range(min(MOST_STEPS_PER_TOKEN * k + 1, room))):
@@ -178,8 +173,7 @@ class TextDrafter(Drafter):
                 num_asked += 1
                 if should_continue and not should_continue(confidences[num_asked - 1]):
                     longest = num_asked
-            is_doubtful = len(spelt) == longest and prod(confidences) < LOOK_AHEAD_CONFIDENCE
-            if len(spelt) > longest or is_doubtful or not steps_left:
+            if len(spelt) >= longest or not steps_left:
                 break
             logits = self._runner.score_next(torch.tensor([top[0][0]])).logits
         return longest
