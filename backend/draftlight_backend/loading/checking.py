@@ -9,9 +9,10 @@ from draftlight_backend.machine.hardware import Fit, Machine
 from draftlight_backend.requests import LoadOptions, Sampling
 from draftlight_backend.speculation.drafters.retelling import Language
 from draftlight_backend.speculation.drafters.spelling import Speller
+from draftlight_models.config.drafters import DrafterSpec, mismatch
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import Cancelled, DraftlightError, HubUnreachable, UnsuitableDraft
-from draftlight_models.hub.catalog import DRAFT_FOR
+from draftlight_models.hub.catalog import DRAFT_FOR, MODELS
 from draftlight_models.hub.choice import PairChoice
 from draftlight_models.hub.library import drafts_on_disk, weight_count
 from draftlight_models.hub.sources import ModelSource, fetch_weights, locate, missing_weights
@@ -84,6 +85,11 @@ class CheckedPair:
 def check_pair(options: LoadOptions, machine: Machine, findings: Findings, report: Report) -> CheckedPair:
     assert options.model is not None
     target = _find(options.model, report)
+    if isinstance(target.spec, DrafterSpec):
+        raise DraftlightError(
+            f"{target.source.name} is a trained drafter, and cannot chat by itself. "
+            f"Give it as the draft (--draft-model) of {_made_for(target) or 'the model it was made for'}."
+        )
     template = target.template
     defaults = target.source.reader.defaults()
     for notice in target.source.notices:
@@ -106,7 +112,7 @@ def check_pair(options: LoadOptions, machine: Machine, findings: Findings, repor
 def _size_warning(draft: FoundModel, target: FoundModel) -> str:
     """An equal pair gets none, since that is how speculation is tested."""
     ratio = weight_count(draft.spec) / weight_count(target.spec)
-    if ratio <= 1:
+    if ratio <= 1 or isinstance(draft.spec, DrafterSpec):
         return ""
     return (
         f"The draft {draft.source.name} is {ratio:.1f} times the size of its target, "
@@ -130,13 +136,15 @@ def _find_draft(
 ) -> FoundModel | None:
     """A draft that the user named must load. The catalogue's may give way to lookup."""
     name = options.draft_model or DRAFT_FOR.get(target.source.name)
-    if not name and target.source.gguf_files and (draft := _draft_on_disk(target, machine)):
+    looks_on_disk = not name and target.source.gguf_files and not target.spec.mtp_layers
+    if looks_on_disk and (draft := _draft_on_disk(target, machine)):
         findings.tell(f"Drafting with {draft.source.name}, which is on disk. --draft-model names another.")
         return draft
     if not name:
-        findings.tell(
-            "Drafting by context lookup: no draft is known for this model. --draft-model names one."
-        )
+        if not target.spec.mtp_layers:
+            findings.tell(
+                "Drafting by context lookup: no draft is known for this model. --draft-model names one."
+            )
         return None
     try:
         draft = _as_draft(_find(name, report), target)
@@ -164,6 +172,11 @@ def _draft_on_disk(target: FoundModel, machine: Machine) -> FoundModel | None:
 
 def _as_draft(draft: FoundModel, target: FoundModel) -> FoundModel:
     """Either vocabulary may have tokens that the other lacks, as long as no id has two meanings."""
+    if isinstance(draft.spec, DrafterSpec) and (difference := mismatch(draft.spec, target.spec)):
+        raise DraftlightError(
+            f"{draft.source.name} cannot draft for {target.source.name}. It was trained for "
+            f"{_made_for(draft) or 'another model'}: {difference}."
+        )
     pieces = draft.source.reader.pieces()
     if all(pieces.get(token, piece) == piece for token, piece in target.tokenizer.pieces.items()):
         return draft
@@ -176,6 +189,11 @@ def _as_draft(draft: FoundModel, target: FoundModel) -> FoundModel:
             f"must read the chat through a template of its own. {error}"
         ) from error
     return draft
+
+
+def _made_for(drafter: FoundModel) -> str | None:
+    known = MODELS.get(drafter.source.name)
+    return known.made_for if known else None
 
 
 def _default_sampling(settings: dict[str, float], model: str) -> Sampling:

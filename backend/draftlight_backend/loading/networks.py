@@ -12,20 +12,24 @@ from draftlight_backend.machine.plan import Plan
 from draftlight_backend.running.prompt_cache import PromptCache, prompt_cache_budget
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.running.steps.eager import EagerStep
-from draftlight_backend.running.steps.interface import Step
 from draftlight_backend.running.steps.native import NativeStep
 from draftlight_backend.speculation.pair import Pair
+from draftlight_models.config.drafters import DrafterSpec, mtp_spec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.cpu.formats import needs_rounding
 from draftlight_models.kernels.cpu.native import NativeKernels
+from draftlight_models.kernels.glue import GluedKernels
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.transformer import Transformer
 from draftlight_models.progress import Progress, Report, size_in_words
 from draftlight_models.readers.gguf.tensors import GgufWeights
-from draftlight_models.weights.assembly import load_transformer
+from draftlight_models.weights.assembly import TensorLoader, load_transformer
 from draftlight_models.weights.checkpoint import Checkpoint, Weights
+from draftlight_models.weights.drafters import has_mtp_head
 from draftlight_models.weights.packed_cache import PackedCache
+
+from .drafters import load_drafter, tapped_channels, taps_of
 
 
 class ModelToLoad(NamedTuple):
@@ -37,17 +41,37 @@ class ModelToLoad(NamedTuple):
 def load_pair(
     models: Sequence[ModelToLoad], vocabulary: int, plan: Plan, findings: Findings, report: Report
 ) -> Pair:
-    """`models` holds the target, and then the draft if there is one."""
+    """`models` holds the target, and then any draft model or trained drafter."""
     # Beside the native kernels PyTorch only samples, and its idle threads would spin on their cores.
     torch.set_num_threads(1 if plan.pool else plan.threads)
-    budgets = _prompt_cache_budgets([model.spec for model in models], plan)
+    target = models[0]
+    whole = [model for model in models if not isinstance(model.spec, DrafterSpec)]
+    trained = [*models[len(whole) :], *_own_head(target, findings)]
+    trained_specs = [model.spec for model in trained if isinstance(model.spec, DrafterSpec)]
+    budgets = _prompt_cache_budgets([model.spec for model in whole], plan)
     runners: list[Runner] = []
+    drafters = []
     try:
-        for model, budget in zip(models, budgets, strict=True):
+        for model, budget in zip(whole, budgets, strict=True):
             context = min(plan.setting.context, model.spec.max_context)
-            step = _load_step(model, context, models[0].spec if runners else None, plan, findings, report)
+            kernels = _kernels_for(model.spec, target.spec if runners else None, plan)
+            network = _load_network(model, kernels, bool(runners), plan, findings, report)
+            taps = () if runners else taps_of(trained_specs, target.spec)
+            step = (
+                NativeStep(network, kernels, context, taps)
+                if isinstance(kernels, NativeKernels)
+                else EagerStep(network, context, plan.device.place, taps)
+            )
             runners.append(Runner(step, context, vocabulary, PromptCache(step.cache, budget)))
-        pair = Pair(runners, plan, findings)
+        for model, channels in zip(trained, tapped_channels(trained_specs), strict=True):
+            # An MTP head lies in its target's file, and keeps that file's numbers if the target does.
+            keep_blocks = keeps_blocks(target.spec, plan.setting.quant, False, plan.gpu_kernels)
+            kernels = _kernels_for(model.spec, target.spec, plan)
+            tensors = TensorLoader(model.weights, model.spec, kernels, keep_blocks)
+            drafters.append(
+                load_drafter(tensors, runners[0], target.weights, channels, _ticker(model, report))
+            )
+        pair = Pair(runners, plan, findings, drafters)
         pair.fast_paths.start(report)
     except Exception as error:
         if not _is_out_of_memory(error):
@@ -72,34 +96,45 @@ def _is_out_of_memory(error: Exception) -> bool:
     )
 
 
-def _load_step(
+def _own_head(target: ModelToLoad, findings: Findings) -> list[ModelToLoad]:
+    if not target.spec.mtp_layers:
+        return []
+    if not has_mtp_head(target.weights):
+        findings.tell(
+            f"The settings of {target.name} name an MTP head, but its weights have none to draft with."
+        )
+        return []
+    return [ModelToLoad(f"the MTP head of {target.name}", mtp_spec(target.spec), target.weights)]
+
+
+def _kernels_for(spec: ModelSpec, drafts_for: ModelSpec | None, plan: Plan) -> NativeKernels | TorchKernels:
+    device = plan.device.place
+    if plan.pool and (bits := bits_for(plan.setting.quant, spec, drafts_for)):
+        return (GluedKernels if isinstance(spec, DrafterSpec) else NativeKernels)(spec, plan.pool, bits)
+    if kernel_set := plan.gpu_kernels:
+        formats = kernel_set.formats_for(plan.setting.quant, is_draft=drafts_for is not None)
+        return kernel_set.build(spec, device, plan.dtype, formats)
+    return TorchKernels(spec, device, plan.dtype)
+
+
+def _load_network(
     model: ModelToLoad,
-    context: int,
-    drafts_for: ModelSpec | None,
+    kernels: NativeKernels | TorchKernels,
+    is_draft: bool,
     plan: Plan,
     findings: Findings,
     report: Report,
-) -> Step:
-    spec = model.spec
-    device = plan.device.place
-    is_draft = drafts_for is not None
-    bits = bits_for(plan.setting.quant, spec, drafts_for)
-    keep_blocks = keeps_blocks(spec, plan.setting.quant, is_draft, plan.gpu_kernels)
+) -> Transformer:
+    keep_blocks = keeps_blocks(model.spec, plan.setting.quant, is_draft, plan.gpu_kernels)
     _tell_of_conversion(model, keep_blocks, is_draft, plan, findings)
+    on_layer = _ticker(model, report)
+    if isinstance(kernels, NativeKernels):
+        return _packed_network(model, kernels, keep_blocks, is_draft, findings, on_layer)
+    return load_transformer(model.weights, model.spec, kernels, on_layer, keep_blocks)
 
-    def on_layer(done: int) -> None:
-        report(Progress(f"Loading {model.name}", done, len(spec.layers)))
 
-    if plan.pool and bits:
-        native = NativeKernels(spec, plan.pool, bits)
-        network = _packed_network(model, native, keep_blocks, is_draft, findings, on_layer)
-        return NativeStep(network, native, context)
-    kernels = TorchKernels(spec, device, plan.dtype)
-    if kernel_set := plan.gpu_kernels:
-        kernels = kernel_set.build(
-            spec, device, plan.dtype, kernel_set.formats_for(plan.setting.quant, is_draft)
-        )
-    return EagerStep(load_transformer(model.weights, spec, kernels, on_layer, keep_blocks), context, device)
+def _ticker(model: ModelToLoad, report: Report) -> Callable[[int], None]:
+    return lambda done: report(Progress(f"Loading {model.name}", done, len(model.spec.layers)))
 
 
 def _tell_of_conversion(

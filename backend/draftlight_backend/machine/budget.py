@@ -4,10 +4,11 @@ It is checked before any weights download, because Linux kills a process that ou
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from draftlight_backend.requests import DEFAULT_CONTEXT, MAX_K
+from draftlight_models.config.drafters import DrafterSpec, mtp_spec
 from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.storage import FLOAT_TYPES, WIDENED_TYPE
@@ -33,6 +34,7 @@ CPU_OVERHEAD_BYTES = 300 << 20  # for buffers, and for the tensor that is being 
 
 VOCABULARY_SIZED_BUFFERS = 20  # logits, probabilities and the temporaries of sorting them
 SHORTEST_CONTEXT = 512
+INT8_BYTES = 34 / 32  # for a weight, with its share of a scale
 
 DRAFT_BITS = 5  # at 4, the guesses that are lost cost about as much as the bytes that are saved
 CPU_CACHE_BYTES = 32 << 20
@@ -53,7 +55,8 @@ def is_worth_shrinking(draft: ModelSpec, target: ModelSpec) -> bool:
 
     One that fits the CPU's cache would gain nothing, and one that is its own target should agree with it.
     """
-    return draft != target and network_matrix_bytes(draft, 8) > CPU_CACHE_BYTES
+    own = replace(draft, vocab_rows=0) if isinstance(draft, DrafterSpec) else draft
+    return draft != target and network_matrix_bytes(own, 8) > CPU_CACHE_BYTES
 
 
 def bits_for(quant: str, spec: ModelSpec, drafts_for: ModelSpec | None) -> int | None:
@@ -145,7 +148,8 @@ class Budget:
     def needed(self, setting: Setting) -> int:
         native = setting.quant != "none" and not self.gpu_kernels
         total = self._gpu_workspace(setting) if self.gpu_kernels else CPU_OVERHEAD_BYTES
-        for index, spec in enumerate(self.specs):
+        own_head = [mtp_spec(self.specs[0])] if self.specs[0].mtp_layers else []
+        for index, spec in enumerate([*self.specs, *own_head]):
             total += self.weights(spec, setting.quant, is_draft=index > 0)
             total += cache_bytes(spec, setting.context, self.float_bytes, native, self._usual_rows)
         return total
@@ -157,6 +161,15 @@ class Budget:
         return TRITON_PREFILL_ROWS if self.gpu_kernels.is_triton else TorchKernels.prefill_rows
 
     def weights(self, spec: ModelSpec, quant: str, is_draft: bool) -> int:
+        if not isinstance(spec, DrafterSpec):
+            return self._network_bytes(spec, quant, is_draft)
+        # Its tables are taken to be the target's. An assistant with clusters keeps its head unquantised.
+        is_wide = quant == "none" or spec.num_clusters
+        values = sum(each.outputs * each.inputs for each in spec.further_matrices())
+        layers = self._network_bytes(replace(spec, vocab_rows=0), quant, is_draft)
+        return layers + int(values * (self.float_bytes if is_wide else INT8_BYTES))
+
+    def _network_bytes(self, spec: ModelSpec, quant: str, is_draft: bool) -> int:
         if keeps_blocks(spec, quant, is_draft, self.gpu_kernels):
             return kept_bytes(spec, self.gpu_kernels)
         if self.gpu_kernels:

@@ -13,20 +13,30 @@ from draftlight_models.progress import Progress, Report
 
 from .compiler import compile_layer
 from .runner import Runner
+from .selfcheck.drafters import check_drafter_graphs
 from .selfcheck.kernels import check_kernels
 from .selfcheck.sampling import check_sampler
 from .selfcheck.steps import check_compiled, check_graphs
+from .steps.drafter import DrafterStep
 from .steps.eager import EagerStep
 from .steps.static import CPU_SHAPES, GPU_SHAPES, StaticStep
 from .tuning import choose_direct_rows
 
 
 class FastPaths:
-    def __init__(self, plan: Plan, runners: Sequence[Runner], sampler: Sampler, findings: Findings) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        runners: Sequence[Runner],
+        sampler: Sampler,
+        findings: Findings,
+        drafters: Sequence[DrafterStep] = (),
+    ) -> None:
         self.plan = plan
         self.findings = findings
         self.eager = {runner: runner.step for runner in runners if isinstance(runner.step, EagerStep)}
         self._sampler = sampler
+        self._drafters = drafters if self.eager else ()  # on the CPU kernels they have one way to run
         # It is kept even once the graphs are off, since dropping it frees memory that cuBLAS may still use.
         self._capture = plan.device.new_capture() if plan.device.new_capture else None
 
@@ -50,6 +60,8 @@ class FastPaths:
         notice = self.findings.failed(path, error)
         if path is FastPath.TRITON:
             self.eager = {runner: eager.on_reference_kernels() for runner, eager in self.eager.items()}
+            for drafter in self._drafters:
+                drafter.use_reference_kernels()
         self._use_steps(self._capture if FastPath.GRAPHS in self.active else None)
         self.clear_caches()
         return notice
@@ -58,6 +70,8 @@ class FastPaths:
         for runner, eager in self.eager.items():
             eager.cache.clear()
             runner.invalidate()
+        for drafter in self._drafters:
+            drafter.clear()
 
     def describe(self) -> str:
         """Names the device, the precision and the kernels, for the user to read."""
@@ -91,7 +105,8 @@ class FastPaths:
     def _capture_graphs(self, report: Report) -> float:
         check_sampler(self._sampler.vocabulary, self._sampler.device, self._capture)
         self._use_steps(self._capture)
-        return self._check_each_shape("Capturing CUDA graphs", check_graphs, report)
+        difference = self._check_each_shape("Capturing CUDA graphs", check_graphs, report)
+        return max([difference, *map(check_drafter_graphs, self._drafters)])
 
     def _compile(self, report: Report) -> float:
         for (runner, eager), shapes in zip(self.eager.items(), CPU_SHAPES, strict=False):
@@ -101,6 +116,8 @@ class FastPaths:
     def _use_steps(self, capture: Capture | None) -> None:
         """A GPU keeps to fixed shapes even without graphs, since Metal builds a program for each new one."""
         self._sampler.use_graphs(capture)
+        for drafter in self._drafters:
+            drafter.use_graphs(capture)
         for (runner, eager), shapes in zip(self.eager.items(), GPU_SHAPES, strict=False):
             runner.step = StaticStep(eager, shapes, capture) if self.plan.device.is_gpu else eager
 

@@ -17,10 +17,17 @@ from .drafters.model import ModelDrafter
 from .drafters.retelling import Language
 from .drafters.shortlist import shortlist_for
 from .drafters.text import TextDrafter
+from .drafters.trained import TrainedDrafter
 
 
 class Pair:
-    def __init__(self, runners: Sequence[Runner], plan: Plan, findings: Findings) -> None:
+    def __init__(
+        self,
+        runners: Sequence[Runner],
+        plan: Plan,
+        findings: Findings,
+        trained: Sequence[TrainedDrafter] = (),
+    ) -> None:
         """`runners` holds the target, and then the draft model if there is one."""
         self.runners = runners
         self.target = runners[0]
@@ -28,8 +35,9 @@ class Pair:
         self.drafters: list[Drafter] = [LookupDrafter()]
         if self.draft:
             self.drafters.append(ModelDrafter(self.draft, shortlist_for(self.draft, self.target)))
+        self.drafters += trained
         self.sampler = Sampler(self.target.vocabulary, plan.device.place)
-        self.fast_paths = FastPaths(plan, runners, self.sampler, findings)
+        self.fast_paths = FastPaths(plan, runners, self.sampler, findings, [each.step for each in trained])
         self._choosers: dict[frozenset[FastPath], Chooser] = {}
 
     def draft_by_text(self, target: Language, draft: Language) -> None:

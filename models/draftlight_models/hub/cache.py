@@ -11,6 +11,7 @@ from huggingface_hub import constants
 
 from draftlight_models.errors import DraftlightError
 from draftlight_models.files import weight_files
+from draftlight_models.readers.drafter import holds_drafter
 from draftlight_models.text.template import has_template
 
 from .variants import Variant, variants_among
@@ -39,7 +40,9 @@ def _has_weights(snapshot: Path) -> bool:
     with contextlib.suppress(OSError, DraftlightError):
         has_tokenizer = any((snapshot / name).is_file() for name in TOKENIZER_FILES)
         names = ("config.json", *weight_files(snapshot))
-        return has_tokenizer and all((snapshot / name).is_file() for name in names)
+        return (has_tokenizer or holds_drafter(snapshot)) and all(
+            (snapshot / name).is_file() for name in names
+        )
     return False
 
 
@@ -109,6 +112,8 @@ class CachedModel:
 
     def lacking(self, snapshot: Path) -> list[str]:
         """Names the files that a chat needs, which are absent here and which the hub may have."""
+        if holds_drafter(snapshot):
+            return []
         wanted = ["tokenizer_config.json"]
         with contextlib.suppress(DraftlightError):  # reading the model will name the damaged file
             wanted += [] if has_template(snapshot) else ["chat_template.jinja"]

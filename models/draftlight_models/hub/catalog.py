@@ -20,6 +20,7 @@ class KnownModel:
     licence: str
     has_run: bool  # whether Draftlight has been tried on its real weights
     draft: str | None = None
+    made_for: str | None = None  # the target of a trained drafter
     for_gpu: bool = False
     stands_for: tuple[str, str] | None = None  # a GGUF file replaces this model at this quant, as a default
 

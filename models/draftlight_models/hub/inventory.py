@@ -8,9 +8,9 @@ from pathlib import Path
 from filelock import Timeout
 from huggingface_hub import DeleteCacheStrategy
 
-from draftlight_models.config.spec import read_spec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.folders import cache_folder
+from draftlight_models.readers.drafter import folder_reader
 
 from .cache import CachedModel, cache_root, cached_names
 from .catalog import MODELS, KnownPair
@@ -155,7 +155,7 @@ def _delete(blobs: Sequence[Path] = (), repos: Sequence[Path] = ()) -> None:
 def _is_supported(cached: CachedModel) -> bool:
     for folder in cached.folder.glob("snapshots/*"):
         with contextlib.suppress(DraftlightError):
-            read_spec(folder)
+            folder_reader(folder).spec()
             return True
     return False
 

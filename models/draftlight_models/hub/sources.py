@@ -11,7 +11,7 @@ from pathlib import Path
 from draftlight_models.errors import Cancelled, DraftlightError, HubUnreachable
 from draftlight_models.files import read_json, weight_files
 from draftlight_models.progress import Report
-from draftlight_models.readers.folder import FolderReader
+from draftlight_models.readers.drafter import folder_reader
 from draftlight_models.readers.gguf.parts import Part, part_on_disk, parts_on_disk
 from draftlight_models.readers.gguf.reader import GgufReader
 from draftlight_models.readers.interface import ModelReader
@@ -145,7 +145,7 @@ def _in_folder(name: str, folder: Path) -> ModelSource:
         if not has_safetensors and (folder / ADAPTER_CONFIG).is_file():
             raise _only_an_adapter(name, folder)
         _refuse_folder_without_model(name, folder)
-        return ModelSource(name, folder, FolderReader(folder))
+        return ModelSource(name, folder, folder_reader(folder))
     if variants[1:]:
         raise SeveralVariants(name, {str(Path(name, each.files[0])): each for each in variants})
     return _from_parts(name, parts_on_disk(folder / variants[0].files[0]))
@@ -197,14 +197,14 @@ def _in_ollama(model: ollama.OllamaModel) -> ModelSource:
 def _in_snapshot(cached: CachedModel, folder: Path, report: Report) -> ModelSource:
     """Fetches any small files that it lacks. If that fails, the model can still be a draft."""
     if not (lacking := cached.lacking(folder)):
-        return ModelSource(cached.name, folder, FolderReader(folder))
+        return ModelSource(cached.name, folder, folder_reader(folder))
     try:
         return _on_hub(cached, None, report, folder.name)
     except Cancelled:
         raise
     except DraftlightError as error:
         problem = f"The cached copy of {cached.name} has no {lacking[0]}, and fetching it failed: {error}"
-        return ModelSource(cached.name, folder, FolderReader(folder, problem))
+        return ModelSource(cached.name, folder, folder_reader(folder, problem))
 
 
 def _in_cache(cached: CachedModel, variant: Variant, snapshot: Path) -> ModelSource:
@@ -240,7 +240,7 @@ def _on_hub(cached: CachedModel, wanted: str | None, report: Report, revision: s
     folder = cached.snapshot(files["config.json"].revision)
     with disk_errors(cached.name):
         cached.mark_absent(folder.name, set(SMALL_FILES) - files.keys())
-    return ModelSource(cached.name, folder, FolderReader(folder), files)
+    return ModelSource(cached.name, folder, folder_reader(folder), files)
 
 
 def _variant_on_hub(

@@ -29,6 +29,19 @@ def model_costs(runner: Runner) -> DraftCosts:
     return DraftCosts(step_s=one_row, read_s=min(many_rows / MAX_K, one_row))
 
 
+def runners_up(chain: Draft, can_read: bool, drafter: str) -> Iterator[Branch]:
+    """Suggests the next likeliest tokens at each of a chain's positions."""
+    others = chain.probabilities.scatter(1, chain.tokens.unsqueeze(1), 0.0)
+    top = likeliest(others)[:, : 2 * len(USUAL_SHARES)]
+    runners_up = top[:, ::2].long().clamp(max=others.shape[1] - 1)  # a tiny vocabulary is padded
+    shares = [USUAL_SHARES] * len(top)
+    if can_read:
+        shares = (top[:, 1::2] / others.sum(1, keepdim=True)).nan_to_num(0).tolist()
+    for depth, (row, row_shares) in enumerate(zip(runners_up, shares, strict=True)):
+        for token, share in zip(row.split(1), row_shares, strict=True):
+            yield Branch(depth, token, [RUNNER_UP_ACCEPTANCE * share], drafter)
+
+
 class ModelDrafter(Drafter):
     name = "model"
 
@@ -77,18 +90,7 @@ class ModelDrafter(Drafter):
                 return sampler.draft(length)
 
     def branches(self, tokens: list[int], chain: Draft, is_own: bool, can_read: bool) -> Iterator[Branch]:
-        """Suggests its next likeliest tokens at each of its own chain's positions."""
-        if not is_own:
-            return
-        others = chain.probabilities.scatter(1, chain.tokens.unsqueeze(1), 0.0)
-        top = likeliest(others)[:, : 2 * len(USUAL_SHARES)]
-        runners_up = top[:, ::2].long().clamp(max=others.shape[1] - 1)  # a tiny vocabulary is padded
-        shares = [USUAL_SHARES] * len(top)
-        if can_read:
-            shares = (top[:, 1::2] / others.sum(1, keepdim=True)).nan_to_num(0).tolist()
-        for depth, (row, row_shares) in enumerate(zip(runners_up, shares, strict=True)):
-            for token, share in zip(row.split(1), row_shares, strict=True):
-                yield Branch(depth, token, [RUNNER_UP_ACCEPTANCE * share], self.name)
+        return runners_up(chain, can_read, self.name) if is_own else iter(())
 
     def commit(self, judgement: Judgement, scores: Scores) -> None:
         if self._has_run:

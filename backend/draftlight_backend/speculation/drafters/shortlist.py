@@ -8,6 +8,7 @@ from torch import Tensor
 
 from draftlight_backend.machine.budget import is_worth_shrinking
 from draftlight_backend.running.runner import Runner
+from draftlight_backend.running.steps.drafter import DrafterStep
 from draftlight_backend.running.steps.native import NativeStep
 from draftlight_models.kernels.cpu.formats import PANEL
 
@@ -27,7 +28,7 @@ class Shortlist:
     It depends on nothing from before the reply, so that a seed repeats its text.
     """
 
-    def __init__(self, step: NativeStep) -> None:
+    def __init__(self, step: NativeStep | DrafterStep) -> None:
         self._step = step
         self._num_frequent = max(LEAST_FREQUENT, int(FREQUENT_SHARE * step.vocab_rows))
         self.clear()
@@ -60,9 +61,14 @@ class Shortlist:
         self._step.restrict_head(count, [panel * PANEL for panel in self._panels])
 
 
+def has_long_tail(step: NativeStep | DrafterStep) -> bool:
+    """A small vocabulary leaves too little to skip."""
+    return step.vocab_rows > 2 * LEAST_FREQUENT
+
+
 def shortlist_for(draft: Runner, target: Runner) -> Shortlist | None:
-    """Only the CPU kernels can read part of a head, and a small vocabulary leaves too little to skip."""
+    """Only the CPU kernels can read part of a head."""
     step = draft.step
-    if not isinstance(step, NativeStep) or step.vocab_rows <= 2 * LEAST_FREQUENT:
+    if not isinstance(step, NativeStep) or not has_long_tail(step):
         return None
     return Shortlist(step) if is_worth_shrinking(step.network.spec, target.step.network.spec) else None

@@ -1,0 +1,178 @@
+"""This assembles a trained drafter's network from its weights, and from what it shares with its target."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from draftlight_models.config.drafters import DrafterSpec, attention_of, shared_layer
+from draftlight_models.config.tensors import EMBEDDING, HEAD
+from draftlight_models.kernels.blocks import BlockMatrix
+from draftlight_models.kernels.glue import Glue
+from draftlight_models.kernels.interface import Matrix
+from draftlight_models.kernels.kv_cache import LayerCache
+from draftlight_models.network.drafters.assistant import AssistantNetwork, Clusters
+from draftlight_models.network.drafters.block import BlockNetwork, ConfidenceHead
+from draftlight_models.network.drafters.interface import DrafterNetwork, Sight
+from draftlight_models.network.drafters.mtp import MtpNetwork
+from draftlight_models.network.rope import rotation_tables
+from draftlight_models.network.transformer import MixerCache, Transformer
+
+from .assembly import TensorLoader
+from .checkpoint import ROWS_COMPARED, Checkpoint, Weights
+from .token_order import read_token_order
+
+MTP_PREFIX = "mtp."
+ROUNDING_ERROR = 0.2  # of a row's length; a row that was quantised to 4 bits is about half as far off
+
+
+class LoadedTarget(NamedTuple):
+    network: Transformer
+    weights: Weights
+    caches: Sequence[MixerCache]
+    rings: Mapping[int | None, int]
+
+
+def has_mtp_head(weights: Weights) -> bool:
+    """Fine-tunes and GGUF files often drop the head, and keep the setting that names it."""
+    return f"{MTP_PREFIX}fc.weight" in weights
+
+
+@dataclass(frozen=True)
+class DrafterLoader:
+    spec: DrafterSpec
+    tensors: TensorLoader
+    glue: Glue
+    target: LoadedTarget
+    capacity: int  # in slots
+    on_layer: Callable[[int], None]
+
+    def network(self) -> DrafterNetwork:
+        if self.spec.kind == "mtp":
+            return replace(self, tensors=self.tensors.under(MTP_PREFIX))._mtp()
+        return self._assistant() if self.spec.kind == "assistant" else self._block()
+
+    def _mtp(self) -> MtpNetwork:
+        return MtpNetwork(
+            **self._common(""),
+            embedding=self.target.network.embedding,
+            head=self.target.network.head,
+            caches=self._new_caches(),
+            embedding_norm=self.tensors.norm("pre_fc_norm_embedding.weight"),
+            state_norm=self.tensors.norm("pre_fc_norm_hidden.weight"),
+            joining=self._matrix(0),
+        )
+
+    def _assistant(self) -> AssistantNetwork:
+        spec = self.spec
+        target = self.target
+        mixers = [attention_of(layer) for layer in spec.layers]
+        caches = [target.caches[shared_layer(mixer, target.network.spec) or 0] for mixer in mixers]
+        head = EMBEDDING if spec.tied_head and EMBEDDING in self.tensors.weights else HEAD
+        return AssistantNetwork(
+            **self._common("model."),
+            embedding=target.network.embedding,
+            head=None if spec.num_clusters else self.tensors.table(head, spec.hidden),
+            caches=[cache for cache in caches if isinstance(cache, LayerCache)],
+            embedding_scale=target.network.spec.embedding_scale,
+            sights=[Sight(mixer.window, ring=target.rings.get(mixer.window)) for mixer in mixers],
+            narrowing=self._matrix(0),
+            widening=self._matrix(1),
+            clusters=self._clusters(head) if spec.num_clusters else None,
+        )
+
+    def _clusters(self, head: str) -> Clusters:
+        spec = self.spec
+        tensors = self.tensors
+        centroids = tensors.read_vector("masked_embedding.centroids.weight", spec.num_clusters, spec.hidden)
+        centroids = tensors.kernels.store_vector(centroids)
+        order = read_token_order(tensors.weights, "masked_embedding.token_ordering", spec.vocab_rows)
+        rows = tensors.read_matrix(head, spec.vocab_rows, spec.hidden)
+        members = order.view(spec.num_clusters, -1)
+        return Clusters(centroids, members.to(centroids.device), rows.to(centroids.device, copy=True))
+
+    def _block(self) -> BlockNetwork:
+        spec = self.spec
+        assert spec.block
+        markov = [self.tensors.table(each.name, each.inputs) for each in spec.further_matrices()[1:]]
+        target = self.target.network
+        embedding = self._own_or_shared("embed_tokens.weight", EMBEDDING, target.embedding)
+        return BlockNetwork(
+            **self._common(""),
+            embedding=embedding,
+            head=self._own_or_shared(HEAD, EMBEDDING if target.spec.tied_head else HEAD, target.head),
+            caches=self._new_caches(),
+            block=spec.block,
+            mixing=self._matrix(0),
+            context_norm=self.tensors.norm("hidden_norm.weight"),
+            markov_in=markov[0] if markov else None,
+            markov_out=markov[1] if markov else None,
+            confidence=self._confidence() if spec.block.has_confidence else None,
+        )
+
+    def _confidence(self) -> ConfidenceHead:
+        """It stays in main memory, since it is consulted only where host reads are free."""
+        spec = self.spec
+        assert spec.block
+        read = self.tensors.read_vector
+        rank = spec.block.markov_rank * spec.block.confidence_reads_token
+        weights = read("confidence_head.proj.weight", 1, spec.hidden + rank)[0]
+        offsets = read("confidence_head.proj.bias", 1).repeat(spec.vocab_rows)
+        if rank:
+            offsets += read("markov_head.markov_w1.weight", spec.vocab_rows, rank) @ weights[spec.hidden :]
+        return ConfidenceHead(weights[: spec.hidden].to("cpu", copy=True), offsets.cpu())
+
+    def _common(self, prefix: str) -> dict[str, Any]:
+        tensors = self.tensors.under(prefix)
+        layers = []
+        for index, layer in enumerate(self.spec.layers):
+            self.on_layer(index)
+            layers.append(tensors.under(f"layers.{index}.").layer(layer))
+        return {
+            "spec": self.spec,
+            "kernels": tensors.kernels,
+            "glue": self.glue,
+            "layers": layers,
+            "rotations": rotation_tables(self.spec, self.capacity, tensors.kernels.store_vector),
+            "final_norm": tensors.norm("norm.weight"),
+        }
+
+    def _matrix(self, index: int) -> Matrix:
+        """Everything that the drafter knows passes through these, so they keep 8 bits."""
+        name, outputs, inputs, _ = self.spec.further_matrices()[index]
+        return self.tensors.kernels.store_matrix(
+            self.tensors.read_matrix(name, outputs, inputs), least_bits=[8]
+        )
+
+    def _new_caches(self) -> list[LayerCache]:
+        return [
+            self.tensors.kernels.new_cache(attention_of(layer), self.capacity) for layer in self.spec.layers
+        ]
+
+    def _own_or_shared(self, name: str, targets_name: str, shared: Matrix) -> Matrix:
+        """Some checkpoints hold a copy of the target's table, which would take its memory a second time."""
+        weights = self.tensors.weights
+        if not isinstance(weights, Checkpoint) or name not in weights:
+            return shared
+        shape = (self.spec.vocab_rows, self.spec.hidden)
+        theirs = self.target.weights
+        if targets_name in theirs and _is_same_table(
+            weights.read(name, *shape), theirs.read(targets_name, *shape)
+        ):
+            return shared
+        return self.tensors.table(name, self.spec.hidden)
+
+
+def _is_same_table(own: Tensor, theirs: Tensor | BlockMatrix) -> bool:
+    """A GGUF file's table has been rounded, so each of its rows need only be close."""
+    for first in range(0, len(own), ROWS_COMPARED):
+        rows = slice(first, first + ROWS_COMPARED)
+        if isinstance(theirs, BlockMatrix):
+            errors = (replace(theirs, blocks=theirs.blocks[rows]).widen() - own[rows]).norm(dim=1)
+            if (errors > ROUNDING_ERROR * own[rows].float().norm(dim=1)).any():
+                return False
+        elif not torch.equal(own[rows].to(theirs.dtype), theirs[rows]):
+            return False
+    return True
