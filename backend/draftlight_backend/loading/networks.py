@@ -54,14 +54,8 @@ def load_pair(
     try:
         for model, budget in zip(whole, budgets, strict=True):
             context = min(plan.setting.context, model.spec.max_context)
-            kernels = _kernels_for(model.spec, target.spec if runners else None, plan)
-            network = _load_network(model, kernels, bool(runners), plan, findings, report)
             taps = () if runners else taps_of(trained_specs, target.spec)
-            step = (
-                NativeStep(network, kernels, context, taps)
-                if isinstance(kernels, NativeKernels)
-                else EagerStep(network, context, plan.device.place, taps)
-            )
+            step = load_step(model, context, target.spec if runners else None, plan, findings, report, taps)
             runners.append(Runner(step, context, vocabulary, PromptCache(step.cache, budget)))
         for model, channels in zip(trained, tapped_channels(trained_specs), strict=True):
             # An MTP head lies in its target's file, and keeps that file's numbers if the target does.
@@ -74,7 +68,7 @@ def load_pair(
         pair = Pair(runners, plan, findings, drafters)
         pair.fast_paths.start(report)
     except Exception as error:
-        if not _is_out_of_memory(error):
+        if not is_out_of_memory(error):
             raise
         raise DraftlightError(f"Memory ran out while loading {model.name}. {plan.memory_advice}") from error
     return pair
@@ -87,7 +81,7 @@ def _prompt_cache_budgets(specs: Sequence[ModelSpec], plan: Plan) -> list[float]
     return [total * size / sum(sizes) for size in sizes]
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     """A GPU, Python, mmap and PyTorch's CPU allocator each refuse in their own way."""
     return (
         isinstance(error, torch.OutOfMemoryError | MemoryError)
@@ -117,20 +111,25 @@ def _kernels_for(spec: ModelSpec, drafts_for: ModelSpec | None, plan: Plan) -> N
     return TorchKernels(spec, device, plan.dtype)
 
 
-def _load_network(
+def load_step(
     model: ModelToLoad,
-    kernels: NativeKernels | TorchKernels,
-    is_draft: bool,
+    context: int,
+    drafts_for: ModelSpec | None,
     plan: Plan,
     findings: Findings,
     report: Report,
-) -> Transformer:
+    taps: Sequence[int] = (),
+) -> NativeStep | EagerStep:
+    is_draft = drafts_for is not None
     keep_blocks = keeps_blocks(model.spec, plan.setting.quant, is_draft, plan.gpu_kernels)
     _tell_of_conversion(model, keep_blocks, is_draft, plan, findings)
+    kernels = _kernels_for(model.spec, drafts_for, plan)
     on_layer = _ticker(model, report)
     if isinstance(kernels, NativeKernels):
-        return _packed_network(model, kernels, keep_blocks, is_draft, findings, on_layer)
-    return load_transformer(model.weights, model.spec, kernels, on_layer, keep_blocks)
+        network = _packed_network(model, kernels, keep_blocks, is_draft, findings, on_layer)
+        return NativeStep(network, kernels, context, taps)
+    network = load_transformer(model.weights, model.spec, kernels, on_layer, keep_blocks)
+    return EagerStep(network, context, plan.device.place, taps)
 
 
 def _ticker(model: ModelToLoad, report: Report) -> Callable[[int], None]:

@@ -44,6 +44,10 @@ class FastPaths:
     def active(self) -> frozenset[FastPath]:
         return self.findings.paths_that("passed")
 
+    @property
+    def capture(self) -> Capture | None:
+        return self._capture if FastPath.GRAPHS in self.active else None
+
     def start(self, report: Report) -> None:
         if FastPath.TRITON in self.active:
             report(Progress("Compiling and checking the Triton kernels"))
@@ -62,7 +66,7 @@ class FastPaths:
             self.eager = {runner: eager.on_reference_kernels() for runner, eager in self.eager.items()}
             for drafter in self._drafters:
                 drafter.use_reference_kernels()
-        self._use_steps(self._capture if FastPath.GRAPHS in self.active else None)
+        self._use_steps(self.capture)
         self.clear_caches()
         return notice
 

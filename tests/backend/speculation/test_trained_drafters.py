@@ -18,6 +18,7 @@ from draftlight_backend.speculation.drafters import trained
 from draftlight_backend.speculation.outcome import Outcome
 from draftlight_models.text.message import Message
 from tests.support.drafters import KINDS, with_states
+from tests.support.gguf_files import write_gguf
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import always_branching, load, reply
 
@@ -67,6 +68,13 @@ def steered(engine, monkeypatch, prompt=PROMPT, right=(K, 0, 2, K, 1), k=K, limi
     return result, [(tokens, drafted, torch.stack(rows)) for tokens, drafted, rows, _ in rounds]
 
 
+def listened(engine):
+    """Gives a table that fills with the target's tapped states, by position."""
+    heard = torch.zeros(200, engine.pair.drafters[-1]._channels.stop)
+    engine.pair.target.listeners.append(lambda at, tokens, states: heard[at : at + len(tokens)].copy_(states))
+    return heard
+
+
 @torch.inference_mode()
 def worst_error(rounds, oracle):
     """Gives the largest error of a row, relative to the spread of the oracle's."""
@@ -90,8 +98,7 @@ def test_logits_match_the_oracle_through_rejections_and_full_acceptances(
 ):
     capture = pretend_gpu(monkeypatch) if way == "graphs" else None
     engine = load(*folders(kind), quant="int8" if way == "native" else "none", context=200)
-    heard = torch.zeros(200, engine.pair.drafters[-1]._channels.stop)
-    engine.pair.target.listeners.append(lambda at, tokens, states: heard[at : at + len(tokens)].copy_(states))
+    heard = listened(engine)
     result, rounds = steered(engine, monkeypatch)
     assert {"bonus", "resampled"} <= set(result.origins) and len(rounds) >= 5
     # A random DeltaNet magnifies int8's errors, so there the oracle starts from our target's own states.
@@ -123,6 +130,17 @@ def test_a_long_prompt_and_a_winning_alternative_reach_the_drafter(folders, orac
     assert len(result.prompt_ids) > 150
     assert any(getattr(event, "alternatives_won", 0) for event in result.events)
     assert worst_error(rounds, oracles(kind)) < 1e-3
+
+
+@pytest.mark.parametrize(("kind", "quant", "limit"), [("F32", "none", 1e-3), ("Q8_0", "auto", 0.12)])
+def test_the_head_in_a_gguf_file_matches_the_oracle(
+    folders, oracles, monkeypatch, tmp_path, kind, quant, limit
+):
+    engine = load(write_gguf(folders("mtp")[0], tmp_path / "tiny.gguf", kind), quant=quant, context=200)
+    heard = listened(engine)
+    _, rounds = steered(engine, monkeypatch, limit=10)
+    with with_states(oracles("mtp"), [-1], heard):
+        assert worst_error(rounds, oracles("mtp")) < limit
 
 
 def test_dsparks_confidence_is_its_heads(folders, oracles, monkeypatch):
@@ -221,10 +239,10 @@ def test_samples_follow_the_target_but_not_if_p_is_misreported(folders, monkeypa
     assert p_value > 0.01
     assert min(origins[origin] for origin in ("accepted", "resampled", "bonus")) > 20
 
-    draw = Sampler.draw_draft_token
+    draw = Sampler.draw_draft_token  # from here on, the token is not drawn from the p that goes with it
     monkeypatch.setattr(
         Sampler,
         "draw_draft_token",
-        lambda self, logits, index: draw(self, logits, index).fill_(logits.argmax()),
+        lambda self, logits, index: draw(self, logits, index).fill_(logits.argmin()),
     )
-    assert fit(pair, 150)[0] < 1e-3
+    assert fit(pair, 120)[0] < 1e-4
