@@ -1,10 +1,11 @@
-"""How far the kernels are from transformers in float32, on the same GGUF file of a SmolLM2 or the like.
+"""How far the kernels are from transformers in float32, on the same GGUF file of a Llama or SmolLM3.
 
 The reference reads the file with the gguf package, one matrix at a time, so it needs little memory.
 """
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
@@ -15,34 +16,41 @@ from draftlight.commands.bench_prompts import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.requests import LoadOptions
+from draftlight_models.config.layers import AttentionSpec
 from tests.measure.quality import log_probabilities, own_reply
 
 
 def reference_model(file, spec):
-    assert not (spec.rope_scaling or spec.qkv_bias or spec.head_norms), "only a plain Llama is described here"
-    config = transformers.LlamaConfig(
+    """SmolLM3 is a Llama in which some layers may have no RoPE, so its class serves both."""
+    mixer = spec.mixers[0]
+    plain = AttentionSpec(mixer.heads, mixer.kv_heads, mixer.head_dim, None)
+    is_plain = all(replace(each, rope=None) == plain for each in spec.mixers) and not mixer.rope.scaling
+    assert is_plain, "only a plain Llama or SmolLM3 is described here"
+    config = transformers.SmolLM3Config(
         vocab_size=spec.vocab_rows,
         hidden_size=spec.hidden,
-        intermediate_size=spec.intermediate,
-        num_hidden_layers=spec.layers,
-        num_attention_heads=spec.heads,
-        num_key_value_heads=spec.kv_heads,
+        intermediate_size=spec.layers[0].intermediate,
+        num_hidden_layers=len(spec.layers),
+        num_attention_heads=mixer.heads,
+        num_key_value_heads=mixer.kv_heads,
         rms_norm_eps=spec.norm_epsilon,
-        rope_theta=spec.rope_theta,
+        rope_theta=mixer.rope.theta,
+        no_rope_layers=[int(bool(each.rope)) for each in spec.mixers],
+        pad_token_id=None,
     )
     with torch.device("meta"):
-        model = transformers.LlamaForCausalLM(config)
+        model = transformers.SmolLM3ForCausalLM(config)
     model.model.rotary_emb = type(model.model.rotary_emb)(config)
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(file).tensors}
     stored.setdefault("output.weight", stored["token_embd.weight"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, spec.layers)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, len(spec.layers))
     name_of = {module: name for name, module in model.named_modules() if hasattr(module, "weight")}
 
     def fill(module, inputs):
         tensor = stored[names.get_name(name_of[module]) + ".weight"]
         weight = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
         if name_of[module].endswith(("q_proj", "k_proj")):
-            weight = weight.view(-1, spec.head_dim // 2, 2, spec.hidden).transpose(1, 2).flatten(0, 2)
+            weight = weight.view(-1, mixer.head_dim // 2, 2, spec.hidden).transpose(1, 2).flatten(0, 2)
         module.weight = torch.nn.Parameter(weight, requires_grad=False)
 
     for module in name_of:

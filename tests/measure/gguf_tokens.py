@@ -4,7 +4,10 @@ import argparse
 import json
 import random
 import subprocess
+from functools import partial
 from pathlib import Path
+
+import transformers
 
 from draftlight.commands.bench_prompts import read_tasks
 from draftlight_assets import FOLDER
@@ -18,6 +21,7 @@ AWKWARD = [
     "🦊 👩‍👩‍👧‍👦 🇳🇿 ❤️ é e\u0301 ﬁ",
     "a  b   c    d\t\te \n\n\n  f \r\n\r\n g        ",
     "def add(a, b):\n        return a  +  b  # it's DON'T we'LL\n",
+    "Cửa Việt, nhiều việc; हिन्दी में; <think>a</think>",
     "<|im_start|>user\n Hi <|im_end|>\n<s> a</s>",
 ]
 
@@ -39,12 +43,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file")
     parser.add_argument("--prompts", type=Path, default=FOLDER / "prompts/bench_prompts.jsonl")
+    parser.add_argument("--original", help="the model's folder or name, to compare with transformers too")
     flags = parser.parse_args()
     reader = locate(flags.file, ignore_progress).reader
     template = ChatTemplate(reader.template(), reader.tokenizer())
     texts = [*(task.prompt for task in read_tasks(flags.prompts)), *AWKWARD, mixed_text()]
-    expected = [llama_cpp_ids(flags.file, text) for text in texts]
-    differing = [
-        text[:60] for text, ids in zip(texts, expected, strict=True) if template.raw_ids(text) != ids
-    ]
-    print(json.dumps({"texts": len(texts), "tokens": sum(map(len, expected)), "differing": differing}))
+    references = {"llama.cpp": partial(llama_cpp_ids, flags.file)}
+    if flags.original:
+        references["transformers"] = transformers.AutoTokenizer.from_pretrained(flags.original).encode
+    for name, encode in references.items():
+        expected = {text: encode(text) for text in texts}
+        differing = [text[:60] for text, ids in expected.items() if template.raw_ids(text) != ids]
+        tokens = sum(map(len, expected.values()))
+        print(json.dumps({"reference": name, "texts": len(texts), "tokens": tokens, "differing": differing}))

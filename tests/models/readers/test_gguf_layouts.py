@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from gguf import GGMLQuantizationType
 from safetensors.torch import load_file
 
 from draftlight_models.config.tensors import all_stacks, vocabulary_tables
@@ -145,8 +146,12 @@ def test_ollamas_gemma_3_is_read(tmp_path):
 
 @pytest.mark.parametrize("name", ["qwen3.5", "gemma4", "gemma4-e"])
 def test_a_quantised_file_counts_what_the_target_loads_and_says_the_same_at_any_k(folders, tmp_path, name):
-    tower = {"v.blk.0.attn_q.weight": torch.ones(32, 64)}
-    file = write_gguf(folders[name], tmp_path / "a.gguf", "Q8_0", tensors=tower)
+    def as_quantisers_leave_them(tensors):
+        small = [each for each in tensors if "ssm_alpha" in each or "per_layer_model_proj" in each]
+        floats = {each: (tensors[each].half().numpy(), GGMLQuantizationType.F16) for each in small}
+        return tensors | floats | {"v.blk.0.attn_q.weight": torch.ones(32, 64)}
+
+    file = write_gguf(folders[name], tmp_path / "a.gguf", "Q8_0", tensors=as_quantisers_leave_them)
     engine = load(file, file)
     spec = engine.pair.target.step.network.spec
     layers = [each for stack in all_stacks(spec) for each in stack]

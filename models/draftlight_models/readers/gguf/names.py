@@ -213,7 +213,7 @@ def _unfused(header: Header, spec: ModelSpec) -> dict[str, TensorInfo]:
                 whole = tensors.pop(name)
                 offset = whole.offset
                 for part, rows in parts.items():
-                    size = whole.size // whole.shape[0] * rows
+                    size = whole.size * rows // whole.shape[0]
                     shape = (rows, *whole.shape[1:])
                     tensors[f"blk.{block}.{part}.{suffix}"] = replace(
                         whole, shape=shape, offset=offset, size=size

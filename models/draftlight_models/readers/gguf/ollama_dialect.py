@@ -2,6 +2,7 @@
 
 from draftlight_models.config.values import Config, count
 
+from . import gemma_templates
 from .header import Header, TensorInfo
 
 # Ollama keeps these in the language model's file.
@@ -37,6 +38,17 @@ def is_ollamas_gemma3(header: Header) -> bool:
     metadata = header.metadata
     has_own_keys = bool(metadata.keys() & {*GEMMA3_KEYS, "gemma3.vision.block_count"})
     return metadata["general.architecture"] == "gemma3" and has_own_keys
+
+
+def stand_in_template(header: Header) -> str | None:
+    """Gives a template for a Gemma of Ollama's that has none. Another file with none is a base model's."""
+    metadata = header.metadata
+    if metadata.get("tokenizer.chat_template"):
+        return None
+    if metadata["general.architecture"] == "gemma4" and "gemma4.vision.block_count" in metadata:
+        is_e_model = metadata.get("gemma4.embedding_length_per_layer_input")
+        return gemma_templates.GEMMA4 + ("" if is_e_model else gemma_templates.EMPTY_THOUGHT)
+    return gemma_templates.GEMMA3 if is_ollamas_gemma3(header) else None
 
 
 def _gemma3_settings(metadata: Config) -> Config:

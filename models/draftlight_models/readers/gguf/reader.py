@@ -14,7 +14,7 @@ from draftlight_models.text.tokenizer import Tokenizer
 from .architectures import architecture_of
 from .header import Header, TensorInfo, read_header
 from .names import find_tensors
-from .ollama_dialect import in_usual_terms, is_ollamas_gemma3
+from .ollama_dialect import in_usual_terms, is_ollamas_gemma3, stand_in_template
 from .parts import Part
 from .settings import sampling_of, spec_of
 from .storage import storage_of
@@ -53,7 +53,7 @@ class GgufReader:
         return self._vocabulary.pieces()
 
     def template(self) -> TemplateSource:
-        text = self._header.metadata.get("tokenizer.chat_template")
+        text = stand_in_template(self._header) or self._header.metadata.get("tokenizer.chat_template")
         if not isinstance(text, str) or not text:
             raise DraftlightError(
                 f"{self._label} has no chat template. Choose the model's instruct or chat version, "
@@ -76,6 +76,8 @@ class GgufReader:
         metadata = self._header.metadata
         if metadata.get("tokenizer.ggml.model") == "gpt2" and not metadata.get("tokenizer.ggml.pre"):
             return (f"{self._label} is too old to name its pre-tokenizer, so its replies may be worse.",)
+        if stand_in_template(self._header):
+            return (f"{self._label} has no chat template, so Draftlight uses its own for Gemma's turns.",)
         return ()
 
     @cached_property
