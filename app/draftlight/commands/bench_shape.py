@@ -7,7 +7,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from draftlight.settings import load_options, reply_settings
-from draftlight_backend.measure.shape_bench import ACCEPTANCES, PROMPT_TOKENS, ShapeReport, time_shape
+from draftlight_backend.measure.shape_bench import (
+    ACCEPTANCES,
+    COMPARED_K,
+    PROMPT_TOKENS,
+    RoundCost,
+    ShapeReport,
+    time_shape,
+)
 from draftlight_backend.requests import Sampling
 
 from .terminal import StatusPrinter, printable
@@ -34,6 +41,7 @@ def _as_markdown(report: ShapeReport) -> str:
         _by_prompt(report),
         "Rounds are timed. Random weights say nothing of acceptance, so the speedups are projections.",
         _by_round(report),
+        _by_drafter(report),
     ]
     return "\n\n".join(paragraphs)
 
@@ -82,17 +90,33 @@ def _by_prompt(report: ShapeReport) -> str:
 
 def _by_round(report: ShapeReport) -> str:
     rows = [
-        [
-            str(cost.k),
-            f"{cost.ms:.2f}",
-            "never" if cost.break_even_acceptance is None else f"{cost.break_even_acceptance:.2f}",
-            *(f"{speedup:.2f}x" for speedup in cost.projected_speedup.values()),
-        ]
+        [str(cost.k), *_round_cells(cost), *(f"{each:.2f}x" for each in cost.projected_speedup.values())]
         for cost in report.rounds
     ]
     return _table(
         ["k", "Round, ms", "Breaks even at", *(f"If {each} accepted" for each in ACCEPTANCES)], rows
     )
+
+
+def _by_drafter(report: ShapeReport) -> str:
+    plain_ms = 1000 / report.plain_tok_s
+    rows = [
+        [
+            cost.name,
+            *(f"{ms:.2f}" for ms in (cost.first_token_ms, cost.further_token_ms, cost.catch_up_ms)),
+            f"{(cost.first_token_ms + (COMPARED_K - 1) * cost.further_token_ms) / plain_ms:.2f}x",
+            *_round_cells(cost.round),
+        ]
+        for cost in report.drafters
+    ]
+    times = ["First token, ms", "Each further, ms", "Catching up, ms a token"]
+    whole = [f"{COMPARED_K} tokens against a plain round", f"Round at k = {COMPARED_K}, ms", "Breaks even at"]
+    return _table(["Drafter", *times, *whole], rows)
+
+
+def _round_cells(cost: RoundCost) -> list[str]:
+    break_even = cost.break_even_acceptance
+    return [f"{cost.ms:.2f}", "never" if break_even is None else f"{break_even:.2f}"]
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

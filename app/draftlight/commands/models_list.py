@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from draftlight_backend.requests import LoadOptions
+from draftlight_models.config.drafters import DrafterSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.cache import cache_root
@@ -20,8 +21,9 @@ def rows() -> list[Row]:
     listed = []
     for name in dict.fromkeys([*MODELS, *on_disk]):
         local = on_disk.get(name)
-        memory = memory_for(local.spec) if memory_for and local and local.spec else None
-        fits = memory is not None if local and local.spec else None
+        spec = local.spec if local and not isinstance(local.spec, DrafterSpec) else None
+        memory = memory_for(spec) if memory_for and spec else None
+        fits = memory is not None if spec else None
         listed.append(_row(name, local) | {"fits": fits, "memory_bytes": memory})
     return listed
 
@@ -41,12 +43,16 @@ def as_text(listed: Sequence[Row]) -> str:
 
 def _row(name: str, local: LocalModel | None) -> Row:
     known = MODELS.get(name)
+    spec = (local and local.spec) or (known and known.spec)
     return {
         "id": name,
         "state": "absent" if not local else "ready" if local.ready else "incomplete",
         "bytes_on_disk": local.size if local else 0,
         "download_bytes": known and known.download_bytes,
         "draft": known and known.draft,
+        "made_for": known and known.made_for,
+        "trained_drafter": spec.kind if isinstance(spec, DrafterSpec) else None,
+        "has_mtp_head": bool(spec.mtp_layers) if spec else None,
         "licence": known and known.licence,
         "has_run": known and known.has_run,
         "kept_by": local and local.keeper,
@@ -75,7 +81,10 @@ def _memory_estimator() -> Callable[[ModelSpec], int | None]:
 def _catalogue_cells(row: Row) -> list[str | None]:
     on_disk = None if row["state"] == "absent" else row["state"]
     size = "~" * (not row["has_run"]) + size_in_words(row["download_bytes"])
-    return [row["id"], on_disk, size, row["licence"], "run" if row["has_run"] else "never run", row["draft"]]
+    draft = " and ".join(filter(None, [row["draft"], row["has_mtp_head"] and "its own MTP head"])) or None
+    if row["made_for"]:
+        draft = f"(drafts for {row['made_for']})"
+    return [row["id"], on_disk, size, row["licence"], "run" if row["has_run"] else "never run", draft]
 
 
 def _machine_lines(row: Row) -> Iterator[list[str | None]]:
@@ -84,6 +93,8 @@ def _machine_lines(row: Row) -> Iterator[list[str | None]]:
         verdict = "no: incomplete"
     elif not row["loads"]:
         verdict = "no: see below"
+    elif row["trained_drafter"]:
+        verdict = "as a drafter"
     else:
         verdict = f"yes, in {size_in_words(row['memory_bytes'])}" if row["fits"] else "no: too large"
     yield [row["kept_by"], size_in_words(row["bytes_on_disk"]), row["type"], verdict, row["id"]]

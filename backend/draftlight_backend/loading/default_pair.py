@@ -56,7 +56,8 @@ def with_default_pair(options: LoadOptions, machine: Machine, findings: Findings
 
 
 def best_pair(machine: Machine) -> KnownPair:
-    originals = [pair for pair in PAIRS if not pair.target.stands_for and _suits(pair, machine)]
+    proven = [pair for pair in PAIRS if pair.target.may_be_default]
+    originals = [pair for pair in proven if not pair.target.stands_for and _suits(pair, machine)]
     suitable = [each for pair in originals for each in (*_as_gguf(pair, machine), pair)]
     # A pair that is on disk spares a download, which may be larger than one that is made unasked.
     ready = [pair for pair in suitable if pair.target.for_gpu and not bytes_to_download(pair)]
@@ -70,13 +71,13 @@ def _as_gguf(pair: KnownPair, machine: Machine) -> list[KnownPair]:
     """Where a pair would be quantised anyway, its maker's GGUF files are a far smaller download."""
     if not (machine.gpu_kernels and machine.gpu_kernels.block_bytes):
         return []
-    quant = machine.fit([model.spec for model in pair]).setting.quant
+    quant = machine.fit(pair.specs).setting.quant
     files = [each for each in PAIRS if each.target.stands_for == (pair.target.name, quant)]
     return [each for each in files if _suits(each, machine)]
 
 
 def _suits(pair: KnownPair, machine: Machine) -> bool:
-    specs = [model.spec for model in pair]
+    specs = pair.specs
     try:
         setting, needed = machine.fit(specs)
     except DraftlightError:

@@ -10,6 +10,7 @@ from draftlight_backend.reply.engine import ReplyEngine
 from draftlight_backend.requests import LoadOptions
 from draftlight_backend.speculation.calibration import calibrate
 from draftlight_backend.speculation.pair import Pair
+from draftlight_models.config.drafter_shapes import drafter_shapes
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.progress import Progress, Report, ignore_progress
 from draftlight_models.weights.checkpoint import RandomWeights
@@ -43,13 +44,18 @@ def load_engine(
 
 
 @torch.inference_mode()
-def load_random_pair(shape: str, machine: Machine, report: Report) -> Pair:
-    """Loads random weights in one of the known shapes, for timing and checking without a download."""
+def load_random_pair(shape: str, machine: Machine, report: Report, trained: bool = False) -> Pair:
+    """Loads random weights in one of the known shapes, for timing and checking without a download.
+
+    With `trained`, the drafters that have been trained for a target of that shape are loaded too.
+    """
     findings = deepcopy(machine.findings)
     target, draft = SHAPES[shape]
-    plan = make_plan(machine, [target, draft], findings)
+    drafters = drafter_shapes(shape) if trained else []
+    plan = make_plan(machine, [target, draft, *drafters], findings)
     models = [
         ModelToLoad(f"a random {shape}", target, RandomWeights(plan.device.place)),
         ModelToLoad("its draft", draft, RandomWeights(plan.device.place)),
+        *(ModelToLoad(f"its {spec.title}", spec, RandomWeights(plan.device.place)) for spec in drafters),
     ]
     return load_pair(models, target.vocab_rows, plan, findings, report)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from draftlight_backend.machine.findings import FastPath, Findings
+from draftlight_backend.machine.findings import Findings
 from draftlight_backend.machine.hardware import Machine
 from draftlight_backend.reply.engine import ReplyEngine
 from draftlight_backend.running.prompt_cache import PromptCache
@@ -11,16 +11,19 @@ from draftlight_backend.running.runner import Runner
 from draftlight_backend.running.steps.eager import EagerStep
 from draftlight_backend.running.steps.static import GPU_SHAPES, StaticStep
 from draftlight_backend.speculation.drafters.retelling import Language
+from draftlight_models.config.drafters import DrafterSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.identity import lasting_name
 from draftlight_models.hub.sources import is_downloaded
 from draftlight_models.progress import Report, size_in_words
 
 from .checking import check_pair
-from .networks import _is_out_of_memory as is_out_of_memory
-from .networks import _load_step as load_step
+from .networks import is_out_of_memory, load_step
 
 NOT_ON_DISK = "It is not on this machine. `draftlight models pull` downloads a model."
+TRAINED = (
+    "It drafts from the target's hidden states, which no saved reply holds. Load it, and use Tune k or bench."
+)
 
 
 class TrialDraft(NamedTuple):
@@ -38,6 +41,8 @@ def load_trial_draft(name: str, engine: ReplyEngine, machine: Machine, report: R
     options = replace(machine.options, model=engine.names[0], draft_model=name, load_draft=True)
     checked = check_pair(options, machine, Findings(), report)
     target, draft = checked.models
+    if isinstance(draft.spec, DrafterSpec):
+        raise DraftlightError(TRAINED)
     if checked.fit.setting.quant != plan.setting.quant and not _is_loaded(name, engine):
         raise DraftlightError(
             f"With it the target would run at another precision: {checked.fit.setting.flags()}."
@@ -60,8 +65,7 @@ def load_trial_draft(name: str, engine: ReplyEngine, machine: Machine, report: R
         raise DraftlightError("Memory ran out while it was loaded beside the pair in use.") from error
     runner = Runner(step, context, vocabulary, PromptCache(step.cache, budget_bytes=0))
     if plan.device.is_gpu and isinstance(step, EagerStep):
-        capture = pair.fast_paths._capture if FastPath.GRAPHS in pair.fast_paths.active else None
-        runner.step = StaticStep(step, GPU_SHAPES[1], capture)
+        runner.step = StaticStep(step, GPU_SHAPES[1], pair.fast_paths.capture)
     return TrialDraft(runner, languages, memory)
 
 

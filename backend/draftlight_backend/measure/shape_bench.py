@@ -14,6 +14,7 @@ from draftlight_backend.requests import MAX_K, LoadOptions, Sampling, Speculatio
 from draftlight_backend.running.steps.eager import EagerStep
 from draftlight_backend.running.steps.native import NativeStep
 from draftlight_backend.speculation.decode import decode
+from draftlight_backend.speculation.drafters.interface import Drafter
 from draftlight_backend.speculation.outcome import Outcome
 from draftlight_backend.speculation.pair import Pair
 from draftlight_models.errors import DraftlightError
@@ -27,6 +28,7 @@ from .peak_memory import PeakMemory
 
 PROMPT_TOKENS = 128
 ROWS = (1, 2, 3, 4, 5, 9, MAX_K + 1)
+COMPARED_K = 4
 ACCEPTANCES = (0.6, 0.7, 0.8)
 CONTEXT_NEEDED = PROMPT_TOKENS + (WARM_UPS + REPEATS + 1) * (max(SWEPT_LENGTHS) + 1)
 
@@ -37,6 +39,15 @@ class RoundCost:
     ms: float
     break_even_acceptance: float | None  # None if not even a perfect draft would pay
     projected_speedup: dict[float, float]  # by acceptance
+
+
+@dataclass(frozen=True)
+class DrafterCost:
+    name: str
+    first_token_ms: float  # for a block drafter, that is the whole block's pass
+    further_token_ms: float
+    catch_up_ms: float  # for each token of the chat that it has yet to read
+    round: RoundCost
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,7 @@ class ShapeReport:
     contexts: list[ContextCost]
     prefills: list[PrefillCost]
     rounds: list[RoundCost]
+    drafters: list[DrafterCost]
 
 
 def tokens_per_round(k: int, acceptance: float) -> float:
@@ -76,7 +88,7 @@ def round_cost(k: int, ms: float, plain_ms: float) -> RoundCost:
 def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Report) -> ShapeReport:
     machine = probe_machine(options, report)
     peak = PeakMemory(machine.device.place)
-    pair = load_random_pair(shape, machine, report)
+    pair = load_random_pair(shape, machine, report, trained=True)
     peak.end_loading()
     paths = pair.fast_paths
     target = pair.target
@@ -98,8 +110,10 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
     prefills = time_prefills(target)
 
     report(Progress("Timing rounds"))
-    plain_ms = _round_ms(pair, 0, sampling)
-    rounds = [round_cost(k, _round_ms(pair, k, sampling), plain_ms) for k in SWEPT_LENGTHS]
+    _, draft, *trained = pair.drafters
+    plain_ms = _round_ms(pair, draft, 0, sampling)
+    rounds = [round_cost(k, _round_ms(pair, draft, k, sampling), plain_ms) for k in SWEPT_LENGTHS]
+    drafters = [_drafter_cost(pair, each, sampling, plain_ms) for each in (draft, *trained)]
     peak_bytes = peak.bytes()  # before the buffer that the bandwidth is measured on
     traffic = measure_traffic(pair, 1000 / plain_ms)
     return ShapeReport(
@@ -121,15 +135,26 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
         contexts=contexts,
         prefills=prefills,
         rounds=rounds,
+        drafters=drafters,
     )
 
 
-def _round_ms(pair: Pair, k: int, sampling: Sampling) -> float:
-    """Times the real decode loop, with drafting, sampling and the host read."""
+def _drafter_cost(pair: Pair, drafter: Drafter, sampling: Sampling, plain_ms: float) -> DrafterCost:
+    pair.invalidate_caches()  # so that it hears the prompt's hidden states
+    whole_round = round_cost(COMPARED_K, _round_ms(pair, drafter, COMPARED_K, sampling), plain_ms)
+    costs = drafter.measure_costs()  # after the rounds, so that a head's shortlist is in force
+    return DrafterCost(
+        drafter.name, 1000 * costs.seconds(1), 1000 * costs.step_s, 1000 * costs.read_s, whole_round
+    )
+
+
+def _round_ms(pair: Pair, drafter: Drafter, k: int, sampling: Sampling) -> float:
+    """Times the real decode loop, with drafting, sampling and the host read. It leaves no other drafter."""
+    pair.drafters[:] = [drafter]
     prompt = list(range(PROMPT_TOKENS))
     times = []
     limit = pair.target.context - PROMPT_TOKENS
-    for event in decode(pair, prompt, limit, replace(sampling, seed=k), Steering(Speculation(k, "model"))):
+    for event in decode(pair, prompt, limit, replace(sampling, seed=k), Steering(Speculation(k))):
         if isinstance(event, Outcome) and event.num_drafted == k:
             times.append(1000 * event.timing.total_s)
         if len(times) == WARM_UPS + REPEATS:

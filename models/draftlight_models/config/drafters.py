@@ -102,7 +102,7 @@ def mtp_spec(target: ModelSpec) -> DrafterSpec:
     """Qwen's head is one more layer like the target's last attention layer, which it runs for each token."""
     attending = [layer for layer in target.layers if isinstance(layer.mixer, AttentionSpec)]
     own = replace(target, layers=tuple(attending[-1:]), mtp_layers=0, storage=None)
-    return _extended(own, kind="mtp", target_hidden=target.hidden)
+    return extended(own, kind="mtp", target_hidden=target.hidden)
 
 
 def attention_of(layer: LayerSpec) -> AttentionSpec:
@@ -142,7 +142,7 @@ def mismatch(drafter: DrafterSpec, target: ModelSpec) -> str:
     return ""
 
 
-def _extended(spec: ModelSpec, **settings: Any) -> DrafterSpec:
+def extended(spec: ModelSpec, **settings: Any) -> DrafterSpec:
     return DrafterSpec(**{each.name: getattr(spec, each.name) for each in fields(ModelSpec)}, **settings)
 
 
@@ -162,7 +162,7 @@ def _assistant(config: Config) -> DrafterSpec:
     clusters = count(config, "num_centroids", 2048) if flag(config, "use_ordered_embeddings") else 0
     if clusters and own.vocab_rows % clusters:
         raise wrong_value("num_centroids", "a divisor of the vocabulary's size", clusters)
-    return _extended(
+    return extended(
         replace(own, layers=layers),
         kind="assistant",
         target_hidden=count(config, "backbone_hidden_size"),
@@ -187,7 +187,7 @@ def _block_drafter(config: Config) -> DrafterSpec:
     block = _block(config, own)
     # The windows are applied by masks alone, so each layer's cache holds the whole chat.
     layers = tuple(replace(layer, mixer=replace(attention_of(layer), window=None)) for layer in own.layers)
-    return _extended(
+    return extended(
         replace(own, layers=layers),
         kind="dspark" if block.markov_rank else "dflash",
         target_hidden=own.hidden,

@@ -88,7 +88,7 @@ def bytes_to_download(pair: KnownPair) -> int:
     """Goes by the catalogue's figures. The result is 0 only if both models are ready."""
     return sum(
         max(model.download_bytes - _bytes_held(model.name), 1)
-        for model in pair
+        for model in pair.models
         if not is_downloaded(model.name)
     )
 

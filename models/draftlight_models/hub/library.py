@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from draftlight_models.config.drafters import DrafterSpec, mismatch
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import weights_read_each_pass
 from draftlight_models.errors import DraftlightError
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 Keeper = Literal["Hugging Face cache", "LM Studio", "Ollama"]
 LARGEST_DRAFT = 0.4  # of the target's weights; a larger draft saves no time
+LARGEST_FOREIGN_DRAFT = 0.25  # with another vocabulary, fewer of its guesses are accepted
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class LocalModel:
     problem: str = ""  # why it does not load
     spec: ModelSpec | None = None  # set if it loads
     drafts: tuple[str, ...] = ()  # the models here that suit it, best first
+    foreign_drafts: tuple[str, ...] = ()  # those of them that have another vocabulary
 
 
 class _Facts(NamedTuple):
@@ -54,9 +57,7 @@ def local_models() -> list[LocalModel]:
     examined = {model: _examine(model) for model in _unexamined()}
     loadable = {model: facts for model, facts in examined.items() if isinstance(facts, _Facts)}
     return [
-        replace(model, spec=facts.spec, drafts=_drafts_among(loadable, facts))
-        if isinstance(facts, _Facts)
-        else replace(model, problem=facts)
+        _with_drafts(model, facts, loadable) if isinstance(facts, _Facts) else replace(model, problem=facts)
         for model, facts in examined.items()
     ]
 
@@ -120,8 +121,8 @@ def _last_change(model: LocalModel) -> int:
 def _examine_once(model: LocalModel, last_change: int) -> _Facts | str:
     try:
         reader = locate(model.name, ignore_progress).reader
-        reader.spec()  # first, since its refusal says the most
-        reader.template()
+        if not isinstance(reader.spec(), DrafterSpec):  # first, since its refusal says the most
+            reader.template()
         return _facts_of(reader)
     except DraftlightError as error:
         return str(error)
@@ -136,16 +137,37 @@ def _facts_of(reader: ModelReader) -> _Facts:
     return _Facts(reader.spec(), vocabulary)
 
 
+def _with_drafts(model: LocalModel, facts: _Facts, loadable: dict[LocalModel, _Facts]) -> LocalModel:
+    drafts = _drafts_among(loadable, facts)
+    foreign = [each.name for each in loadable if each.name in drafts and _is_foreign(loadable[each], facts)]
+    return replace(model, spec=facts.spec, drafts=drafts, foreign_drafts=tuple(foreign))
+
+
 def _drafts_among(models: dict[LocalModel, _Facts], target: _Facts) -> tuple[str, ...]:
-    """The smallest model drafts fastest. Of its copies, a larger file has lost less to rounding."""
+    """Trained drafters come first and other vocabularies last.
+
+    Within a kind, the smallest model drafts fastest. Of its copies, a larger file has lost less to rounding.
+    """
+
+    def rank(model: LocalModel) -> tuple[bool, bool, int, int]:
+        facts = models[model]
+        is_whole = not isinstance(facts.spec, DrafterSpec)
+        return is_whole, _is_foreign(facts, target), weight_count(facts.spec), -model.size
+
     suitable = [model for model, facts in models.items() if _suits(facts, target)]
-    suitable.sort(key=lambda model: (weight_count(models[model].spec), -model.size))
-    return tuple(model.name for model in suitable)
+    return tuple(model.name for model in sorted(suitable, key=rank))
 
 
 def _suits(draft: _Facts, target: _Facts) -> bool:
-    if weight_count(draft.spec) > LARGEST_DRAFT * weight_count(target.spec):
+    if isinstance(target.spec, DrafterSpec):
         return False
+    if isinstance(draft.spec, DrafterSpec):
+        return not mismatch(draft.spec, target.spec)
+    share = weight_count(draft.spec) / weight_count(target.spec)
+    return share <= LARGEST_FOREIGN_DRAFT or (share <= LARGEST_DRAFT and not _is_foreign(draft, target))
+
+
+def _is_foreign(draft: _Facts, target: _Facts) -> bool:
     ours = draft.vocabulary[: len(target.vocabulary)]
     theirs = target.vocabulary[: len(ours)]
-    return bool(((ours == theirs) | (ours == 0) | (theirs == 0)).all())
+    return not ((ours == theirs) | (ours == 0) | (theirs == 0)).all()

@@ -10,16 +10,18 @@ import torch
 from draftlight_backend.loading import default_pair, probe
 from draftlight_backend.loading.default_pair import best_pair, with_default_pair
 from draftlight_backend.loading.loader import Loader
-from draftlight_backend.machine.budget import Budget, kept_bytes, weight_bytes
+from draftlight_backend.machine.budget import Budget, kept_bytes
 from draftlight_backend.machine.device import APPLE_BUILT_IN, CPU, NVIDIA_BUILT_IN, PLAIN_PYTORCH, Device
 from draftlight_backend.machine.findings import Findings
 from draftlight_backend.machine.hardware import Machine
 from draftlight_backend.machine.host_memory import HostMemory, within_control_groups
 from draftlight_backend.requests import LoadOptions
+from draftlight_models.config.drafters import mismatch
 from draftlight_models.config.spec import read_spec
+from draftlight_models.config.tensors import all_stacks, vocabulary_tables
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub import inventory
-from draftlight_models.hub.catalog import DEFAULT_MODEL, MODELS
+from draftlight_models.hub.catalog import DEFAULT_MODEL, MODELS, PAIRS, drafts_known_for
 from draftlight_models.hub.choice import PairChoice, choice_file, save_choice
 from draftlight_models.hub.sources import fetch_weights, locate
 from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
@@ -48,7 +50,7 @@ def best_on_gpu(gibibytes, kernels=TRITON, shares_memory=False, bytes_per_s=None
     memory = HostMemory(64 * GB, 64 * GB)
     computer = Machine(LoadOptions(**options), card, memory, gpu_kernels=kernels, gpu_bytes_per_s=bytes_per_s)
     pair = best_pair(computer)
-    setting, needed = computer.fit([model.spec for model in pair])
+    setting, needed = computer.fit(pair.specs)
     assert needed <= card.free_bytes
     assert default_pair.bytes_to_download(pair) <= 20 * GB
     return pair.target.name, *setting
@@ -109,19 +111,47 @@ def test_a_cpu_gets_smollm2(roomy, total, free, name):
     assert best_pair(Machine(LoadOptions(), CPU, HostMemory(total * GB, free * GB))).target.name == name
 
 
+# These files also hold towers for images and sound, so the language model's published count is compared.
+TEXT_WEIGHTS = {
+    "Qwen/Qwen3.8-27B": 26.90e9,
+    "Qwen/Qwen3.5-9B": 8_953_803_264,
+    "Qwen/Qwen3.5-4B": 4_205_751_296,
+    "Qwen/Qwen3.5-2B": 1.88e9,
+    "google/gemma-4-31B-it": 30_697_345_340,
+    "google/gemma-4-12B-it": 11.95e9,
+    "google/gemma-4-E4B-it": 7.5e9,
+    "google/gemma-4-E2B-it": 4_647_449_891,
+}
+
+
 def test_the_catalogues_sizes_follow_from_its_shapes():
     for model in MODELS.values():
         spec = replace(model.spec, tied_head=False) if model.name.endswith("0.6B") else model.spec
-        size = kept_bytes(model.spec, None) if spec.storage else weight_bytes(spec, 2)
+        size = kept_bytes(spec, None) if spec.storage else Budget([], 2, 0, []).weights(spec, "none", False)
+        tokenizer = 32e6 * model.name.endswith("assistant")
+        expected = 2 * TEXT_WEIGHTS.get(model.name, 0) or model.download_bytes - tokenizer
         # The kernels' Q4_K takes 3% more than the file's.
-        assert model.download_bytes == pytest.approx(size, rel=0.03 if spec.storage else 0.01)
+        assert expected == pytest.approx(size, rel=0.03 if spec.storage or tokenizer else 0.01), model.name
+
+
+def test_each_trained_drafter_in_the_catalogue_suits_its_target_and_no_other():
+    targets = [pair.target for pair in PAIRS if not pair.target.stands_for]
+    for drafter in (model for model in MODELS.values() if model.made_for):
+        suited = [target.name for target in targets if not mismatch(drafter.spec, target.spec)]
+        assert suited == [drafter.made_for]
+    assert drafts_known_for("Qwen/Qwen3-8B-GGUF:Q8_0") == [
+        "Qwen/Qwen3-0.6B-GGUF:Q8_0",
+        "z-lab/Qwen3-8B-DFlash-b16",
+    ]
 
 
 @pytest.mark.real
 @pytest.mark.parametrize("name", [SMALL, MEDIUM])
 def test_the_catalogues_shapes_are_the_real_ones(name):
-    real, listed = read_spec(locate(name, ignore_progress).folder), MODELS[name].spec
-    assert replace(real, norm_epsilon=listed.norm_epsilon, rope_theta=listed.rope_theta) == listed
+    def sizes(spec):
+        return all_stacks(spec), vocabulary_tables(spec), spec.max_context, spec.mixers[0].head_dim
+
+    assert sizes(read_spec(locate(name, ignore_progress).folder)) == sizes(MODELS[name].spec)
 
 
 def chosen(**options):

@@ -22,7 +22,7 @@ function pairRow(pair) {
   ];
   const download = pair.download ? `${pair.download} to download` : "On disk";
   const details = [
-    detail(`Draft: ${pair.draft_title}`, pair.licence),
+    detail(`Draft: ${pair.drafting}`, pair.licence),
     detail(download[0].toUpperCase() + download.slice(1), pair.fits && pair.memory),
     tooLarge(pair),
   ];
@@ -61,7 +61,7 @@ function removalQuestion(stored) {
 }
 
 function draftPicker(stored, pair) {
-  if (stored.pairs.length < 2) return detail("No draft on disk suits it, so it drafts by context lookup");
+  if (stored.pairs.length < 2) return detail(`Draft: ${pair.label}. No other on disk suits it`);
   const select = make("select", "", ...stored.pairs.map((each) => new Option(each.label, each.draft ?? "")));
   select.value = pair.draft ?? "";
   select.setAttribute("aria-label", `Draft for ${stored.title}`);

@@ -37,7 +37,8 @@ function verdictNotes(answer) {
     const text = `${answer.title} is too large. ${tooLarge(answer).textContent}.`;
     return [errorNote(text, answer.smaller && button("Use that way", use))];
   }
-  const drafting = answer.draft ? `${answer.draft_title} can draft for it.` : "Drafts will come from context lookup.";
+  const alone = answer.has_head ? "Its own MTP head will draft." : "Drafts will come from context lookup.";
+  const drafting = answer.draft ? `${answer.draft_title} can draft for it.` : alone;
   const download = answer.download ? `${answer.download} to download.` : "Nothing to download.";
   const action = button(answer.download ? "Download" : "Use", use, "dl-primary");
   const better = answer.draft_on_disk;

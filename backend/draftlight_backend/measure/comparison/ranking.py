@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from draftlight_backend.events import Finished, Round, Token
-from draftlight_backend.loading.trial_draft import TrialDraft, load_trial_draft
+from draftlight_backend.loading.trial_draft import TRAINED, TrialDraft, load_trial_draft
 from draftlight_backend.machine.device import release_memory
 from draftlight_backend.machine.hardware import Machine
 from draftlight_backend.reply.engine import ReplyEngine
@@ -20,6 +20,7 @@ from draftlight_backend.speculation.drafters.interface import Drafter
 from draftlight_backend.speculation.drafters.model import ModelDrafter
 from draftlight_backend.speculation.drafters.shortlist import shortlist_for
 from draftlight_backend.speculation.drafters.text import TextDrafter
+from draftlight_models.config.drafters import DrafterSpec
 from draftlight_models.errors import Cancelled, DraftlightError
 from draftlight_models.hub.identity import lasting_name, short_title
 from draftlight_models.hub.library import LARGEST_DRAFT, local_models, weight_count
@@ -31,9 +32,6 @@ from .records import FEWEST_TOKENS, LOOKUP, MOST_TOKENS, Ranked, Ranking, Sample
 from .replay import Matches, Pause, Transcript, lookup_matches, model_matches, text_matches
 from .round_costs import ROOM, draft_costs, verify_costs
 
-TRAINED = (
-    "It drafts from the target's hidden states, which no saved reply holds. Load it, and use Tune k or bench."
-)
 NOTHING_TO_REPLAY = f"There is no reply of {FEWEST_TOKENS} tokens or more that fits the context to replay."
 
 
@@ -115,6 +113,8 @@ class Comparison:
                 continue
             if not model.spec:
                 left_out[model.name] = model.problem
+            elif isinstance(model.spec, DrafterSpec):
+                left_out[model.name] = TRAINED
             elif (share := weight_count(model.spec) / target_weights) > LARGEST_DRAFT:
                 left_out[model.name] = f"At {share:.0%} of the target's size, it is too large to save time."
             else:

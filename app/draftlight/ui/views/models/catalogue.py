@@ -6,10 +6,11 @@ from draftlight_backend.serving.slot import Slot
 from draftlight_models.hub import inventory
 from draftlight_models.hub.cache import free_disk_bytes
 from draftlight_models.hub.catalog import PAIRS, KnownPair
+from draftlight_models.hub.identity import short_title
 from draftlight_models.progress import size_in_words
 
 from .activity import pair_json
-from .fitting import Json, fit_of, machine_of
+from .fitting import OTHER_VOCABULARY, Json, fit_of, machine_of
 
 if TYPE_CHECKING:
     from draftlight_backend.machine.hardware import Machine
@@ -30,13 +31,21 @@ def catalogue(slot: Slot) -> Json:
     }
 
 
+def _drafting(pair: KnownPair) -> str:
+    drafters = [short_title(pair.draft.name)] if pair.draft else []
+    if pair.draft and pair.draft.spec.vocab_rows != pair.target.spec.vocab_rows:
+        drafters[0] += f" ({OTHER_VOCABULARY})"
+    return " and ".join([*drafters, "its own MTP head"] if pair.target.spec.mtp_layers else drafters)
+
+
 def _pair(machine: "Machine | None", pair: KnownPair) -> Json:
-    has_run = all(model.has_run for model in pair)
+    has_run = all(model.has_run for model in pair.models)
     size = inventory.bytes_to_download(pair)
     return pair_json(pair.choice()) | {
         "download": size and "about " * (not has_run) + size_in_words(size),
-        "licence": ", ".join(dict.fromkeys(model.licence for model in pair)),
+        "licence": ", ".join(dict.fromkeys(model.licence for model in pair.models)),
         "has_run": has_run,
+        "drafting": _drafting(pair),
         "slow_here": pair.target.for_gpu and not (machine and machine.device.is_gpu),
-        **fit_of(machine, [model.spec for model in pair]),
+        **fit_of(machine, pair.specs),
     }

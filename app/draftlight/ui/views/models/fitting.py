@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from draftlight_backend.machine.hardware import Machine
 
 Json = dict[str, Any]
+OTHER_VOCABULARY = "another vocabulary, so lower acceptance"
 SHORT_CONTEXT = 2048  # the shortest that is suggested
 
 

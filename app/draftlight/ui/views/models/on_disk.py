@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING
 from draftlight_backend.loading.remembered import remembered_or_nothing
 from draftlight_backend.serving.choices import unfinished_pairs
 from draftlight_backend.serving.slot import Slot
+from draftlight_models.config.drafters import DrafterSpec
 from draftlight_models.hub import inventory
 from draftlight_models.hub.cache import cache_root
-from draftlight_models.hub.catalog import DRAFT_FOR, MODELS
+from draftlight_models.hub.catalog import DRAFT_FOR, MODELS, drafts_known_for
 from draftlight_models.hub.choice import PairChoice
 from draftlight_models.hub.identity import cached_as, short_title
 from draftlight_models.hub.library import LocalModel, local_models
 from draftlight_models.progress import size_in_words
 
 from .activity import in_use, pair_json
-from .fitting import Json, fit_of, machine_of
+from .fitting import OTHER_VOCABULARY, Json, fit_of, machine_of
 
 if TYPE_CHECKING:
     from draftlight_backend.machine.hardware import Machine
@@ -64,12 +65,18 @@ def _row(shelf: Shelf, model: LocalModel) -> Json:
     if paused and (paused.model == model.name or not model.ready):
         resume = paused
     elif not model.ready:
-        resume = PairChoice(model.name, DRAFT_FOR.get(model.name))
+        made_for = model.name in MODELS and MODELS[model.name].made_for
+        resume = (
+            PairChoice(made_for, model.name)
+            if made_for
+            else PairChoice(model.name, DRAFT_FOR.get(model.name))
+        )
+    kind = f"{model.spec.title}, a trained drafter" if isinstance(model.spec, DrafterSpec) else ""
     return {
         "model": model.name,
         "title": short_title(model.name),
         "keeper": model.keeper,
-        "facts": [model.keeper, owner, storage and storage.label, size_in_words(model.size)],
+        "facts": [kind, model.keeper, owner, storage and storage.label, size_in_words(model.size)],
         "size": size_in_words(model.size),
         "removable": model.keeper == CACHE,
         "ready": model.ready,
@@ -81,33 +88,35 @@ def _row(shelf: Shelf, model: LocalModel) -> Json:
 
 def _pairs(shelf: Shelf, model: LocalModel) -> list[Json]:
     """Gives the model with each draft that suits it, and with lookup. The first is the one to offer."""
-    if not model.spec:
+    if not model.spec or isinstance(model.spec, DrafterSpec):
         return []
     earlier = [pair.draft for pair in (shelf.current, shelf.chosen) if pair and pair.model == model.name]
-    known = [DRAFT_FOR[model.name]] if model.name in DRAFT_FOR else []
-    at_hand = [name for name in known if name in model.drafts]
+    known = drafts_known_for(model.name)
+    at_hand = [name for name in known[:1] if name in model.drafts]
     specs = {name: each.spec for name, each in MODELS.items()}
     specs |= {name: each.spec for name, each in shelf.models.items() if each.spec}
-    wanted = dict.fromkeys([*earlier, *at_hand, *model.drafts, *known, None])
+    own_head = [None] if model.spec.mtp_layers else []
+    wanted = dict.fromkeys([*earlier, *at_hand, *own_head, *model.drafts, *known, None])
     drafts = [name for name in wanted if name is None or name in specs]
     titles = Counter(short_title(name) for name in drafts if name)
     pairs = [
         pair_json(PairChoice(model.name, draft))
         | fit_of(shelf.machine, [model.spec, specs[draft]] if draft else [model.spec])
-        | {"label": _draft_label(shelf, draft, titles)}
+        | {"label": _draft_label(shelf, model, draft, titles)}
         for draft in drafts
     ]
     return sorted(pairs, key=lambda pair: not pair["fits"])
 
 
-def _draft_label(shelf: Shelf, draft: str | None, titles: Counter[str]) -> str:
+def _draft_label(shelf: Shelf, target: LocalModel, draft: str | None, titles: Counter[str]) -> str:
     if not draft:
-        return "Context lookup"
+        return "Its own MTP head" if target.spec and target.spec.mtp_layers else "Context lookup"
     title = short_title(draft)
     local = shelf.models.get(draft)
     if not (local and local.spec):
         return f"{title} ({size_in_words(MODELS[draft].download_bytes)} to download)"
-    return f"{title} ({local.keeper})" if titles[title] > 1 else title
+    remarks = [local.keeper] * (titles[title] > 1) + [OTHER_VOCABULARY] * (draft in target.foreign_drafts)
+    return f"{title} ({'; '.join(remarks)})" if remarks else title
 
 
 def _suggested(shelf: Shelf, rows: dict[str, Json]) -> Json | None:

@@ -34,12 +34,14 @@ def verdict(slot: Slot, choice: PairChoice) -> Json:
     warnings = [each for each in (checked.warning, checked.note) if each]
     if choice.draft and not found.draft:
         warnings.append(f"{choice.draft} is not downloaded, and the hub cannot be reached.")
-    drafts = [] if choice.draft else drafts_on_disk(checked.models[0].source)[:1]
+    has_head = bool(checked.models[0].spec.mtp_layers)
+    drafts = [] if choice.draft or has_head else drafts_on_disk(checked.models[0].source)[:1]
     size = checked.download_bytes
     return pair_json(found) | {
         **fit_of(machine, [model.spec for model in checked.models]),
         "download": size and size_in_words(size),
         "warnings": warnings,
+        "has_head": has_head,
         "draft_on_disk": next(({"name": name, "title": short_title(name)} for name in drafts), None),
     }
 
