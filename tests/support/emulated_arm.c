@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const Kernel *const kernels[] = {&pack, &repack, &embed, &quantise, &matmul, &write_cache, &attend};
+static const Kernel *const kernels[] = {&pack, &repack, &embed, &quantise, &matmul, &write_cache, &attend,
+                                        &add_normed, &copy_channels, &delta_rule};
 static Pool pool;
 
 static void *help(void *thread) {

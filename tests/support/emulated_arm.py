@@ -17,6 +17,7 @@ from draftlight_models.kernels.cpu.pool import CALL_WORDS
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 KERNELS = ["pack", "repack", "embed", "quantise", "matmul", "write_cache", "attend"]
+KERNELS += ["add_normed", "copy_channels", "delta_rule"]
 
 
 @functools.cache
@@ -52,6 +53,9 @@ class EmulatedProgram:
         is_pointer = sum(isinstance(argument, Tensor) << i for i, argument in enumerate(arguments))
         words = struct.pack("qq", KERNELS.index(kernel), is_pointer) + b"".join(map(self.word, arguments))
         self.calls.append(words.ljust(8 * (CALL_WORDS + 1), b"\0"))
+
+    def mark(self):
+        pass
 
     def word(self, argument):
         if isinstance(argument, Tensor):

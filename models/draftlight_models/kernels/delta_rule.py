@@ -39,7 +39,7 @@ def delta_rule(
     placement: Placement,
     epsilon: float,
 ) -> Tensor:
-    assert placement.backlog
+    assert placement.backlog is not None
     bounds, most_settled, most_replayed = placement.backlog
     slots = placement.slots
     if most_settled:

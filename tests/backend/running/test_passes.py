@@ -7,6 +7,7 @@ import torch
 
 from draftlight_backend.running.steps.interface import ROOT, Pass
 from tests.support.checkpoints import write_checkpoint
+from tests.support.families import GEMMA4_E, MISTRAL, QWEN35
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import load
 
@@ -14,16 +15,23 @@ from tests.support.replies import load
 TOLERANCES = {"native": 0, "eager": 1e-4, "static": 1e-4}
 
 
-@pytest.fixture(scope="module", params=[None, 3], ids=["whole", "sliding"])
+MODELS = {
+    "whole": {},
+    "sliding": MISTRAL | {"sliding_window": 3},
+    "mixed": GEMMA4_E | {"sliding_window": 3, "vocab_size_per_layer_input": 300},
+    "recurrent": QWEN35,
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
 def model(request, tmp_path_factory):
-    mistral = {"model_type": "mistral", "architectures": ["MistralForCausalLM"]}
-    return write_checkpoint(tmp_path_factory.mktemp("model"), sliding_window=request.param, **mistral)
+    return write_checkpoint(tmp_path_factory.mktemp("model"), **MODELS[request.param])
 
 
 def target_of(model, step, monkeypatch):
     if step == "static":
         pretend_gpu(monkeypatch)
-    return load(model, quant="int8" if step == "native" else "none", compile=False).pair.target
+    return load(model, quant="int8" if step == "native" else "none", compile=False, threads=1).pair.target
 
 
 def path_to(node, parents):
@@ -40,12 +48,13 @@ def test_a_tree_scores_like_its_chains_and_a_committed_path_goes_on_like_one(mod
     runner = target_of(model, step, monkeypatch)
     cold = target_of(model, step, monkeypatch)
     chance = random.Random(0)
-    tokens = chance.choices(range(256), k=9)
-    for _ in range(8):
+    tokens = chance.choices(range(256), k=90)
+    for _ in range(5):
         draft = chance.choices(range(256), k=12)
         parents = [chance.randrange(max(node - 4, ROOT), node) for node in range(len(draft))]
         scores = runner.score(tokens, draft=torch.tensor(draft), parents=parents)
         for node in range(ROOT, len(draft)):
+            cold.invalidate()
             expected = cold.score(tokens + [draft[each] for each in path_to(node, parents)])
             assert_close(scores.logits[node + 1], expected.logits[0], step)
             assert_close(scores.hidden[node + 1], expected.hidden[0], step)

@@ -17,7 +17,18 @@ from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.weights.assembly import load_transformer
 from draftlight_models.weights.checkpoint import Checkpoint
 from tests.support.checkpoints import edit_json, write_checkpoint, write_json
-from tests.support.families import LLAMA3, MISTRAL, QWEN2, QWEN3, YARN
+from tests.support.families import (
+    GEMMA3,
+    GEMMA4,
+    GEMMA4_E,
+    LLAMA3,
+    MISTRAL,
+    QWEN2,
+    QWEN3,
+    QWEN35,
+    SMOLLM3,
+    YARN,
+)
 
 CPU = torch.device("cpu")
 ODD_VALUES = [
@@ -41,6 +52,11 @@ ODD_VALUES = [
     *("", "64", "false", [], [[]], [1, "a"], [{}, {}], {}, {"a": {}}, {"type": []}),
 ]
 CONFIGS = {
+    "smollm3": SMOLLM3 | {"no_rope_layers": [1, 0]},
+    "qwen3.5": QWEN35,
+    "gemma3": GEMMA3,
+    "gemma4": GEMMA4_E
+    | {"vocab_size_per_layer_input": 300, "per_layer_config": {"1": {"head_dim": 32}, "3": {"head_dim": 32}}},
     "llama3": {"rope_parameters": LLAMA3 | {"rope_theta": 500.0}, "hidden_act": "silu"},
     "mistral": MISTRAL | {"layer_types": ["sliding_attention"] * 2},
     "qwen2": QWEN2 | {"use_sliding_window": True, "partial_rotary_factor": 1},
@@ -149,7 +165,14 @@ def test_another_kind_of_file_under_the_name_of_the_weights_is_named(tmp_path, c
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"model_type": "qwen3_moe"}, "'qwen3_moe' is not supported"),
+        ({"model_type": "qwen3_moe"}, "'qwen3_moe' model is a mixture of experts"),
+        ({"model_type": "qwen3_5_moe", "text_config": {}}, "mixture of experts"),
+        ({"model_type": "gemma4", "text_config": {"enable_moe_block": True}}, "mixture of experts"),
+        ({"model_type": "gemma2"}, "'gemma2' is not supported"),
+        ({"text_config": []}, "text_config should be an object"),
+        ({"num_hidden_layers": 10**9}, "at most 1024"),
+        (GEMMA3 | {"use_bidirectional_attention": True}, "cannot chat"),
+        (GEMMA4 | {"num_kv_shared_layers": 3}, "no earlier layer is of its kind"),
         ({"model_type": None}, "model_type is missing"),
         ({"model_type": "qwen2"}, "must be Qwen2ForCausalLM"),
         ({"quantization": {"bits": 4}}, "Pre-quantised"),
@@ -161,8 +184,6 @@ def test_another_kind_of_file_under_the_name_of_the_weights_is_named(tmp_path, c
         ({"rope_scaling": YARN, "rope_theta": 1}, "rope_theta"),
         ({"rope_scaling": LLAMA3 | {"low_freq_factor": 4}}, "high_freq_factor"),
         (QWEN2 | {"dual_chunk_attention_config": {"chunk_size": 8}}, "dual_chunk_attention_config"),
-        (QWEN2 | {"use_sliding_window": True, "max_window_layers": 1}, r"some layers \(max_window_layers"),
-        (MISTRAL | {"layer_types": ["full_attention", "sliding_attention"]}, r"some layers \(layer_types"),
         (QWEN3 | {"layer_types": ["full_attention", "linear_attention"]}, "linear_attention"),
         (QWEN3 | {"layer_types": ["sliding_attention"] * 2}, "no sliding_window is in use"),
         (QWEN3 | {"attention_bias": True}, "attention_bias"),

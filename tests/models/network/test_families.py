@@ -20,8 +20,21 @@ from draftlight_models.text.tokenizer import load_tokenizer
 from draftlight_models.weights.assembly import load_transformer
 from draftlight_models.weights.checkpoint import Checkpoint, RandomWeights
 from tests.support import replies
-from tests.support.checkpoints import write_checkpoint
-from tests.support.families import FAMILIES, MISTRAL, QWEN2, QWEN3, SMOLLM3, WINDOW, YARN, write_family
+from tests.support.checkpoints import write_byte_tokenizer, write_checkpoint
+from tests.support.families import (
+    FAMILIES,
+    GEMMA3,
+    GEMMA4,
+    GEMMA4_E,
+    MISTRAL,
+    QWEN2,
+    QWEN3,
+    QWEN35,
+    SMOLLM3,
+    WINDOW,
+    YARN,
+    write_family,
+)
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import reply
 
@@ -171,14 +184,56 @@ def test_the_memory_sums_count_every_tensor(family):
     assert sum(each.nbytes for each in held if each is not None) == weight_bytes(spec, 2)
 
 
+VISION = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1}
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "towers"),
+    [
+        (
+            "gemma3",
+            GEMMA3,
+            {"vision_config": VISION | {"image_size": 16, "patch_size": 4}, "mm_tokens_per_image": 4},
+        ),
+        (
+            "gemma4",
+            GEMMA4_E,
+            {
+                "vision_config": VISION
+                | {"num_key_value_heads": 2, "head_dim": 16, "position_embedding_size": 8}
+            },
+        ),
+        ("gemma4_unified", GEMMA4 | {"model_type": "gemma4_unified_text", "architectures": None}, {}),
+        (
+            "qwen3_5",
+            QWEN35,
+            {"vision_config": {"depth": 1, "hidden_size": 32, "num_heads": 2, "out_hidden_size": 64}},
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_model_that_also_sees_runs_as_transformers_saves_it(tmp_path, kind, text, towers):
+    plain = write_checkpoint(tmp_path / "text", vocab_size=352, tie_word_embeddings=True, **text)
+    language = transformers.AutoModelForCausalLM.from_pretrained(plain, dtype=torch.float32)
+    config = transformers.AutoConfig.for_model(
+        kind, text_config=language.config, tie_word_embeddings=True, **towers
+    )
+    model = transformers.AutoModelForImageTextToText.from_config(config).eval()
+    model.model.language_model.load_state_dict(language.model.state_dict())
+    model.save_pretrained(write_byte_tokenizer(tmp_path / "whole"))
+    assert "text_config" in (tmp_path / "whole/config.json").read_text()
+    assert error_of(load(tmp_path / "whole", quant="none"), expected_logits(plain)) < 1e-4
+
+
 def test_more_outputs_than_rows_never_reach_the_native_kernels(pair):
     with pytest.raises(ValueError, match="more rows than it has"):
         load(pair[0]).pair.target.step(Pass(TOKENS[:64], 0, 150))
 
 
-def test_head_norms_and_a_window_trace_as_whole_graphs(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["gemma4-e", "qwen3.5"])
+def test_every_kind_of_layer_traces_as_a_whole_graph(tmp_path, monkeypatch, name):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))  # generating code is slow
-    write_checkpoint(tmp_path, **QWEN3 | {"use_sliding_window": True})
+    write_family(tmp_path, name)
     engine = load(tmp_path, quant="none", compile=True)
     assert engine.info.compiled, engine.info.notices
     with torch.compiler.set_stance("fail_on_recompile"):

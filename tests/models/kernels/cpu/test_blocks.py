@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.shapes import shape
 from draftlight_models.kernels.blocks import BlockMatrix
 from draftlight_models.kernels.cpu.formats import FORMATS, packed_bytes
 from draftlight_models.kernels.cpu.native import NativeKernels
@@ -14,7 +14,7 @@ from tests.support.blocks import HALVES, random_blocks
 from tests.support.cpu_kernels import assert_nearly_all_close, pool_for, run
 
 WIDTH = 512
-SPEC = ModelSpec(40, WIDTH, 64, layers=1, heads=2, kv_heads=2, head_dim=32, max_context=128)
+SPEC = shape("llama", 40, WIDTH, 64, 1, 2, 2, 32, 128)
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -8,13 +8,14 @@ import torch
 import torch.nn.functional as F
 
 from draftlight_backend.running.selfcheck.probes import check_native_kernels
-from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config import shapes
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.cpu import variants
 from draftlight_models.kernels.cpu.formats import network_matrix_bytes
 from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.kernels.cpu.pool import Pool
 from draftlight_models.kernels.cpu.variants import best_variant, usable_variants
+from draftlight_models.kernels.interface import AttentionWeights
 from draftlight_models.kernels.kv_cache import Placement
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.rope import rotation_table
@@ -23,7 +24,8 @@ from draftlight_models.weights.checkpoint import RandomWeights
 from tests.models.kernels.cpu import native_reference as reference
 from tests.support.cpu_kernels import assert_nearly_all_close, pool_for, run
 
-SPEC = ModelSpec(300, 96, 160, layers=1, heads=6, kv_heads=2, head_dim=32, max_context=128)
+SPEC = shapes.shape("llama", 300, 96, 160, 1, 6, 2, 32, 128)
+(MIXER,) = SPEC.mixers
 ROWS = [1, 2, 7, 64]
 
 
@@ -52,12 +54,12 @@ def test_packing_and_embedding_give_the_rounded_weights(variant):
     assert torch.equal(reference.unpacked(packed)[:300], reference.rounded_weights(table.bfloat16()))
 
 
-@pytest.mark.parametrize(("shape", "lowest"), [((320, 96), -8), ((96, 160), -16)], ids=["4 bits", "5 bits"])
-def test_searched_scales_are_closer_than_plain_ones_and_the_same_in_every_variant(variant, shape, lowest):
-    matrix = torch.randn(shape) * torch.logspace(-3, 3, shape[0])[:, None]
+@pytest.mark.parametrize(("bits", "lowest"), [(4, -8), (5, -16)], ids=["4 bits", "5 bits"])
+def test_searched_scales_are_closer_than_plain_ones_and_the_same_in_every_variant(variant, bits, lowest):
+    matrix = torch.randn(320, 96) * torch.logspace(-3, 3, 320)[:, None]
     matrix[7] = 0
     packed, portable = (
-        NativeKernels(SPEC, pool_for(v, 2), 4).store_matrix(matrix) for v in (variant, "portable")
+        NativeKernels(SPEC, pool_for(v, 2), bits).store_matrix(matrix) for v in (variant, "portable")
     )
     groups = matrix.unflatten(-1, (-1, 32))
     scales = groups.gather(-1, groups.abs().argmax(-1, keepdim=True)) / lowest
@@ -73,7 +75,7 @@ def test_int4_gives_values_and_the_down_projection_more_bits_and_the_count_of_by
     kernels = NativeKernels(spec, pool_for(best_variant(), 1), bits)
     network = load_transformer(RandomWeights(torch.device("cpu")), spec, kernels)
     (layer,) = network.layers
-    matrices = [layer.qkv, layer.attention_out, layer.gate_up, layer.down, network.embedding]
+    matrices = [layer.mixer_in, layer.mixer_out, layer.gate_up, layer.down, network.embedding]
     formats = " ".join("+".join(segment.format for segment in matrix) for matrix in matrices)
     assert formats == {4: "Q4_0+Q8_0 Q4_0 Q4_0+Q4_0 Q5_0 Q8_0", 8: "Q8_0 Q8_0 Q8_0+Q8_0 Q8_0 Q8_0"}[bits]
     matrices += [] if tied else [network.head]
@@ -123,10 +125,17 @@ def test_integer_sums_survive_the_worst_inputs(kernels, variant, density):
 
 
 def attend_in_pieces(kernels, qkv, mask, sizes, bias=None, gains=None):
-    cache, rotations, outputs, start = kernels.new_cache(112), rotation_table(SPEC, 400), [], 0
+    cache, rotations, outputs, start = kernels.new_cache(MIXER, 112), rotation_table(MIXER.rope, 400), [], 0
     for size in sizes:
         slots = torch.arange(start, start + size)
-        arguments = (qkv[slots], bias, gains, rotations, cache, Placement(slots * 3, slots, mask[slots]))
+        arguments = (
+            MIXER,
+            qkv[slots],
+            AttentionWeights(bias, gains),
+            rotations,
+            cache,
+            Placement(slots * 3, slots, mask[slots]),
+        )
         start += size
         native = isinstance(kernels, NativeKernels)
         outputs.append(
@@ -163,9 +172,9 @@ def test_biases_head_norms_and_a_sliding_window_in_any_pieces(variant, window):
 def test_lines_behind_a_sliding_window_are_not_read(variant):
     """A value that was read would get through the mask, since 0 times NaN is NaN."""
     kernels, slots = NativeKernels(SPEC, pool_for(variant, 2)), torch.arange(70, 73)
-    cache, mask = kernels.new_cache(112), torch.ones(100, 112, dtype=torch.bool).tril().triu(-20)
+    cache, mask = kernels.new_cache(MIXER, 112), torch.ones(100, 112, dtype=torch.bool).tril().triu(-20)
     cache.values.view(-1, 112, 16)[:, :48] = torch.nan
-    inputs = (torch.randn(3, 10 * 32), None, None, rotation_table(SPEC, 112), cache)
+    inputs = (MIXER, torch.randn(3, 10 * 32), AttentionWeights(), rotation_table(MIXER.rope, 112), cache)
     assert (
         run(kernels, "attend", 3, *inputs, Placement(slots, slots, mask[slots]), length=73).isfinite().all()
     )
@@ -195,8 +204,8 @@ def test_the_bandwidth_probe_touches_every_cache_line_once(streams, size):
 
 
 def test_a_call_with_too_many_arguments_is_refused():
-    with pytest.raises(ValueError, match="at most 16 arguments, not 17"):
-        Pool(best_variant(), 1).new_program().add("matmul", *range(17))
+    with pytest.raises(ValueError, match="at most 24 arguments, not 25"):
+        Pool(best_variant(), 1).new_program().add("matmul", *range(25))
 
 
 def test_an_unknown_variant_is_refused(monkeypatch):
