@@ -28,8 +28,8 @@ def long_context(runner):
             runner.step(Pass(tokens[context : context + rows], context, rows))
             seconds.append(time.perf_counter() - began)
     ms = {case: 1000 * statistics.median(seconds) for case, seconds in times.items()}
-    spec, weights = runner.step.network.spec, runner.step.network.bytes_read_each_pass()
-    token_bytes = 2 * spec.layers * spec.kv_heads * spec.head_dim * 2
+    weights = runner.step.network.bytes_read_each_pass()
+    token_bytes = runner.step.cache.bytes_read(1)
     growth = (weights + LONG * token_bytes) / (weights + SHORT * token_bytes)
     return {
         f"{rows} rows": {

@@ -70,7 +70,7 @@ class Traffic(TorchDispatchMode):
         self.add(str(kind), count)
         return result
 
-    def _attention(self, queries, keys, values, attn_mask):
+    def _attention(self, queries, keys, values, attn_mask, scale):
         tiles = ceil(queries.shape[2] / self.query_tile)
         self.add("attention", size(queries, queries, attn_mask) + tiles * size(keys, values))
         return torch.empty_like(queries)
@@ -88,13 +88,17 @@ LAUNCHED = {
     "norm_row",
     "gate_tile",
     "rotate_head",
+    "add_normed_group",
+    "prepare_update",
+    "scan_columns",
+    "gate_and_log",
 }
 
 
 def triton_modules():
-    from draftlight_models.kernels.gpu.triton import attention, fused, matmul
+    from draftlight_models.kernels.gpu.triton import attention, delta_rule, fused, matmul
 
-    return attention, fused, matmul
+    return attention, delta_rule, fused, matmul
 
 
 class _Launcher:
@@ -115,8 +119,21 @@ class _Launcher:
             return size(args[0]) * grid[1] // len(args[0][0]) + size(args[1])
         if self._name == "attend_to_split":
             qkv, keys, values, *rest = args
-            filled = size(keys, values) * self._traffic.filled_slots // keys.shape[1]
+            rows, *_, window, _ = rest[-6:]
+            filled = size(keys, values) * min(self._traffic.filled_slots, window + rows) // keys.shape[1]
             return size(qkv, rest) + grid[0] * filled
         if self._name == "rotate_head":
             return 3 * size(args[0])
+        if self._name == "prepare_update":  # as if the round before had been as long, and all accepted
+            projected, _, convolution, *_, vectors, gates, rows = args[:10]
+            return size(convolution) + 2 * (
+                len(convolution) * size(projected) + rows * size(vectors[0], gates[0])
+            )
+        if self._name == "scan_columns":
+            state, vectors, *_, results, rows = args[:8]
+            return size(state, state, results) + 2 * rows * size(vectors[0])
+        if self._name == "gate_and_log":
+            return size(args[:4], args[1])
+        if self._name == "add_normed_group":
+            return size(args[0], args)
         return size(args)

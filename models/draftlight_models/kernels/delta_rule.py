@@ -43,10 +43,11 @@ def delta_rule(
     bounds, most_settled, most_replayed = placement.backlog
     slots = placement.slots
     if most_settled:
-        cache.state.copy_(_absorbed(spec, weights, cache, bounds[0], bounds[1], most_settled))
+        _absorb(spec, weights, cache, bounds[0], bounds[1], most_settled)
     state = cache.state
     if most_replayed:
-        state = _absorbed(spec, weights, cache, bounds[1], slots[0], most_replayed)
+        state = state.clone()
+        _absorb(spec, weights, cache._replace(state=state), bounds[1], slots[0], most_replayed)
 
     inputs = projected[:, : spec.logged]
     ancestry = placement.mask[:, slots]
@@ -63,17 +64,17 @@ def delta_rule(
     return (normed.flatten(1) * F.silu(projected[:, spec.logged :].float())).to(projected.dtype)
 
 
-def _absorbed(
+def _absorb(
     spec: DeltaNetSpec, weights: DeltaWeights, cache: DeltaCache, first: Tensor, end: Tensor, most: int
-) -> Tensor:
-    """Gives the state after these logged slots. The rows that pad them to `most` change nothing."""
+) -> None:
+    """Takes the state through these logged slots. The rows that pad them to `most` change nothing."""
     slots = first + torch.arange(most, device=first.device)
     taps = slots[:, None] + torch.arange(1 - spec.taps, 1, device=first.device)
     updates = _updates(spec, weights, _logged(cache.log, taps))
     is_real = (slots < end)[:, None]
     updates = updates._replace(strengths=updates.strengths * is_real, log_decays=updates.log_decays * is_real)
     corrections, decayed, between = _corrections(updates, cache.state, slots[:, None] >= slots)
-    return decayed[:, -1:].exp() * cache.state + (updates.keys.mT * between[:, -1:]) @ corrections
+    cache.state.mul_(decayed[:, -1:].exp()).baddbmm_(updates.keys.mT * between[:, -1:], corrections)
 
 
 def _logged(log: Tensor, slots: Tensor) -> Tensor:

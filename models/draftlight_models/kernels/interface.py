@@ -23,6 +23,16 @@ class DeltaWeights(NamedTuple):
     gain: Tensor  # of the norm on each head's result
 
 
+class PostNorm(NamedTuple):
+    """Each run of as many channels as `gain` has is normed by itself."""
+
+    gain: Tensor
+    scale: Tensor | None = None  # multiplies the sum
+    next_gain: Tensor | None = (
+        None  # of the norm that reads the sum next, which kernels may do in the same launch
+    )
+
+
 class Kernels(Protocol):
     """Activations are [row][channel]. The operations are as coarse as the native kernels fuse them."""
 
@@ -68,13 +78,8 @@ class Kernels(Protocol):
     def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
         """Returns residual + matrix(x). It may overwrite `residual`."""
 
-    def add_normed(
-        self, residual: Tensor, x: Tensor, matrix: Matrix, gain: Tensor, scale: Tensor | None = None
-    ) -> Tensor:
-        """Returns (residual + rms_norm(matrix(x))) * scale. It may overwrite `residual`.
-
-        Each run of as many channels as `gain` and `scale` have is normed by itself.
-        """
+    def add_normed(self, residual: Tensor, x: Tensor, matrix: Matrix, norm: PostNorm) -> Tensor:
+        """Returns (residual + rms_norm(matrix(x))) * scale. It may overwrite `residual`."""
 
     def attend(
         self,

@@ -11,7 +11,7 @@ from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 
 from .delta_rule import delta_rule
-from .interface import AttentionWeights, DeltaWeights, Matrix
+from .interface import AttentionWeights, DeltaWeights, Matrix, PostNorm
 from .kv_cache import Backlog, DeltaCache, LayerCache, Placement, dense_mask
 
 # An H100 would otherwise take cuDNN's attention, which builds a plan for every new length.
@@ -103,9 +103,8 @@ class TorchKernels:
     def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
         return residual + self.linear(x, matrix)
 
-    def add_normed(
-        self, residual: Tensor, x: Tensor, matrix: Matrix, gain: Tensor, scale: Tensor | None = None
-    ) -> Tensor:
+    def add_normed(self, residual: Tensor, x: Tensor, matrix: Matrix, norm: PostNorm) -> Tensor:
+        gain, scale, _ = norm
         groups = self.linear(x, matrix).unflatten(1, (-1, len(gain)))
         total = residual.view_as(groups) + F.rms_norm(groups, gain.shape, gain, self.spec.norm_epsilon)
         return (total if scale is None else total * scale).flatten(1)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from draftlight_models.config.layers import AttentionSpec, MixerSpec
 from draftlight_models.config.spec import ModelSpec
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Kernels, Matrix
+from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Kernels, Matrix, PostNorm
 from draftlight_models.kernels.kv_cache import DeltaCache, LayerCache, Placement
 
 MixerCache = LayerCache | DeltaCache
@@ -48,7 +48,9 @@ def run_layer(
     placement: Placement,
     rotations: Tensor | None,
     cache: MixerCache,
+    next_gain: Tensor | None = None,
 ) -> Tensor:
+    """`next_gain` belongs to the norm that will read the result, if the caller knows it."""
     projected = kernels.norm_linear(x, layer.mixer_norm, layer.mixer_in)
     if isinstance(spec, AttentionSpec):
         assert isinstance(layer.mixer, AttentionWeights) and isinstance(cache, LayerCache)
@@ -56,27 +58,19 @@ def run_layer(
     else:
         assert isinstance(layer.mixer, DeltaWeights) and isinstance(cache, DeltaCache)
         mixed = kernels.delta_rule(spec, projected, layer.mixer, cache, placement)
-    x = _add(kernels, x, mixed, layer.mixer_out, layer.mixer_post_norm)
+    x = _add(kernels, x, mixed, layer.mixer_out, layer.mixer_post_norm, None, layer.mlp_norm)
     gated = kernels.norm_gated(x, layer.mlp_norm, layer.gate_up)
-    # The layer's scale goes with its last addition, which is the per-layer input's if there is one.
-    return _add(
-        kernels, x, gated, layer.down, layer.mlp_post_norm, layer.scale if layer.input_gate is None else None
-    )
+    if layer.input_gate is not None:  # the layer's last addition is yet to come
+        return _add(kernels, x, gated, layer.down, layer.mlp_post_norm)
+    return _add(kernels, x, gated, layer.down, layer.mlp_post_norm, layer.scale, next_gain)
 
 
 def _add(
-    kernels: Kernels,
-    x: Tensor,
-    inner: Tensor,
-    matrix: Matrix,
-    gain: Tensor | None,
-    scale: Tensor | None = None,
+    kernels: Kernels, x: Tensor, inner: Tensor, matrix: Matrix, gain: Tensor | None, *rest: Tensor | None
 ) -> Tensor:
-    return (
-        kernels.add_linear(x, inner, matrix)
-        if gain is None
-        else kernels.add_normed(x, inner, matrix, gain, scale)
-    )
+    if gain is None:
+        return kernels.add_linear(x, inner, matrix)
+    return kernels.add_normed(x, inner, matrix, PostNorm(gain, *rest))
 
 
 @dataclass(frozen=True)
@@ -101,14 +95,18 @@ class Transformer:
         """Takes a placement for each window, and rotations and a cache for each layer that is to run."""
         kernels = self.kernels
         x = kernels.embed(tokens, self.embedding, self.spec.embedding_scale)
+        norms = [*(layer.mixer_norm for layer in self.layers), self.final_norm]
         inputs = self._per_layer_inputs(tokens)
         for index, (spec, layer, cache) in enumerate(
             zip(self.spec.mixers, self.layers, caches, strict=False)
         ):
-            x = layer_function(kernels, spec, layer, x, placements[spec.window], rotations[index], cache)
+            next_gain = norms[index + 1]
+            x = layer_function(
+                kernels, spec, layer, x, placements[spec.window], rotations[index], cache, next_gain
+            )
             if inputs is not None:
                 gated = kernels.gate_inputs(x, layer.input_gate, inputs, index)
-                x = _add(kernels, x, gated, layer.input_out, layer.input_post_norm, layer.scale)
+                x = _add(kernels, x, gated, layer.input_out, layer.input_post_norm, layer.scale, next_gain)
             if after_layer:
                 after_layer(index, x)
         return x
@@ -129,7 +127,7 @@ class Transformer:
         table, projection, gain, scale = self.per_layer
         looked_up = self.kernels.embed(tokens, table, self.spec.per_layer_width**0.5)
         return self.kernels.add_normed(
-            looked_up, self.kernels.embed(tokens, self.embedding), projection, gain, scale
+            looked_up, self.kernels.embed(tokens, self.embedding), projection, PostNorm(gain, scale)
         )
 
 

@@ -1,7 +1,5 @@
 """Where two ways of running might each be the faster, a trial decides. Its clock is scripted here."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
@@ -10,13 +8,13 @@ from draftlight_backend.loading.probe import probe_machine
 from draftlight_backend.requests import LoadOptions
 from draftlight_backend.running import tuning
 from draftlight_backend.running.steps.eager import EagerStep
-from draftlight_models.config.shapes import SHAPES
+from draftlight_models.config.shapes import shape
 from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
 from draftlight_models.weights.assembly import load_transformer
 from draftlight_models.weights.checkpoint import RandomWeights
 from tests.support.pretend_gpu import pretend_gpu
 
-SPEC = replace(SHAPES["tiny"][0], layers=1)
+SPEC = shape("llama", 1024, 256, 512, 1, 4, 2, 64, 4096)
 CPU = torch.device("cpu")
 
 

@@ -20,6 +20,7 @@ from draftlight_models.kernels.gpu.kernel_set import KernelSet, triton_kernel_se
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.progress import ignore_progress
 from tests.support.checkpoints import write_checkpoint
+from tests.support.families import write_family
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import load, reply
 
@@ -44,6 +45,12 @@ def test_the_shapes_have_the_sizes_in_their_names():
         "llama-2-7b": [6.7, 1.1],
         "qwen3-4b": [4.0, 0.6],
         "qwen3-8b": [8.2, 0.6],
+        "smollm3-3b": [3.1, 0.1],
+        "qwen3.5-2b": [1.9, 0.8],
+        "qwen3.5-9b": [9.0, 0.8],
+        "gemma-3-4b": [3.9, 0.3],
+        "gemma-4-e2b": [4.6, 0.3],  # half of them in its per-layer embedding
+        "gemma-4-31b": [30.8, 0.3],
     }
 
 
@@ -55,7 +62,7 @@ def test_the_sums_equal_the_tensors_really_held(pair, monkeypatch, quant):
     for runner in loaded.runners:
         spec = runner.step.network.spec
         assert held_weights(runner) == estimate.weights(spec, quant, runner is loaded.draft)
-        assert sum(t.nbytes for t in tree_leaves(runner.step.eager.cache)) == cache_bytes(spec, 200, 2)
+        assert sum(t.nbytes for t in runner.step.eager.cache.tensors()) == cache_bytes(spec, 200, 2)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +124,7 @@ def test_the_sums_equal_what_the_cpu_kernels_hold(pair, quant):
     for runner in loaded.runners:
         spec = runner.step.network.spec
         assert held_weights(runner) == budget.weights(spec, quant, runner is loaded.draft)
-        cache = sum(t.nbytes for t in tree_leaves(runner.step.cache))
+        cache = sum(t.nbytes for t in runner.step.cache.tensors())
         assert cache == cache_bytes(spec, 200, 4, native=True)
 
 
@@ -133,7 +140,7 @@ def test_a_check_foretells_the_precision_and_memory_that_load(pair, tmp_path, mo
     assert fit.setting == loaded.fast_paths.plan.setting == ("none" if fault else "int8", 512)
     network = loaded.target.step.network
     held = tree_leaves([network.embedding, network.layers, network.final_norm, network.head])
-    held += tree_leaves(loaded.target.step.cache)
+    held += loaded.target.step.cache.tensors()
     assert fit.needed - CPU_OVERHEAD_BYTES == sum(t.nbytes for t in held if torch.is_tensor(t))
 
 
@@ -141,3 +148,11 @@ def test_without_the_cpu_kernels_the_advice_does_not_name_them():
     tight = Budget(SHAPES["smollm2-1.7b"], 4, int(9e9), ["none"])
     with pytest.raises(DraftlightError, match="Try --quant none --context 1024"):
         tight.choose("none", 4096)
+
+
+@pytest.mark.parametrize("quant", ["none", "int8"])
+@pytest.mark.parametrize("name", ["qwen3.5", "gemma4-e"])
+def test_the_sums_know_rings_states_and_shared_keys(tmp_path, name, quant):
+    step = load(write_family(tmp_path, name), quant=quant, context=400).pair.target.step
+    held = sum(tensor.nbytes for tensor in step.cache.tensors())
+    assert held == cache_bytes(step.network.spec, 400, 4, native=quant == "int8")

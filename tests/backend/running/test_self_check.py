@@ -58,14 +58,14 @@ def only_the_first_row_right(self, x, matrix):
     return QuantisedKernels.linear(self, x[:1].expand_as(x), matrix)
 
 
-def blind_past_256_keys(self, layout, window):
-    placement = QuantisedKernels.place(self, layout, window)
+def blind_past_256_keys(self, *arguments):
+    placement = QuantisedKernels.place(self, *arguments)
     placement.mask[:, 256:] = False
     return placement
 
 
-def siblings_see_each_other(self, layout, window):
-    return QuantisedKernels.place(self, torch.stack([layout[0], layout[1], layout[2] | -1]), window)
+def siblings_see_each_other(self, layout, *rest):
+    return QuantisedKernels.place(self, torch.stack([layout[0], layout[1], layout[2] | -1]), *rest)
 
 
 def not_a_number(self, residual, x, matrix):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from draftlight_backend.machine.graphs import upload
 from draftlight_models.config.layers import AttentionSpec, LayerSpec
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Matrix
+from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Matrix, PostNorm
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, Backlog, DeltaCache, LayerCache
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.transformer import Layer
@@ -58,12 +58,21 @@ class _OperationCheck:
 
     def matrices(self, rows: int) -> None:
         x = self._noise(rows, self._network.spec.hidden)
+        first = self._network.layers[0]
 
         def add(inner: Tensor, matrix: Matrix, gain: Tensor | None, scale: Tensor | None = None) -> None:
             if gain is None:
                 self._compare(lambda kernels: kernels.add_linear(x.clone(), inner, matrix))
-            else:
-                self._compare(lambda kernels: kernels.add_normed(x.clone(), inner, matrix, gain, scale))
+                return
+            norm = PostNorm(gain, scale, next_gain=first.mixer_norm)
+            self._compare(
+                lambda kernels: kernels.add_normed(x.clone(), inner, matrix, norm._replace(next_gain=None))
+            )
+            self._compare(
+                lambda kernels: kernels.norm_linear(
+                    kernels.add_normed(x.clone(), inner, matrix, norm), first.mixer_norm, first.mixer_in
+                )
+            )
 
         def check(spec: LayerSpec, layer: Layer) -> None:
             self._compare(lambda kernels: kernels.norm_linear(x, layer.mixer_norm, layer.mixer_in))

@@ -42,10 +42,10 @@ def check_compiled(step: StaticStep, rows: int) -> float:
     differences = []
 
     def checked_layer(kernels: Kernels, spec: MixerSpec, weights: Layer, x: Tensor, *rest: Any) -> Tensor:
-        *placed, cache = rest
+        placement, rotations, cache, next_gain = rest
         twin = DeltaCache(*map(torch.clone, cache)) if isinstance(cache, DeltaCache) else cache
-        actual = step.layer(kernels, spec, weights, x, *placed, cache)
-        expected = run_layer(kernels, spec, weights, x, placed[0], placed[1], twin)
+        actual = step.layer(kernels, spec, weights, x, *rest)
+        expected = run_layer(kernels, spec, weights, x, placement, rotations, twin, next_gain)
         differences.append(compare(actual, expected, LAYER_LIMITS[x.dtype], given=x))
         return actual
 

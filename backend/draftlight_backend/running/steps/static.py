@@ -25,12 +25,16 @@ HALF_STEPS_FROM = 4096
 class Shapes(NamedTuple):
     row_counts: tuple[int, ...]  # a pass is padded to the next of these
     most_pieces: int = 1  # a longer chain may be run as this many passes of the largest count
+    most_replayed: int = 0  # draft tokens before a pass, which a recurrent state may not absorb yet
 
 
 # Each pair is for the target, then for the draft, which reads two tokens after a fully accepted round.
 # A draft that has sat out some rounds catches up in pieces, since launching its kernels singly takes longer.
-GPU_SHAPES = (Shapes((1, 4, 8, 16, MAX_TREE_ROWS)), Shapes((1, 2, MAX_TREE_ROWS), most_pieces=4))
-CPU_SHAPES = (Shapes((1, 5, 9, MAX_K + 1)), Shapes((1, 2)))
+GPU_SHAPES = (
+    Shapes((1, 4, 8, 16, MAX_TREE_ROWS)),
+    Shapes((1, 2, MAX_TREE_ROWS), most_pieces=4, most_replayed=MOST_UNSETTLED),
+)
+CPU_SHAPES = (Shapes((1, 5, 9, MAX_K + 1)), Shapes((1, 2), most_replayed=MOST_UNSETTLED))
 
 
 def attention_windows(context: int) -> list[int]:
@@ -67,7 +71,7 @@ class StaticStep:
             rows: integers(len(self.network.spec.windows), 3, rows) for rows in shapes.row_counts
         }
         self._backlog = (
-            Backlog(integers(2), MOST_UNSETTLED, MOST_UNSETTLED) if eager.cache.is_recurrent else None
+            Backlog(integers(2), MOST_UNSETTLED, shapes.most_replayed) if eager.cache.is_recurrent else None
         )
         self._logits = torch.zeros(self._largest, self.vocab_rows, device=self.device)
         self._hidden = self.network.final_norm.new_zeros(self._largest, self.network.spec.hidden)
@@ -77,7 +81,8 @@ class StaticStep:
     def __call__(self, forward: Pass) -> Scores | None:
         excess = len(forward.tokens) - self._largest
         first, settled = self.eager.cache.backlog_of(forward.start, forward.num_final)
-        fits = settled - first <= MOST_UNSETTLED  # the fixed shapes cannot settle a whole chunk of a prompt
+        # The fixed shapes have no room for the backlog that a chunk of a prompt leaves.
+        fits = settled - first <= MOST_UNSETTLED and forward.start - settled <= self.shapes.most_replayed
         if excess <= 0 and fits:
             return self._run_padded(forward)
         is_divisible = fits and forward.parents is None and forward.num_scored <= self._largest

@@ -11,7 +11,7 @@ from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 
 from ..blocks import StoredMatrix
-from ..interface import AttentionWeights, DeltaWeights
+from ..interface import AttentionWeights, DeltaWeights, PostNorm
 from ..kv_cache import DeltaCache, LayerCache, Placement
 from .arena import untouched_zeros
 from .formats import (
@@ -146,9 +146,8 @@ class NativeKernels:
     def add_linear(self, residual: Tensor, x: Tensor, matrix: PackedMatrix) -> Tensor:
         return self._linear(residual, x, None, matrix, ADD)
 
-    def add_normed(
-        self, residual: Tensor, x: Tensor, matrix: PackedMatrix, gain: Tensor, scale: Tensor | None = None
-    ) -> Tensor:
+    def add_normed(self, residual: Tensor, x: Tensor, matrix: PackedMatrix, norm: PostNorm) -> Tensor:
+        gain, scale, _ = norm
         product = self.linear(x, matrix)
         sizes = (residual.shape[1], len(gain))
         self._program.add("add_normed", residual, product, gain, scale, *sizes, float(self.spec.norm_epsilon))

@@ -12,7 +12,7 @@ from draftlight_models.config.rope_scaling import RopeSpec
 from draftlight_models.config.shapes import shape
 from draftlight_models.kernels.cpu.limits import logged_channels
 from draftlight_models.kernels.cpu.native import NativeKernels
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights
+from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, PostNorm
 from draftlight_models.kernels.kv_cache import Backlog, Placement
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.rope import rotation_table
@@ -34,7 +34,7 @@ def test_what_follows_a_product(kernels, variant):
     packed = kernels.store_matrix(matrix)
     product = reference.linear(x, reference.unpacked(packed), variant, None, SPEC.norm_epsilon)
     normed = F.rms_norm(product.view(5, 3, 32), [32], gain, SPEC.norm_epsilon)
-    added = run(kernels, "add_normed", 5, residual.clone(), x, packed, gain, scale)
+    added = run(kernels, "add_normed", 5, residual.clone(), x, packed, PostNorm(gain, scale))
     torch.testing.assert_close(
         added, ((residual.view(5, 3, 32) + normed) * scale).flatten(1), atol=1e-4, rtol=0
     )

@@ -24,7 +24,7 @@ from draftlight_models.config.shapes import SHAPES
 from draftlight_models.kernels.gpu.formats import TILES
 from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
 from draftlight_models.kernels.gpu.quantised import Formats
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights
+from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, PostNorm
 from draftlight_models.kernels.kv_cache import Backlog
 from tests.support.blocks import random_blocks
 
@@ -55,7 +55,7 @@ def compile_for(target, shapes, block_types):
         build = partial(triton_kernel_set(matrix_units).build, spec, CPU, dtype)
         for form in TILES.values():
             launch_products(build(Formats(form)), torch.zeros(128, spec.hidden))
-        for kind in block_types:
+        for kind in block_types if name == shapes[0] else ():
             launch_products(build(Formats(TILES[8])), random_blocks(kind, 128, inputs=spec.hidden))
         for mixer in set(spec.mixers):
             launch_mixer(build(Formats()), mixer)
@@ -69,7 +69,7 @@ def launch_products(kernels, weights):
         x = gain.repeat(rows, 1)
         kernels.norm_gated(x, gain, matrix)
         if kernels.spec.post_norms:
-            kernels.add_normed(x, x, gain.repeat(len(gain), 1), gain, gain)
+            kernels.add_normed(x, x, gain.repeat(len(gain), 1), PostNorm(gain, gain, gain))
 
 
 def launch_mixer(kernels, spec):

@@ -13,11 +13,12 @@ from tests.support.traffic import LAUNCHED
 
 triton = pytest.importorskip("triton")
 
-# Every GGUF type for every card would take minutes, so each type is compiled for one of them.
-BLOCK_TYPES_BY_ARCH = {
-    "75": ["Q4_1"],
+# Every GGUF type for every card would take minutes, so each type is compiled for one of them. The layers of
+# Qwen3.5 and Gemma are compiled for one card with tensor cores and one without.
+EXTRAS_BY_ARCH = {
+    "75": ["Q4_1", "qwen3.5-9b", "gemma-4-e2b"],
     "80": ["Q5_1"],
-    "86": ["Q4_K", "Q5_0"],
+    "86": ["Q4_K", "Q5_0", "qwen3.5-9b", "gemma-4-e2b"],
     "89": ["Q6_K"],
     "90": ["Q5_K"],
     "120": ["Q8_0", "Q4_0"],
@@ -25,7 +26,7 @@ BLOCK_TYPES_BY_ARCH = {
 }
 
 
-@pytest.mark.parametrize("arch", BLOCK_TYPES_BY_ARCH)
+@pytest.mark.parametrize("arch", EXTRAS_BY_ARCH)
 def test_every_kernel_compiles_without_spills(tmp_path, arch):
     pytest.importorskip("gguf")
     changes = {
@@ -34,11 +35,17 @@ def test_every_kernel_compiles_without_spills(tmp_path, arch):
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     script = Path(__file__).with_name("compile_ahead.py")
-    command = [sys.executable, script, arch, *BLOCK_TYPES_BY_ARCH[arch]]
+    command = [sys.executable, script, arch, "qwen3-8b", *EXTRAS_BY_ARCH[arch]]
     output = subprocess.check_output(command, env=os.environ | changes, text=True)
     kernels = list(map(json.loads, output.splitlines()))
-    assert {kernel["name"] for kernel in kernels} == LAUNCHED
-    assert [kernel for kernel in kernels if kernel["spilled"] or kernel["shared"] > 64 << 10] == []
+    names = {kernel["name"] for kernel in kernels}
+    assert (
+        names == LAUNCHED
+        if arch in ("75", "86")
+        else {"multiply_tiles", "attend_to_split"} < names < LAUNCHED
+    )
+    most_shared = (64 if arch in ("75", "gfx1100") else 99) << 10
+    assert [kernel for kernel in kernels if kernel["spilled"] or kernel["shared"] > most_shared] == []
     if arch != "75":
         assert all(each["mma"] for each in kernels if each["name"] in ("multiply_tiles", "attend_to_split"))
 

@@ -16,7 +16,8 @@ from ...kv_cache import MAX_TREE_ROWS, LayerCache, Placement
 from .matmul import FMA_STEP
 
 ENOUGH_PROGRAMS = 256
-MOST_SPLITS = 32
+MOST_SPLITS = 32  # for four key heads or more; fewer get as many programs in all
+MERGED_TILE = 4096  # partial results that one program reads
 KEYS_PER_QUERY = 4  # a split has at least this many, or its partial results would outweigh its keys
 NO_WINDOW = 1 << 30
 
@@ -144,16 +145,16 @@ def merge_splits(
     DIM_TILE: tl.constexpr,
     SPLIT_TILE: tl.constexpr,
 ) -> None:
-    """One program averages one query's splits, each by its share of the softmax."""
+    """One program averages some channels of one query's splits, each by its share of the softmax."""
     result = tl.program_id(0)
     split = tl.arange(0, SPLIT_TILE)
-    dim = tl.arange(0, DIM_TILE)
+    dim = tl.program_id(1) * DIM_TILE + tl.arange(0, DIM_TILE)
     part = result * splits + split
     log_sum = tl.load(log_sums + part, mask=split < splits, other=-float("inf"))
     weight = tl.exp2(log_sum - tl.max(log_sum, 0))
     was_written = (log_sum != -float("inf"))[:, None] & (dim < HEAD_DIM)[None, :]
     parts = tl.load(partial_out + part[:, None] * HEAD_DIM + dim[None, :], mask=was_written, other=0.0)
-    merged = tl.sum(parts * weight[:, None], 0) / tl.sum(weight, 0)
+    merged = tl.sum(parts.to(tl.float32) * weight[:, None], 0) / tl.sum(weight, 0)
     tl.store(out + result * HEAD_DIM + dim, merged, mask=dim < HEAD_DIM)
 
 
@@ -165,17 +166,26 @@ def attend(
     group = spec.heads // spec.kv_heads
     dim_tile = max(triton.next_power_of_2(spec.head_dim), 16)
     is_short_of_registers = not matrix_units or torch.version.hip is not None
-    smallest = 16 if matrix_units else 4
-    largest = 64 if dim_tile <= 128 else 32
+    smallest = 16 if matrix_units or dim_tile == 256 else 4
+    is_wide = dim_tile > 128
+    # A tile's results must stay in registers, so wider heads get fewer queries.
+    largest = min(max((4096 if is_short_of_registers and is_wide else 16384) // dim_tile, smallest), 64)
     query_tile = min(max(triton.next_power_of_2(rows * group), smallest), largest)
     query_tiles = triton.cdiv(rows * group, query_tile)
     # Large tiles have large partial results, so they get half as many programs.
     programs = ENOUGH_PROGRAMS // 2 if rows * group > 32 else ENOUGH_PROGRAMS
-    splits = min(triton.cdiv(programs, spec.kv_heads * query_tiles), MOST_SPLITS)
+    most_splits = MOST_SPLITS * triton.next_power_of_2(triton.cdiv(4, spec.kv_heads))
+    least_keys = KEYS_PER_QUERY * max(query_tile, 16)
+    window = spec.window or NO_WINDOW
+    splits = min(
+        triton.cdiv(programs, spec.kv_heads * query_tiles),
+        most_splits,
+        triton.cdiv(window + rows, least_keys),
+    )
 
     out = qkv.new_empty((rows, spec.heads * spec.head_dim))
     log_sums = qkv.new_empty((rows * spec.heads, splits if splits > 1 else 0), dtype=torch.float32)
-    partial_out = log_sums.new_empty((*log_sums.shape, spec.head_dim))
+    partial_out = qkv.new_empty((*log_sums.shape, spec.head_dim))
     attend_to_split[query_tiles, spec.kv_heads, splits](
         qkv,
         *cache,
@@ -189,28 +199,29 @@ def attend(
         group,
         spec.projected // spec.head_dim,
         cache.keys.shape[1],
-        spec.window or NO_WINDOW,
+        window,
         math.log2(math.e) * spec.scale,
         HEAD_DIM=spec.head_dim,
         DIM_TILE=dim_tile,
         DIM_STEP=dim_tile if matrix_units else FMA_STEP,
         QUERY_TILE=query_tile,
-        KEY_TILE=16 if is_short_of_registers else 32,
-        LEAST_KEYS=KEYS_PER_QUERY * max(query_tile, 16),
+        KEY_TILE=16 if is_short_of_registers or is_wide else 32,
+        LEAST_KEYS=least_keys,
         TREE_ROWS=MAX_TREE_ROWS,
         RING=bool(spec.window),
         GATED=spec.gated,
-        num_warps=8 if query_tile > 16 and is_short_of_registers else 4,
-        num_stages=1 if is_short_of_registers else 3,
+        num_warps=8 if is_wide or (query_tile > 16 and is_short_of_registers) else 4,
+        num_stages=1 if is_short_of_registers or dim_tile > 256 else 3,
     )
     if splits > 1:
-        merge_splits[(rows * spec.heads,)](
+        merged_dims = min(MERGED_TILE // most_splits, dim_tile)
+        merge_splits[rows * spec.heads, triton.cdiv(spec.head_dim, merged_dims)](
             partial_out,
             log_sums,
             out,
             splits,
             HEAD_DIM=spec.head_dim,
-            DIM_TILE=dim_tile,
-            SPLIT_TILE=MOST_SPLITS,
+            DIM_TILE=merged_dims,
+            SPLIT_TILE=most_splits,
         )
     return out

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from draftlight_models.config.layers import AttentionSpec
 
-from ...interface import AttentionWeights
+from ...interface import AttentionWeights, PostNorm
 from ...kv_cache import LayerCache, Placement
 
 GATE_TILE = 1024
@@ -44,6 +44,8 @@ def add_normed_group(
     x: tl.tensor,
     gain: tl.tensor,
     scale: tl.tensor,
+    next_gain: tl.tensor,
+    next_input: tl.tensor,
     width: tl.tensor,
     epsilon: tl.tensor,
     TILE: tl.constexpr,
@@ -56,14 +58,19 @@ def add_normed_group(
     if scale is not None:
         total *= tl.load(scale + channel, mask=is_real, other=0.0).to(tl.float32)
     tl.store(residual + place, total, mask=is_real)
+    if next_gain is not None:
+        tl.store(next_input + place, _normed(total, next_gain, width, epsilon), mask=is_real)
 
 
-def add_normed(residual: Tensor, x: Tensor, gain: Tensor, scale: Tensor | None, epsilon: float) -> Tensor:
-    """Adds the norm of each run of as many channels as `gain` has, and scales the sum, in place."""
-    width = len(gain)
+def add_normed(residual: Tensor, x: Tensor, norm: PostNorm, epsilon: float) -> Tensor | None:
+    """Adds to `residual` in place. If a norm is to follow, this gives its result."""
+    width = len(norm.gain)
     tile = triton.next_power_of_2(width)
-    add_normed_group[(x.numel() // width,)](residual, x, gain, scale, width, epsilon, TILE=tile, num_warps=8)
-    return residual
+    next_input = None if norm.next_gain is None else torch.empty_like(x)
+    add_normed_group[(x.numel() // width,)](
+        residual, x, *norm, next_input, width, epsilon, TILE=tile, num_warps=8
+    )
+    return next_input
 
 
 @triton.jit

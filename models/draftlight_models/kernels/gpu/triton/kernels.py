@@ -7,7 +7,7 @@ from torch import Tensor
 from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 
-from ...interface import AttentionWeights, DeltaWeights, Matrix
+from ...interface import AttentionWeights, DeltaWeights, Matrix, PostNorm
 from ...kv_cache import Backlog, DeltaCache, LayerCache, Placement
 from ..quantised import Formats, QuantisedKernels, Stack
 from . import PREFILL_ROWS, attention, delta_rule, fused, matmul
@@ -26,6 +26,8 @@ class TritonKernels(QuantisedKernels):
         self.matrix_units = matrix_units and dtype != torch.float32
         self.most_direct_rows = MOST_DIRECT_ROWS
         self._arrivals = torch.zeros(matmul.ENOUGH_PROGRAMS, dtype=torch.int32, device=device)
+        # These are the input, gain and result of a norm that `add_normed` has already worked out.
+        self._normed_ahead: tuple[Tensor | None, ...] = (None, None, None)
 
     def reference(self) -> QuantisedKernels:
         return QuantisedKernels(self.spec, self.device, self.dtype, self.formats)
@@ -46,7 +48,11 @@ class TritonKernels(QuantisedKernels):
         return self._multiply(x.new_empty((len(x), matrix.outputs)), x, matrix, adds=False)
 
     def norm_linear(self, x: Tensor, gain: Tensor, matrix: Matrix) -> Tensor:
-        return self.linear(fused.rms_norm(x, gain, self.spec.norm_epsilon), matrix)
+        known_x, known_gain, normed = self._normed_ahead
+        self._normed_ahead = (None, None, None)
+        if normed is None or known_x is not x or known_gain is not gain:
+            normed = fused.rms_norm(x, gain, self.spec.norm_epsilon)
+        return self.linear(normed, matrix)
 
     def gated(self, gate: Tensor, up: Tensor) -> Tensor:
         return fused.gated(gate, up, self.spec.gelu)
@@ -56,10 +62,10 @@ class TritonKernels(QuantisedKernels):
             return residual.addmm_(x, matrix.T)
         return self._multiply(residual, x, matrix, adds=True)
 
-    def add_normed(
-        self, residual: Tensor, x: Tensor, matrix: Matrix, gain: Tensor, scale: Tensor | None = None
-    ) -> Tensor:
-        return fused.add_normed(residual, self.linear(x, matrix), gain, scale, self.spec.norm_epsilon)
+    def add_normed(self, residual: Tensor, x: Tensor, matrix: Matrix, norm: PostNorm) -> Tensor:
+        next_input = fused.add_normed(residual, self.linear(x, matrix), norm, self.spec.norm_epsilon)
+        self._normed_ahead = (residual, norm.next_gain, next_input)
+        return residual
 
     def attend(
         self,
