@@ -1,7 +1,7 @@
 """This finds each tensor that a spec implies in a GGUF file, which has names and shapes of its own."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from draftlight_models.config.families import Family
@@ -19,6 +19,7 @@ from draftlight_models.config.tensors import (
 )
 from draftlight_models.errors import DraftlightError
 
+from .fusions import unfused
 from .header import Header, TensorInfo
 
 EMBEDDING_IN_FILE = "token_embd.weight"
@@ -93,7 +94,7 @@ class _Wanted(NamedTuple):
 
 def find_tensors(header: Header, spec: ModelSpec, family: Family) -> dict[str, StoredTensor]:
     """Gives them by transformers' names. One with no role is refused: the model would run and be wrong."""
-    stored = _unfused(header, spec)
+    stored = unfused(header, [*spec.layers, *_head_layers(spec)])
     wanted = _model_tensors(spec, family) | _head_tensors(spec, family)
     left_over = stored.keys() - {each.name for each in wanted.values()} - {ROPE_FACTORS}
     if unknown := [name for name in left_over if not _is_spare(name, header, spec)]:
@@ -107,7 +108,7 @@ def find_tensors(header: Header, spec: ModelSpec, family: Family) -> dict[str, S
 
 
 def has_prediction_head(header: Header, spec: ModelSpec, family: Family) -> bool:
-    stored = _unfused(header, spec)
+    stored = unfused(header, [*spec.layers, *_head_layers(spec)])
     wanted = _head_tensors(spec, family).values()
     return bool(wanted) and all(name in stored and stored[name].shape == shape for name, shape, _ in wanted)
 
@@ -199,35 +200,3 @@ def _is_spare(name: str, header: Header, spec: ModelSpec) -> bool:
     if block >= len(spec.layers):
         return bool(block < header.metadata[f"{header.metadata['general.architecture']}.block_count"])
     return spec.layers[block].mixer.kv_source is not None and found[2].startswith(KEYS_AND_VALUES)
-
-
-def _unfused(header: Header, spec: ModelSpec) -> dict[str, TensorInfo]:
-    """A converter may stack the matrices that read one input. Each is then a run of that tensor's rows."""
-    tensors = dict(header.tensors)
-    for block, layer in enumerate([*spec.layers, *_head_layers(spec)]):
-        for fused, parts in _fusions(layer.mixer).items():
-            for suffix in ("weight", "bias"):
-                name = f"blk.{block}.{fused}.{suffix}"
-                if name not in tensors or tensors[name].shape[0] != sum(parts.values()):
-                    continue
-                whole = tensors.pop(name)
-                offset = whole.offset
-                for part, rows in parts.items():
-                    size = whole.size * rows // whole.shape[0]
-                    shape = (rows, *whole.shape[1:])
-                    tensors[f"blk.{block}.{part}.{suffix}"] = replace(
-                        whole, shape=shape, offset=offset, size=size
-                    )
-                    offset += size
-    return tensors
-
-
-def _fusions(mixer: MixerSpec) -> dict[str, dict[str, int]]:
-    """Gives the rows of each part, by the name of the stack."""
-    if isinstance(mixer, AttentionSpec):
-        keys = mixer.kv_heads * mixer.head_dim
-        return {"attn_qkv": {"attn_q": mixer.width * (1 + mixer.gated), "attn_k": keys, "attn_v": keys}}
-    return {
-        "attn_qkv_gate": {"attn_qkv": mixer.convolved, "attn_gate": mixer.width},
-        "ssm_beta_alpha": {"ssm_beta": mixer.value_heads, "ssm_alpha": mixer.value_heads},
-    }
