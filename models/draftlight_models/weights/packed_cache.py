@@ -32,7 +32,7 @@ FORMAT_SOURCES = (
     "weights/checkpoint.py",
     "weights/packed_cache.py",
     "weights/widening.py",
-    "readers/gguf/tensors.py",
+    "readers/gguf/*.py",
     "network/transformer.py",
     "kernels/cpu/formats.py",
     "kernels/cpu/packing.py",

@@ -38,7 +38,7 @@ def test_a_file_keeps_its_blocks_unless_it_must_be_rounded(
     network = cold.step.network
     matrices = [network.embedding, network.head]
     for layer in network.layers:
-        matrices += [layer.mixer_in, layer.attention_out, layer.gate_up, layer.down]
+        matrices += [layer.mixer_in, layer.mixer_out, layer.gate_up, layer.down]
     segments = [segment for matrix in matrices for segment in matrix]
     assert {segment.format for segment in segments} == formats
     estimate = Budget([network.spec], 4, 0, [quant]).weights(network.spec, quant, is_draft=False)
