@@ -11,6 +11,7 @@ from draftlight_models.text.message import Schema, Tool
 MAX_TOOLS = 256
 MAX_SCHEMA_CHARACTERS = 256_000  # of a schema as JSON, and of all tools together
 MAX_DEPTH = 64  # of objects and lists within one another
+MAX_PROPERTIES = 5000  # of one object; compiling takes time by their square
 TOOL_NAME = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 
 
@@ -23,6 +24,10 @@ def checked_json(value: Any, name: str, most_characters: int | None = None) -> s
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         holders = [each for each in level if isinstance(each, dict | list)]
+        if most_characters and any(map(_is_too_wide, holders)):
+            raise BadSchema(
+                f"{name} has an object with more than the limit of {MAX_PROPERTIES:,} properties."
+            )
         level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
         if most_characters and len(level) > most_characters:
             raise BadSchema(f"{name} is larger than the limit of {most_characters:,} characters.")
@@ -36,6 +41,11 @@ def checked_json(value: Any, name: str, most_characters: int | None = None) -> s
     if most_characters and len(text) > most_characters:
         raise BadSchema(f"{name} is larger than the limit of {most_characters:,} characters.")
     return text
+
+
+def _is_too_wide(schema: Any) -> bool:
+    parts = [schema.get("properties"), schema.get("required")] if isinstance(schema, dict) else []
+    return any(isinstance(part, dict | list) and len(part) > MAX_PROPERTIES for part in parts)
 
 
 @dataclass(frozen=True)

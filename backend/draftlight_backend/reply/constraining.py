@@ -2,7 +2,9 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING
 
 from draftlight_backend.sampling.constraint import Constraint, GrammarFailed
@@ -11,10 +13,12 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.text.tokenizer import Tokenizer, pattern_for
 
 if TYPE_CHECKING:
-    from llguidance import LLTokenizer
+    from llguidance import LLMatcher, LLTokenizer
 
 SPECIAL = b"\xff"  # llguidance's mark for a token that no text can hold
 SENTINEL = "\x02"
+STACK_BYTES = 128 << 20  # of addresses; only what is used takes memory
+_stack_size_lock = threading.Lock()
 # The library's words for a fault, where they do not name the schema's keyword.
 KEYWORDS = {"regex": "pattern", "Pointer": "$ref", "Resource": "$ref"}
 
@@ -44,7 +48,9 @@ class Constrainer:
                 )
                 self._indexed = llguidance.LLTokenizer(wrapped, eos_token=sorted(self._end_tokens))
         limits = llguidance.LLParserLimits(verbose_errors=False)
-        matcher = llguidance.LLMatcher(self._indexed, grammar, log_level=0, limits=limits)
+        matcher = _on_deep_stack(
+            partial(llguidance.LLMatcher, self._indexed, grammar, log_level=0, limits=limits)
+        )
         if matcher.is_error():
             raise BadSchema(f"The schema cannot be enforced: {_cause(matcher.get_error())}")
         if not matcher.consume_tokens(list(written)):
@@ -89,9 +95,21 @@ class _Vocabulary:
         return [self._by_byte[byte] for byte in wanted if byte in self._by_byte]
 
 
+def _on_deep_stack(compile_grammar: Callable[[], "LLMatcher"]) -> "LLMatcher":
+    """The library recurses for each property and reference. On a usual stack, 5,000 would end the process."""
+    with ThreadPoolExecutor(1) as thread:
+        with _stack_size_lock:
+            usual = threading.stack_size(STACK_BYTES)
+            try:
+                compiled = thread.submit(compile_grammar)
+            finally:
+                threading.stack_size(usual)
+        return compiled.result()
+
+
 def _cause(error: str) -> str:
     """Leaves out the excerpt of the grammar, which the user never wrote."""
-    text = re.split(r"\n +\d+ \| ", error)[0].rpartition("failed to compile JSON schema: ")[2]
+    text = re.split(r"\n +\d+ \| |<backtrace>", error)[0].rpartition("failed to compile JSON schema: ")[2]
     text = " ".join(text.replace("^", "").partition(" Enable '")[0].split())[:300].removesuffix(".")
     keyword = next((keyword for word, keyword in KEYWORDS.items() if word in text), None)
     return f"{text}." if keyword is None or keyword in text else f"in {keyword!r}, {text}."

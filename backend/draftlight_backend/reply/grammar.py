@@ -1,5 +1,6 @@
 """This writes the grammar that a reply must follow: any reasoning, then JSON or tool calls."""
 
+import json
 from collections.abc import Sequence
 from typing import Literal
 
@@ -7,7 +8,7 @@ from draftlight_backend.structure import Structure
 from draftlight_models.text.calls.interface import CallFormat
 from draftlight_models.text.lark import ANY_TEXT, NOTHING, Rules, literal, one_of
 from draftlight_models.text.markers import ReasoningTags
-from draftlight_models.text.message import Tool
+from draftlight_models.text.message import Schema, Tool
 
 # Whether the prompt has opened the reasoning, the model may open it, or there will be none.
 Reasoning = Literal["open", "possible", "none"]
@@ -21,7 +22,9 @@ def reply_grammar(
     rules = Rules()
     answers = []
     if structure.schema is not None and not structure.must_call:
-        answers.append(rules.json(structure.schema))
+        # A model that is denied the line break after its first bracket writes nonsense, unless keys lead it.
+        has_keys = '"properties": {"' in json.dumps(structure.schema)
+        answers.append(rules.json(structure.schema, on_one_line=has_keys))
     if structure.callable:
         # An opening tag at the very start can only be the reasoning's.
         unless = f" & ~({SPACE} {literal(tags.open)} {ANY_TEXT})" if tags and reasoning == "possible" else ""
@@ -54,12 +57,15 @@ def _loosened(tools: Sequence[Tool]) -> list[Tool]:
     return [tool if tool.strict else Tool(tool.name, "", _names_only(tool)) for tool in tools]
 
 
-def _names_only(tool: Tool) -> dict[str, object]:
+def _names_only(tool: Tool) -> Schema:
     """Keeps what a call's format needs of a schema, and nothing that might be impossible to enforce."""
     properties = tool.parameters.get("properties")
     if not isinstance(properties, dict) or not properties:
         return {}
-    is_text = {
-        name: isinstance(part, dict) and part.get("type") == "string" for name, part in properties.items()
-    }
-    return {"properties": {name: {"type": "string"} if is_text[name] else {} for name in properties}}
+    listed = tool.parameters.get("required")
+    required = [name for name in properties if isinstance(listed, list) and name in listed]
+    return {"properties": {name: _kind_only(part) for name, part in properties.items()}, "required": required}
+
+
+def _kind_only(schema: object) -> Schema:
+    return {"type": "string"} if isinstance(schema, dict) and schema.get("type") == "string" else {}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from draftlight_backend.requests import Request
 from draftlight_backend.sampling.constraint import Constraint, Guidance
 from draftlight_backend.speculation.chat_view import ChatView
+from draftlight_backend.structure import BadSchema
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 from draftlight_models.text.template import ChatTemplate
@@ -93,7 +94,10 @@ class Preparer:
         elif not tags or tags.are_closed_after(tail) or self._thinking(request) is False:
             reasoning = "none"
         prefix = " " if request.messages and self._tokenizer.strips_leading_space else ""
-        grammar = reply_grammar(request.structure, self._template.call_format, tags, reasoning, prefix)
+        try:
+            grammar = reply_grammar(request.structure, self._template.call_format, tags, reasoning, prefix)
+        except RecursionError as error:
+            raise BadSchema("The schema cannot be enforced: its $ref chain is too deep.") from error
         return self._constrainer.constraint(grammar, request.continues)
 
     def _in_vocabulary(self, ids: Sequence[int], name: str = "Token ids") -> list[int]:

@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterable
 
 from .message import Schema
+from .schemas import with_objects_closed
 
 ANY_TEXT = "/(?s:.*)/"
 NOTHING = '""'
-# With one layout, most of the punctuation is forced, and a model cannot lose itself in white space.
-JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# On one line, most of the punctuation is forced, and no tokens go on indenting.
+ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+FREE_LAYOUT = {"whitespace_pattern": r" |\n[ \t]{0,32}"}
 
 
 def literal(text: str) -> str:
@@ -50,8 +52,9 @@ class Rules:
         self.define(name, pattern)
         return name
 
-    def json(self, schema: Schema) -> str:
-        return self.add("%json " + json.dumps(schema | {"x-guidance": JSON_LAYOUT}))
+    def json(self, schema: Schema, on_one_line: bool = True) -> str:
+        layout = ONE_LINE if on_one_line else FREE_LAYOUT
+        return self.add("%json " + json.dumps(with_objects_closed(schema) | {"x-guidance": layout}))
 
     def grammar(self, start: str) -> str:
         return "\n".join([f"start: {start}", *self._lines])

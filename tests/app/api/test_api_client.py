@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import openai
+import pydantic
 import pytest
 
 from tests.support.checkpoints import MEDIUM, SMALL
@@ -79,6 +80,19 @@ def test_text_completions_and_a_seed(app):
         for seed in (1, 2, 1)
     ]
     assert texts[0] == texts[2] != texts[1]
+
+
+def test_a_parsed_object_and_a_required_call(app):
+    class City(pydantic.BaseModel):
+        capital: str
+
+    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    options = {"model": "default", "messages": messages, "temperature": 0, "max_tokens": 60}
+    parse = app.client.chat.completions.parse
+    assert parse(response_format=City, **options).choices[0].message.parsed == City(capital="Paris")
+    called = parse(tools=[openai.pydantic_function_tool(City)], tool_choice="required", **options).choices[0]
+    assert called.finish_reason == "tool_calls"
+    assert isinstance(called.message.tool_calls[0].function.parsed_arguments, City)
 
 
 def test_the_client_understands_refusals(app):

@@ -145,6 +145,7 @@ def called(arguments):
         (schema({"type": "array", "uniqueItems": True}), "response_format", "uniqueItems"),
         (schema(nested(64)), "response_format", "64 levels"),
         (schema({"enum": list(range(60000))}), "response_format", "256,000"),
+        (schema({"required": list(map(str, range(5001)))}), "response_format", "5,000 properties"),
         (schema([]), "response_format", "JSON object"),
         ({"response_format": {"type": "yaml"}}, "response_format", "json_schema"),
         ({"response_format": {"type": "json_schema"}}, "response_format", "missing"),

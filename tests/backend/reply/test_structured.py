@@ -13,8 +13,9 @@ from draftlight_backend.structure import BadSchema, Structure
 from draftlight_models.text.message import Message, Tool
 from tests.support.chat_formats import CLOCK, FAMILIES, WEATHER, Puppet, write_family_text
 from tests.support.checkpoints import write_sentencepiece_tokenizer
-from tests.support.replies import Reply, request
-from tests.support.schemas import SCHEMAS, TEXT, WHOLE, among, listed, matching, or_null, record
+from tests.support.pretend_gpu import pretend_gpu
+from tests.support.replies import Reply, always_branching, certain, load, request
+from tests.support.schemas import SCHEMAS, TEXT, WHOLE, among, between, listed, matching, or_null, record
 
 PAIR = record(name=TEXT, age=WHOLE)
 
@@ -176,3 +177,65 @@ def test_a_schema_is_shown_to_the_model_only_if_it_has_descriptions(puppets):
     assert "const" not in puppet.prompt_text()
     run(puppet, structure=Structure({"const": 1, "description": "In metres"}))
     assert puppet.prompt_text().count("In metres") == 1
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gemma4"])
+def test_the_widest_and_longest_schemas_within_the_limits_compile(puppets, name):
+    wide = record(**{f"p{n}": TEXT for n in range(5000)})
+    chain = {f"d{n}": {"$ref": f"#/$defs/d{n + 1}"} for n in range(5000)} | {"d5000": TEXT}
+    for schema in (wide, {"$defs": chain, **record(a={"$ref": "#/$defs/d0"})}):
+        constrained = replace(
+            request(), raw_prompt=(1,), structure=Structure(None, (Tool("f", "", schema),), True)
+        )
+        assert puppets[name].engine.whole_prompt(constrained) == (1,)
+
+
+def test_without_keys_the_layout_is_the_models_own_but_white_space_is_bounded(puppets):
+    puppet, text = puppets["smollm2"], '{\n  "a": [\n    1, 2\n  ]\n}'
+    puppet.says(text)
+    assert run(puppet, structure=Structure({"type": "object"})).text == text
+    puppet.says("{" + "\n" * 80)
+    assert "\n\n" not in run(puppet, limit=60, structure=Structure({"type": "object"})).text
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_real_networks_write_the_same_under_any_drafting(pair, monkeypatch, on_gpu):
+    """Forced tokens make a tree even of a fixed k, and a GPU's graphs must see each round's own masks."""
+    if on_gpu:
+        pretend_gpu(monkeypatch)
+    engine = load(*pair, compile=False)
+    assert ("CUDA graphs" in engine.info.path) == on_gpu
+    always_branching(monkeypatch, 3, most_nodes=4)
+    structure = Structure(listed(record(the_lazy_dog=among("fox", "north"), n=between(1, 500)), 2, 2))
+    asked = replace(request("the fox", temperature=0.8, seed=1), structure=structure, logit_bias=((20, 2.0),))
+    plain, *drafted = (
+        Reply(list(engine.reply(asked, Steering(Speculation(k, drafter, "coupled")))))
+        for k, drafter in [(0, "auto"), (4, "model"), (2, "lookup"), ("auto", "auto")]
+    )
+    jsonschema.validate(json.loads(plain.text), structure.schema)
+    assert all(each.ids == plain.ids and each.stats.accepted > 12 for each in drafted)
+
+
+OPEN = {"type": "object", "properties": {"a": WHOLE}, "required": ["a"]}
+WITH_B = {"properties": {"b": WHOLE}, "required": ["b"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "has_b"),
+    [
+        (OPEN, False),
+        ({"$defs": {"open": OPEN}, "anyOf": [{"$ref": "#/$defs/open"}]}, False),
+        (OPEN | {"additionalProperties": True}, True),
+        (OPEN | {"required": ["a", "b"]}, True),
+        ({"allOf": [OPEN, WITH_B]}, True),
+        ({"$defs": {"open": OPEN}, "$ref": "#/$defs/open", **WITH_B}, True),
+    ],
+    ids=range(6),
+)
+def test_an_object_gets_unlisted_properties_only_if_the_schema_wants_them(puppets, schema, has_b):
+    puppet = puppets["smollm2"]
+    puppet.says('{"a": 1, "b": 2}')
+    script, (brace,) = puppet.model, puppet.tokenizer.encode(["}"])
+    puppet.model = lambda written: script(written) + certain(brace, puppet.size) / 2
+    written = json.loads(run(puppet, structure=Structure(schema)).text)
+    assert written == {"a": 1} | ({"b": 2} if has_b else {})

@@ -8,8 +8,9 @@ from typing import Any
 from ..lark import ANY_TEXT, NOTHING, Rules, literal, one_of
 from ..markers import GEMMA_CALL_TAGS, GEMMA_QUOTE
 from ..message import Tool, ToolCall
+from ..schemas import keywords
 from .interface import JSON, CallFormat, call_of, tool_named
-from .parameters import Member, Parameters, keywords
+from .parameters import Member, Parameters
 
 CALL = re.compile(r"\s*call:([^\s{]+)\s*(\{.*)", re.DOTALL)
 BARE_KEY = r"[\w$@.-]+"

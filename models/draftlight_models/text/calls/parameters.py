@@ -7,10 +7,11 @@ import json
 from typing import Any, NamedTuple
 
 from ..message import Schema
+from ..schemas import DEFINITIONS, keywords, lists_all_properties
 
-DEFINITIONS = ("$defs", "definitions")
-NOTES = {"title", "description", "default", "examples", "deprecated", "$comment", "$schema", *DEFINITIONS}
 LONGEST_CHAIN = 8  # of references to references
+MOST_REFERENCES = 100  # which bounds how deep the parts can lie, and how often the definitions are copied
+MOST_COPIED = 1_000_000  # characters
 
 
 class Member(NamedTuple):
@@ -33,11 +34,13 @@ class Parameters:
         # A part taken out of the whole keeps only the definitions, so nothing else may be referred to.
         text = json.dumps(root)
         to_definitions = sum(text.count(f'"$ref": "#/{name}/') for name in DEFINITIONS)
-        self._can_be_parted = text.count('"$ref": ') == to_definitions
+        copied = to_definitions * len(json.dumps(self._definitions))
+        is_small = to_definitions <= MOST_REFERENCES and copied <= MOST_COPIED
+        self._can_be_parted = is_small and text.count('"$ref": ') == to_definitions
 
     def whole(self) -> Schema:
         """Arguments are an object. A function takes only those that it lists, unless it says otherwise."""
-        closed = {"additionalProperties": False} if self.members(self.root) is not None else {}
+        closed = {"additionalProperties": False} if lists_all_properties(self.root) else {}
         return self.root | closed | {"type": "object"}
 
     def alone(self, schema: Any) -> Schema:
@@ -55,18 +58,10 @@ class Parameters:
 
     def members(self, schema: Any) -> list[Member] | None:
         """Lists an object's properties, if nothing but they and `required` say what it may hold."""
-        plain = keywords(schema) <= {"type", "properties", "required", "additionalProperties"}
-        if not (plain and self._can_be_parted and schema.get("type", "object") == "object"):
+        if not (self._can_be_parted and lists_all_properties(schema)):
             return None
-        properties = schema.get("properties")
-        required = schema.get("required", [])
-        if not isinstance(properties, dict) or schema.get("additionalProperties", False) is not False:
-            return None
-        if not isinstance(required, list) or not all(
-            isinstance(r, str) and r in properties for r in required
-        ):
-            return None
-        return [Member(name, part, name in required) for name, part in properties.items()]
+        required = set(schema.get("required", []))
+        return [Member(name, part, name in required) for name, part in schema["properties"].items()]
 
     def wording(self, schema: Any) -> Wording | None:
         schema = self.resolved(schema)
@@ -88,8 +83,3 @@ class Parameters:
             case {"type": ["string", "null"] | ["null", "string"]}:
                 return Wording(None, True)
         return None
-
-
-def keywords(schema: Any) -> set[str]:
-    """Gives those that constrain a value. A schema that is no object has one that nothing here knows."""
-    return schema.keys() - NOTES if isinstance(schema, dict) else {""}
