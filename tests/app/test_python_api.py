@@ -13,6 +13,20 @@ def test_the_documented_example(capsys):
     assert re.search(r"Paris.*\n[1-9]\d* of \d+ drafts accepted", capsys.readouterr().out)
 
 
+def test_a_schema_a_trace_and_logprobs(pair):
+    with Engine(*pair, device="cpu") as engine:
+        events = engine.reply("hi", k=2, schema={"enum": ["yes", "no"]}, trace=True, logprobs=1)
+        tokens = [token for event in events for token in event.tokens]
+        assert "".join(token.text for token in tokens) in ('"yes"', '"no"')
+        assert tokens[-1].trace.q == 1 and tokens[-1].logprobs[0].data == tokens[-1].text.encode()
+        for options, cause in [
+            ({"schema": {"enum": [{1}]}}, "not valid JSON"),
+            ({"logprobs": 21}, "0 to 20"),
+        ]:
+            with pytest.raises(DraftlightError, match=cause):
+                next(engine.reply("hi", **options))
+
+
 def test_abandoned_replies_mistakes_and_closing(pair):
     def tokens(messages, **options):
         events = list(engine.reply(messages, temperature=0, max_tokens=9, **options))

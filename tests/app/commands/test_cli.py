@@ -46,6 +46,32 @@ def test_generate_json_is_the_decoders_reply(command, pair):
     assert result["stats"].keys() >= {"decode_tok_s", "first_token_s", "rounds", "drafted", "compiled"}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_generate_follows_a_schema_file_and_traces_its_tokens(command, tmp_path, encoding):
+    schema = {"enum": [{"é": 1}, {"é": 2}]}
+    wrapped = {"name": "as OpenAI wraps it", "schema": schema} if encoding == "utf-8" else schema
+    (path := tmp_path / "schema.json").write_text(json.dumps(wrapped, ensure_ascii=False), encoding)
+    _, output, _ = command("generate", "the fox", "--schema", str(path), "--trace", "--logprobs=2", "-k2")
+    result = json.loads(output)
+    assert json.loads(result["text"]) in schema["enum"]
+    forced = next(token for token in result["tokens"] if token["text"] == "é")
+    assert (forced["q"], len(forced["top_logprobs"])) == (1, 2) and forced["logprob"] < -1
+
+
+def test_a_schema_file_that_cannot_be_used_is_named(command, tmp_path):
+    path = tmp_path / "schema.json"
+    for content, cause in [
+        (None, "Cannot read"),
+        ("{,}", "line 1"),
+        ("[]", "object"),
+        ('{"not": {}}', '"not"'),
+    ]:
+        if content:
+            path.write_text(content)
+        status, output, errors = command("generate", "the fox", "--schema", str(path))
+        assert (status, output) == (1, "") and cause in errors
+
+
 def test_a_prompt_on_standard_input_and_a_system_prompt(command, monkeypatch):
     def prompt_ids(*words):
         return json.loads(command("generate", "--json", "--max-tokens=1", *words)[1])["prompt_token_ids"]

@@ -35,6 +35,13 @@ def test_a_piped_chat_keeps_its_history_and_obeys_commands(chat):
     assert status == 1 and "from 0 to 16" in errors and "/help" in errors
 
 
+def test_thinking_is_switched_only_where_there_is_a_switch(chat):
+    assert "no thinking switch" in chat("/think off\n")[3]
+    chat.tap.engine.template.can_switch_thinking = True
+    tap, status, _, _ = chat("a\n/think off\nb\n/think on\nc\n", "--max-tokens=1")
+    assert (status, [request.thinking for request in tap.requests]) == (0, [None, False, True])
+
+
 def test_ctrl_c_stops_only_the_reply(chat, monkeypatch):
     def interrupt_once(printer, tokens):
         monkeypatch.setattr(TokenPrinter, "write", write)
