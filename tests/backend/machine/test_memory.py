@@ -20,6 +20,7 @@ from draftlight_models.kernels.gpu.kernel_set import KernelSet, triton_kernel_se
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.progress import ignore_progress
 from tests.support.checkpoints import write_checkpoint
+from tests.support.drafters import KINDS
 from tests.support.families import write_family
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import load, reply
@@ -126,6 +127,19 @@ def test_the_sums_equal_what_the_cpu_kernels_hold(pair, quant):
         assert held_weights(runner) == budget.weights(spec, quant, runner is loaded.draft)
         cache = sum(t.nbytes for t in runner.step.cache.tensors())
         assert cache == cache_bytes(spec, 200, 4, native=True)
+
+
+@pytest.mark.parametrize("quant", ["none", "int8"])
+@pytest.mark.parametrize("kind", ["mtp", "assistant", "dflash"])
+def test_the_sum_for_a_trained_drafter_is_what_it_holds_beside_its_target(tmp_path, kind, quant):
+    loaded = load(*KINDS[kind][0](tmp_path), quant=quant, context=200).pair
+    network, target = loaded.drafters[-1].step.network, loaded.target.step.network
+    shared = {
+        each.data_ptr() for each in tree_leaves([target.embedding, target.head]) if torch.is_tensor(each)
+    }
+    parts = [part for name, part in vars(network).items() if name not in ("rotations", "caches")]
+    held = sum(t.nbytes for t in tree_leaves(parts) if torch.is_tensor(t) and t.data_ptr() not in shared)
+    assert Budget([target.spec], 4, 0, []).weights(network.spec, quant, True) == pytest.approx(held, rel=0.02)
 
 
 @pytest.mark.parametrize("fault", [None, "no compiler", "odd shape"])

@@ -16,6 +16,8 @@ from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.speculation.decode import decode
 from draftlight_backend.speculation.drafters import trained
 from draftlight_backend.speculation.outcome import Outcome
+from draftlight_models.kernels.gpu.formats import TILES
+from draftlight_models.kernels.gpu.kernel_set import KernelSet
 from draftlight_models.text.message import Message
 from tests.support.drafters import KINDS, with_states
 from tests.support.gguf_files import write_gguf
@@ -198,6 +200,25 @@ def test_it_goes_on_when_the_graphs_fail(folders, oracles, monkeypatch):
     engine = load(*folders("dflash"), quant="none", context=200)
     engine.pair.fast_paths.turn_off(FastPath.GRAPHS, RuntimeError("a test"))
     assert worst_error(steered(engine, monkeypatch, limit=8)[1], oracles("dflash")) < 1e-3
+
+
+@pytest.mark.parametrize("device", ["pretend", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("kind", ["mtp", "assistant-clusters", "dspark"])
+def test_on_a_gpu_a_quantised_drafter_is_replayed_with_one_host_read_a_round(
+    folders, monkeypatch, kind, device
+):
+    if device == "pretend":
+        pretend_gpu(monkeypatch, built_in=KernelSet(TILES, ("int8",)))
+    engine = load(*folders(kind), device=device.replace("pretend", "cpu"), quant="int8", context=64)
+    assert FastPath.GRAPHS in engine.pair.fast_paths.active
+    reads = []
+    for name in ("tolist", "item", "numpy", "__float__", "__int__", "__bool__"):
+        read = getattr(torch.Tensor, name)
+        monkeypatch.setattr(torch.Tensor, name, lambda tensor, read=read: reads.append(read) or read(tensor))
+    for routine in engine.pair.drafters[-1].step.routines.values():
+        monkeypatch.setattr(routine, "_compute", None)  # so only what was captured at load can run
+    result = reply(engine, k=3, drafter="mtp" if kind == "mtp" else "model", limit=6)
+    assert (result.notices, max(result.drafts), len(reads)) == ([], 3, len(result.drafts))
 
 
 TOKENS, LENGTH, START = 3, 4, [0, 1, 2, 1]

@@ -62,8 +62,11 @@ def test_each_model_is_listed_with_whether_it_loads_and_its_drafts(hub, lm_studi
     target = models.pop("maker/large-GGUF/large-Q4_0-00001-of-00002.gguf")
     assert (target.keeper, target.spec.storage.label) == ("LM Studio", "Q4_0")
     assert target.size == sum(path.stat().st_size for path in lm_studio.rglob("large-Q4_0-*"))
-    assert target.drafts == ("test/tiny", "ollama:tiny:latest", "test/foreign")
-    assert target.foreign_drafts == ("test/foreign",)
+    assert target.drafts == ("test/tiny", "ollama:tiny:latest")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("draftlight_models.hub.library.LARGEST_FOREIGN_DRAFT", 0.4)
+        lenient = by_title()[target.title]
+    assert (lenient.drafts[2:], lenient.foreign_drafts) == (("test/foreign",), ("test/foreign",))
     causes = {
         "maker/other/other.gguf": "the architecture 'mamba'",
         "mlx-community/tiny-4bit": "Pre-quantised",
