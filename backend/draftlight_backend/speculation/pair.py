@@ -44,7 +44,10 @@ class Pair:
         """Call this before the first reply if the draft model's vocabulary is not the target's."""
         assert self.draft
         self.draft.vocabulary = len(draft.speller.bytes_of)
-        self.drafters[1] = TextDrafter(self.draft, target, draft, shortlist_for(self.draft, self.target))
+        shortlist = shortlist_for(self.draft, self.target)
+        self.drafters[1] = TextDrafter(
+            self.draft, target, draft, shortlist, self.draft.step.cache.is_recurrent
+        )
 
     @property
     def chooser(self) -> Chooser:

@@ -17,6 +17,7 @@ ASSISTANT_TYPES = ("gemma4_assistant", "gemma4_unified_assistant")
 BLOCK_CLASSES = ("DFlashDraftModel", "DSparkDraftModel", "Qwen3DSparkModel")
 OTHER_DRAFTERS = ("dflash", "dspark", "domino", "eagle", "speculator", "medusa")  # in a class's name
 LONGEST_BLOCK = 32
+RANK_MULTIPLE = 64  # the kernels quantise rows in groups
 # A block drafter's variants are refused unless these settings have their plain values.
 PLAIN_BLOCK = {
     "markov_head_type": ("vanilla",),
@@ -205,6 +206,8 @@ def _block(config: Config, own: ModelSpec) -> BlockSpec:
     if mask_token >= own.vocab_rows:
         raise wrong_value("mask_token_id", "within the vocabulary", mask_token)
     rank = count(config, "markov_rank", 0, least=0)
+    if rank % RANK_MULTIPLE:
+        raise wrong_value("markov_rank", f"a multiple of {RANK_MULTIPLE}", rank)
     is_dspark = bool(rank) or "DSpark" in config["architectures"][0]
     windows = tuple(mixer.window for mixer in own.mixers)
     return BlockSpec(

@@ -95,6 +95,7 @@ def test_an_assistant_needs_its_targets_keys_and_a_sound_token_order(dspark, tmp
         ({"draft_vocab_size": 100}, "reduced vocabulary"),
         ({"mask_token_id": 352}, "mask_token_id should be within"),
         ({"mask_token_id": None}, "mask_token_id is missing"),
+        ({"markov_rank": 8}, "markov_rank should be a multiple of 64"),
         ({"block_size": 1000}, "block_size should be at most 32"),
         ({"target_layer_ids": ["1"]}, "target_layer_ids should be a list"),
         ({"dflash_config": 3}, "dflash_config should be an object"),

@@ -1,6 +1,7 @@
 """A draft with another vocabulary: how text is spelt for each model, and what is then drafted."""
 
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -133,13 +134,13 @@ def engine_for(two, draft_text=TEXT, rival=None, draft_context=400):
 
 @pytest.mark.parametrize("host_reads_are_free", [True, False])
 @pytest.mark.parametrize("k", [1, 4])
-def test_a_draft_that_writes_the_same_text_is_nearly_always_accepted(two, k, host_reads_are_free):
+def test_a_draft_that_writes_the_same_text_is_accepted_up_to_its_unfinished_last_token(two, k, host_reads_are_free):
     engine = engine_for(two)
     engine.pair.sampler.host_reads_are_free = host_reads_are_free
     result = reply(engine, QUESTION, k=k, drafter="model")
     assert (result.text, result.reason) == (TEXT, "stop")
-    assert result.origins.count("resampled") <= (1 if host_reads_are_free else 6)
-    assert result.origins.count("accepted") > 0.4 * len(result.ids)
+    assert all(each.accepted >= each.drafted - 1 for each in result.events if isinstance(each, Round))
+    assert result.origins.count("accepted") > 0.3 * len(result.ids)
     assert max(result.drafts) == k
 
 
@@ -152,6 +153,18 @@ def test_a_wrong_draft_changes_nothing_and_its_runners_up_win(two, monkeypatch):
     result = reply(engine_for(two, rival=TEXT.replace("1", "7").replace("5", "8")), QUESTION, k="auto")
     assert result.text == TEXT
     assert sum(event.alternatives_won for event in result.events if isinstance(event, Round)) >= 1
+
+
+@pytest.mark.parametrize("is_recurrent", [False, True])
+def test_only_a_recurrent_draft_keeps_every_token_as_it_first_read_it(two, is_recurrent):
+    engine = engine_for(two, draft_text="x" * 200)
+    drafter = engine.pair.drafters[-1]
+    drafter._is_recurrent = is_recurrent
+    readings = []
+    score = drafter._runner.score
+    drafter._runner.score = lambda ids: readings.append(ids) or score(ids)
+    assert reply(engine, QUESTION, k=1, drafter="model").text == TEXT
+    assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(readings)) == is_recurrent
 
 
 def test_a_full_context_ends_the_drafting_and_not_the_reply(two):

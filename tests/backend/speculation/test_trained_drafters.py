@@ -22,7 +22,7 @@ from draftlight_models.text.message import Message
 from tests.support.drafters import KINDS, with_states
 from tests.support.gguf_files import write_gguf
 from tests.support.pretend_gpu import pretend_gpu
-from tests.support.replies import always_branching, load, reply
+from tests.support.replies import Reply, always_branching, load, reply, request
 
 K = 4
 PROMPT = "the quick brown fox jumps over the lazy dog, and talks about the weather in the north"
@@ -174,6 +174,19 @@ def test_it_drafts_on_after_plain_turns_and_chat_switches(folders, monkeypatch, 
         result = reply(engine, chat, k=k, drafter="mtp" if kind == "mtp" else "model", limit=8)
         assert result.notices == [] and (k != 3 or max(result.drafts) == 3)
         assert result.ids == reply(engine, chat, limit=8).ids
+
+
+@pytest.mark.parametrize("kind", ["mtp", "assistant", "dflash"])
+def test_it_drafts_on_when_it_loses_every_state_within_a_reply(folders, kind):
+    """That happens when the pair is timed again, and the target then restores the chat."""
+    engine = load(*folders(kind), context=64)
+    events = []
+    for event in engine.reply(
+        request(limit=6), Steering(Speculation(2, "mtp" if kind == "mtp" else "model"))
+    ):
+        events.append(event)
+        engine.pair.drafters[-1].forget()
+    assert Reply(events).ids == reply(engine, limit=6).ids and max(Reply(events).drafts) == 2
 
 
 def test_plain_decoding_runs_no_drafter(folders, monkeypatch):

@@ -37,8 +37,16 @@ class Retelling:
             self._open_text += self._target.text(tokens[self._num_read :])
             self._num_read = len(tokens)
             self._open = self._spell_open_text()
-            self._settle()
+            self.settle(len(self._settled) + len(self._open) - OPEN_TOKENS)
         return self._settled + self._open
+
+    def settle(self, length: int) -> None:
+        """From now on the draft's first `length` tokens stay as they are spelt."""
+        settled = self._open[: max(length - len(self._settled), 0)]
+        self._open = self._open[len(settled) :]
+        self._settled += settled
+        self._before = (self._before + self._draft.text(settled))[-LOOK_BACK:]
+        self._open_text = self._draft.text(self._open)
 
     @property
     def ends_in_white_space(self) -> bool:
@@ -51,13 +59,6 @@ class Retelling:
             if self._draft.bytes_of[last] == A_WORD:
                 return tokens
         return self._draft.tokens(self._before, self._open_text)
-
-    def _settle(self) -> None:
-        settled = self._open[:-OPEN_TOKENS]
-        self._open = self._open[len(settled) :]
-        self._settled += settled
-        self._before = (self._before + self._draft.text(settled))[-LOOK_BACK:]
-        self._open_text = self._draft.text(self._open)
 
 
 def _opening(target: Language, draft: Language, prompt: list[int], chat: ChatView) -> tuple[list[int], bytes]:

@@ -47,12 +47,18 @@ class TextDrafter(Drafter):
     name = "model"
 
     def __init__(
-        self, runner: Runner, target: Language, draft: Language, shortlist: Shortlist | None = None
+        self,
+        runner: Runner,
+        target: Language,
+        draft: Language,
+        shortlist: Shortlist | None = None,
+        is_recurrent: bool = False,
     ) -> None:
         self._runner = runner
         self._target = target
         self._draft = draft
         self._shortlist = shortlist
+        self._is_recurrent = is_recurrent
         self._end_token = max(target.template.end_tokens, default=0)
         self._white_space = {
             token: data for token, data in enumerate(draft.speller.bytes_of) if data.isspace()
@@ -93,6 +99,8 @@ class TextDrafter(Drafter):
         self._written = []
         ids, owed = self._to_read(tokens)
         self._num_read = len(ids)
+        if self._is_recurrent:  # to take back one token, it would have to read the whole reply again
+            self._retold(tokens).settle(len(ids))
         if self._shortlist:
             self._shortlist.update(ids)
         room = self._runner.context - len(ids) + 1

@@ -65,9 +65,7 @@ class TrainedDrafter(Drafter):
     def measure_costs(self) -> DraftCosts:
         device = self.step.device
         many = max(min(READ_ROWS, self.step.context - 1), 1)
-        states = self._target.step.network.final_norm.new_ones(
-            many, self._channels.stop - self._channels.start
-        )
+        states = self._stand_ins(many)
 
         def begin(rows: int) -> Tensor:
             self._states.add(0, [0] * rows, states[:rows])
@@ -102,6 +100,8 @@ class TrainedDrafter(Drafter):
     def propose(
         self, tokens: list[int], k: int, sampler: Sampler, should_continue: ShouldContinue | None
     ) -> Draft:
+        if not self._states.num_unread:  # the target has restored this very place, and computed nothing
+            self._states.add(len(tokens) - 2, tokens[-2:-1], self._stand_ins(1))
         for _ in self._catch_up(leave=READ_ROWS):
             pass
         if self._shortlist:
@@ -127,6 +127,9 @@ class TrainedDrafter(Drafter):
         """Applies the target's final norm."""
         network = self._target.step.network
         return F.rms_norm(states, network.final_norm.shape, network.final_norm, network.spec.norm_epsilon)
+
+    def _stand_ins(self, rows: int) -> Tensor:
+        return self._target.step.network.final_norm.new_ones(rows, self._channels.stop - self._channels.start)
 
     def _hear(self, start: int, tokens: list[int], tapped: Tensor) -> None:
         self._states.add(start, tokens, tapped[:, self._channels])
