@@ -54,7 +54,7 @@ class Structure:
     tools: tuple[Tool, ...] = ()  # those that the model is shown
     must_call: bool = False
     only_tool: str | None = None  # the name of the one that may be called
-    parallel_calls: bool = True
+    parallel_calls: bool | None = None  # None allows them, where the model can be trusted to stop
 
     def __post_init__(self) -> None:
         if self.schema is not None:
@@ -82,5 +82,5 @@ class Structure:
 
     @property
     def needs_grammar(self) -> bool:
-        limits_calls = any(tool.strict or not self.parallel_calls for tool in self.tools)
+        limits_calls = any(tool.strict or self.parallel_calls is False for tool in self.tools)
         return self.schema is not None or self.must_call or limits_calls

@@ -90,7 +90,7 @@ class Bytes:
     reasoning_tags, can_switch_thinking = THINK, False
     end_texts, start_ids = (), ()
     controls = MappingProxyType({"<end>": END})
-    call_format = JSON_CALLS
+    call_format, knows_tools = JSON_CALLS, False
 
     def encode(self, parts):
         return list("".join(parts).encode())

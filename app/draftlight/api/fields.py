@@ -20,8 +20,8 @@ def json_object(value: Any, name: str) -> Json:
     return {key: item for key, item in value.items() if item is not None}
 
 
-def switch(body: Json, name: str, default: bool = False) -> bool:
-    if not isinstance(value := body.get(name, default), bool):
+def switch(body: Json, name: str) -> bool:
+    if not isinstance(value := body.get(name, False), bool):
         raise ApiError(400, f"'{name}' must be true or false.", name)
     return value
 

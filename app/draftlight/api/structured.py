@@ -15,7 +15,7 @@ def read_structure(body: Json) -> Structure:
     if not isinstance(listed, list) or len(listed) > MAX_TOOLS:
         raise ApiError(400, f"'tools' must be a list of at most {MAX_TOOLS} tools.", "tools")
     tools = tuple(_tool(tool, f"tools[{index}]") for index, tool in enumerate(listed))
-    parallel = switch(body, "parallel_tool_calls", default=True)
+    parallel = switch(body, "parallel_tool_calls") if "parallel_tool_calls" in body else None
     with_tools = changed(structure, "tools", tools=tools, parallel_calls=parallel)
     match body.get("tool_choice", "auto"):
         case "none":

@@ -45,7 +45,9 @@ def _calls(structure: Structure, calls: CallFormat, rules: Rules, unless: str) -
     is_free = structure.schema is None and not structure.must_call
     tools = structure.callable if structure.must_call else _loosened(structure.callable)
     rest = rules.add(f"{one_of(calls.body_grammar(tool, rules) for tool in tools)} {literal(calls.closer)}")
-    more = f" ({literal(calls.separator + calls.opener)} {rest})*" if structure.parallel_calls else ""
+    # A model may write the separator and mean to go on in words. That must not force another call on it.
+    gap = literal(calls.separator)
+    more = f" ({gap} {literal(calls.opener)} {rest})* {gap}?" if structure.parallel_calls is not False else ""
     if not is_free:
         return f"{literal(calls.opener)} {rest}{more}"
     text_then_opener = rules.shortest(f"({ANY_TEXT} {literal(calls.opener)}){unless}")

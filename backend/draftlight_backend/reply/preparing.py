@@ -94,8 +94,12 @@ class Preparer:
         elif not tags or tags.are_closed_after(tail) or self._thinking(request) is False:
             reasoning = "none"
         prefix = " " if request.messages and self._tokenizer.strips_leading_space else ""
+        structure = request.structure
+        if structure.must_call and structure.parallel_calls is None and not self._template.knows_tools:
+            # Such a model, once it may write nothing but calls, invents one after another.
+            structure = replace(structure, parallel_calls=False)
         try:
-            grammar = reply_grammar(request.structure, self._template.call_format, tags, reasoning, prefix)
+            grammar = reply_grammar(structure, self._template.call_format, tags, reasoning, prefix)
         except RecursionError as error:
             raise BadSchema("The schema cannot be enforced: its $ref chain is too deep.") from error
         return self._constrainer.constraint(grammar, request.continues)

@@ -68,6 +68,7 @@ class ChatTemplate:
             raise DraftlightError(f"The chat template in {given.origin} is not valid: {error}") from error
 
         self._tool_support = find_tool_support(source, self._try_render)
+        self.knows_tools = self._tool_support.shows_tools
         self.call_format = self._tool_support.format
         sample = self._try_render(SAMPLE_CHAT)
         tokenizer.make_controls(filter(MARKER.fullmatch, self._tokens_used(sample) - TEXT_TAGS))

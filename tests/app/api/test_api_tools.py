@@ -58,11 +58,14 @@ def test_a_tool_loop_in_each_familys_format(app, name):
     puppet = app.use(name, THOUGHTS.get(name, "") + CALLS[name] + between + CALLS[name])
     for choice in ("auto", "required"):
         for stream in (False, True):
-            first = ask(app, stream=stream, tools=TOOLS, tool_choice=choice)
+            first = ask(app, stream=stream, tools=TOOLS, tool_choice=choice, parallel_tool_calls=True)
             assert (calls_in(first), first.finish_reason) == ([call] * 2, "tool_calls")
             assert not first.message.content and len({each.id for each in first.message.tool_calls}) == 2
             assert getattr(first.message, "reasoning_content", None) == ("Hm" if name in THOUGHTS else None)
     assert calls_in(ask(app, tools=TOOLS, parallel_tool_calls=False)) == [call]
+    assert len(calls_in(ask(app, tools=TOOLS, tool_choice="required"))) == 1 + puppet.template.knows_tools
+    puppet.says(THOUGHTS.get(name, "") + CALLS[name] + between)
+    assert calls_in(ask(app, tools=TOOLS, tool_choice="required")) == [call]
 
     puppet.says(THOUGHTS.get(name, "") + "No rain.")
     results = [{"role": "tool", "tool_call_id": c.id, "content": "Sunny"} for c in first.message.tool_calls]
