@@ -98,7 +98,8 @@ def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("models").add_argument
     kinds = "hub id, URL, folder, GGUF file, OWNER/REPO:Q4_K_M or ollama:NAME"
     add("--model", metavar="ID", help=f"{kinds} (default: the best pair for this machine)")
-    add("--draft-model", metavar="ID", help="named as --model is (default: one known to suit the model)")
+    drafts = "a smaller model, of any vocabulary, or a trained drafter"
+    add("--draft-model", metavar="ID", help=f"{drafts}, named as --model is (default: one known to suit)")
     add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     quant_help = "auto: a GGUF file's own numbers; else int8 on a CPU, the widest with room on a GPU"
     add("--quant", choices=QUANTS, default="auto", help=quant_help)
@@ -117,7 +118,8 @@ def _add_reply_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("speculation").add_argument
     k_help = f"tokens drafted each round: 1 to {MAX_K}, 0 for none, or auto for whatever is fastest (default)"
     add("-k", "--speculate-k", type=read_k, metavar="K", help=k_help)
-    add("--drafter", choices=DRAFTERS, help="default: auto, the draft model or lookup where that is better")
+    drafter_help = "mtp is the model's own prediction head (default: auto, whichever is better each round)"
+    add("--drafter", choices=DRAFTERS, help=drafter_help)
     tree_help = "let -k auto also try other likely tokens in the same pass (default: on)"
     add("--tree", action=argparse.BooleanOptionalAction, help=tree_help)
     rule_help = "default: exact, or coupled for a seed under -k auto; threshold and strict are lossy"

@@ -71,7 +71,7 @@ def load_options(flags: argparse.Namespace, *, k_can_change: bool = False) -> Lo
     return LoadOptions(
         model=flags.model,
         draft_model=flags.draft_model,
-        load_draft=flags.drafter != "lookup" and (k_can_change or flags.speculate_k != 0),
+        load_draft=flags.drafter not in ("lookup", "mtp") and (k_can_change or flags.speculate_k != 0),
         device=flags.device,
         quant=flags.quant,
         dtype=flags.dtype,

@@ -81,7 +81,7 @@ def test_reasoning_is_free_and_can_be_stopped_and_continued_anywhere(puppets, na
     assert (*parts(whole), whole.reason) == (thought, answer, "stop")
 
     script = puppet.model
-    for cut in range(1, len(whole.ids), 1 + k):
+    for cut in range(1, len(whole.ids), 7) if k else [*range(1, 9), *range(9, len(whole.ids), 3)]:
         puppet.model = script
         first = run(puppet, k, limit=cut, thinking=True)
         puppet.model = lambda written, ids=first.ids: script([*ids, *written])

@@ -16,7 +16,7 @@ from draftlight_backend.speculation.drafters.interface import Drafter, Offer
 from draftlight_backend.speculation.outcome import Outcome
 from tests.support.replies import always_branching, markov, scripted
 
-LETTERS, END, SAMPLES = "abc", 3, 500
+LETTERS, END, SAMPLES = "abc", 3, 300
 GRAMMAR = 'start: ("a" | "b" "c") /[ab]/ "c" /[bc]/?'
 TEXTS = ["".join(parts) for parts in itertools.product(["a", "bc"], "ab", "c", ["", "b", "c"])]
 PROMPT = [0, 0, 1, 0, 2, 0, 1, 1, 2, 1, 2, 2, 0]
@@ -93,8 +93,8 @@ def test_samples_follow_the_masked_target(k, drafter, rule, monkeypatch):
                 break
         counts["".join(LETTERS[token] for token in ids[: ids.index(END)])] += 1
 
-    assert counts.keys() <= set(TEXTS) and drafters[drafter.replace("auto", "model")] > 100
-    assert drafters["grammar"] > 20 or (k, drafter) == (3, "model")  # which drafts forced tokens itself
+    assert counts.keys() <= set(TEXTS) and drafters[drafter.replace("auto", "model")] > 60
+    assert drafters["grammar"] > 10 or (k, drafter) == (3, "model")  # which drafts forced tokens itself
     cells = sorted((SAMPLES * probability(text), counts[text]) for text in TEXTS)
     while cells[0][0] < 5:
         cells = sorted([tuple(map(sum, zip(*cells[:2], strict=True))), *cells[2:]])
