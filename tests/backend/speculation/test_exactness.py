@@ -1,6 +1,7 @@
 """Samples of several tokens follow the target, whatever drafts them."""
 
 import itertools
+import re
 from collections import Counter
 
 import pytest
@@ -13,7 +14,10 @@ from draftlight_backend.sampling import rules
 from draftlight_backend.sampling.probabilities import draw, penalised, stages_and_parameters, to_probabilities
 from draftlight_backend.sampling.verify import Draft, Verdict, verify
 from draftlight_backend.speculation.auto.policy import Policy
-from tests.support.replies import always_branching, markov, reply, scripted
+from draftlight_backend.speculation.drafters import text
+from draftlight_backend.speculation.drafters.retelling import Language
+from draftlight_backend.speculation.drafters.spelling import Speller
+from tests.support.replies import Bytes, always_branching, markov, reply, scripted
 
 TOKENS, LENGTH, SAMPLES = 4, 4, 2500
 PROMPT = [0, 0, 1, 0, 2, 0, 1, 1, 2, 1, 2, 2, 0]  # lookup finds a match for most endings
@@ -38,15 +42,15 @@ def oracle(logits, tokens, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, repet
     return generation.LogitsProcessorList(stages)(torch.tensor([tokens]), logits[None]).softmax(-1)[0]
 
 
-def fit(drafter, settings, k=2, rule="exact"):
+def fit(drafter, settings, k=2, rule="exact", engine=None, samples=SAMPLES):
     """The chi-square p-value of whole replies against the target, and how many tokens had each origin."""
-    engine = scripted(TARGET, DRAFT, vocabulary=TOKENS)
+    engine = engine or scripted(TARGET, DRAFT, vocabulary=TOKENS)
     options = {"k": k, "rule": rule, "drafter": drafter, "limit": LENGTH, **settings}
-    replies = [reply(engine, bytes(PROMPT).decode(), seed=seed, **options) for seed in range(SAMPLES)]
+    replies = [reply(engine, bytes(PROMPT).decode(), seed=seed, **options) for seed in range(samples)]
     counts = Counter(tuple(result.ids) for result in replies)
     cells, rare = [], [0, 0.0]
     for ids in itertools.product(range(TOKENS), repeat=LENGTH):
-        expected = SAMPLES
+        expected = samples
         for place, token in enumerate(ids):
             before = [*PROMPT, *ids[:place]]
             expected *= float(oracle(TARGET(before), before, **settings)[token])
@@ -78,6 +82,31 @@ def test_the_coupled_rule_is_exact_too(drafter):
     )
     assert p_value > 0.01
     assert min(origins[origin] for origin in ("accepted", "resampled", "bonus")) > 30
+
+
+class Letters(Bytes):
+    """A tokenizer and template with three letters and one merge."""
+
+    controls, end_tokens = {}, ()
+
+    def __init__(self, merge):
+        self.pieces = ["a", "b", "c", merge]
+
+    def token_bytes(self, token):
+        return self.pieces[token].encode()
+
+    def encode(self, parts):
+        return [self.pieces.index(piece) for piece in re.findall(f"{self.pieces[-1]}|[abc]", "".join(parts))]
+
+
+def test_a_draft_with_another_vocabulary_is_exact_unless_its_p_is_misreported(monkeypatch):
+    engine = scripted(TARGET, DRAFT, vocabulary=TOKENS)
+    languages = [Language(Speller(each, TOKENS), each) for each in (Letters("ab"), Letters("bc"))]
+    engine.pair.drafters[1] = text.TextDrafter(engine.pair.draft, *languages)
+    p_value, origins = fit("model", SETTINGS["untruncated"], engine=engine, samples=800)
+    assert p_value > 0.01 and min(origins.values()) > 30
+    monkeypatch.setattr(text, "point_masses", lambda tokens, size: torch.full((len(tokens), size), 1 / size))
+    assert fit("model", SETTINGS["untruncated"], engine=engine, samples=400)[0] < 1e-6
 
 
 @pytest.mark.parametrize("rule", ["threshold", "strict"])

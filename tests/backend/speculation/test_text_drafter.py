@@ -134,7 +134,7 @@ def engine_for(two, draft_text=TEXT, rival=None, draft_context=400):
 
 @pytest.mark.parametrize("host_reads_are_free", [True, False])
 @pytest.mark.parametrize("k", [1, 4])
-def test_a_draft_that_writes_the_same_text_is_accepted_up_to_its_unfinished_last_token(two, k, host_reads_are_free):
+def test_a_draft_of_the_same_text_is_accepted_up_to_its_unfinished_last_token(two, k, host_reads_are_free):
     engine = engine_for(two)
     engine.pair.sampler.host_reads_are_free = host_reads_are_free
     result = reply(engine, QUESTION, k=k, drafter="model")

@@ -14,7 +14,7 @@ from draftlight_backend.machine.findings import FastPath
 from draftlight_backend.requests import Sampling, Speculation, Steering
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.speculation.decode import decode
-from draftlight_backend.speculation.drafters import trained
+from draftlight_backend.speculation.drafters import shortlist, trained
 from draftlight_backend.speculation.outcome import Outcome
 from draftlight_models.kernels.gpu.formats import TILES
 from draftlight_models.kernels.gpu.kernel_set import KernelSet
@@ -155,6 +155,19 @@ def test_dsparks_confidence_is_its_heads(folders, oracles, monkeypatch):
     _, [(tokens, drafted, _), *_] = steered(engine, monkeypatch, k="auto", limit=8)
     oracles("dspark")(tokens, drafted)
     torch.testing.assert_close(torch.tensor(heard[:K]), oracles("dspark").confidences, atol=1e-4, rtol=0)
+
+
+def test_a_shortlist_leaves_out_part_of_the_head_and_changes_no_other_logit(folders, monkeypatch):
+    def first_row(engine):
+        return steered(engine, monkeypatch, "!", limit=4)[1][0][2][0]
+
+    whole = first_row(load(*folders("mtp"), quant="int8", context=200))
+    monkeypatch.setattr(shortlist, "LEAST_FREQUENT", 96)
+    monkeypatch.setattr(shortlist, "MOST_MISSES", 1)
+    listed = first_row(load(*folders("mtp"), quant="int8", context=200))
+    kept = listed.isfinite()
+    assert kept[:96].all() and kept[96:].any() and not kept.all()
+    assert torch.equal(listed[kept], whole[kept])
 
 
 def test_a_table_is_shared_only_if_it_equals_the_targets(folders):

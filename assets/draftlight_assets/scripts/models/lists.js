@@ -61,7 +61,7 @@ function removalQuestion(stored) {
 }
 
 function draftPicker(stored, pair) {
-  if (stored.pairs.length < 2) return detail(`Draft: ${pair.label}. No other on disk suits it`);
+  if (stored.pairs.length < 2) return detail(`No draft on disk suits it, so it drafts by ${pair.label[0].toLowerCase()}${pair.label.slice(1)}`);
   const select = make("select", "", ...stored.pairs.map((each) => new Option(each.label, each.draft ?? "")));
   select.value = pair.draft ?? "";
   select.setAttribute("aria-label", `Draft for ${stored.title}`);
