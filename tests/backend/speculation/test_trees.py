@@ -56,9 +56,9 @@ def test_a_second_guess_wins_and_the_trace_says_so(monkeypatch):
     assert (second.drafted, second.accepted, second.alternatives, second.alternatives_won) == (3, 2, 3, 1)
     assert (second.stats.drafted, second.stats.accepted) == (3, 2)
     passed, won, bonus = (token.trace for token in second.tokens)
-    assert passed.alternatives == (Alternative("B", "model", False),)
+    assert passed.alternatives == (Alternative("B", "model", False, ord("B")),)
     assert (won.guess.text, won.guess.chance, won.rejected) == ("X", 0, "XY")
-    assert won.alternatives == (Alternative("c", "model", True),)
+    assert won.alternatives == (Alternative("c", "model", True, ord("c")),)
     assert (bonus.guess, bonus.alternatives, bonus.rejected, bonus.target_top[0].text) == (None, (), "", "d")
 
 
@@ -69,7 +69,7 @@ def test_lookups_match_goes_on_where_the_chain_fails(monkeypatch):
     longest = max(rounds(result), key=lambda each: each.accepted)
     assert "".join(token.text for token in longest.tokens) == "bcdefgh."
     assert longest.alternatives_won == 7 <= longest.drafted
-    assert Alternative("h", "lookup", True) in longest.tokens[6].trace.alternatives
+    assert Alternative("h", "lookup", True, ord("h")) in longest.tokens[6].trace.alternatives
 
 
 def test_a_fixed_k_and_no_tree_draft_one_chain(monkeypatch):
