@@ -23,6 +23,7 @@ OTHER_FORMATS = {
     "an Office document that has a password or an old format": rb"\xd0\xcf\x11\xe0",
     "an Office document other than Word's": rb"PK\x03\x04.{26}(\[Content_T|_rels/|docProps/|xl/|ppt/)"
     rb"|PK\x03\x04.{26}mimetypeapplication/vnd\.oasis",
+    "in Rich Text Format": rb"\{\\rtf1",
     "a zip archive": rb"PK\x03\x04|PK\x05\x06",
     "a compressed archive": rb"\x1f\x8b|7z\xbc\xaf|Rar!\x1a|\xfd7zXZ",
 }

@@ -76,6 +76,7 @@ def _trace_of(chosen: Option, trace: Trace, num_rounds: int) -> Trace:
     known = [each.probability for each in trace.target_top if each[::2] == (chosen.text, chosen.id)]
     return trace._replace(
         round=max(num_rounds - 1, 0),
+        rule="exact",  # no rule judged it, and this one has nothing to add to its card
         spelling=chosen.text,
         q=chosen.q if isinstance(chosen, Guess) else max(known, default=0.0),
         p=None,

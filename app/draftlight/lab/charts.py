@@ -47,7 +47,7 @@ def line_chart(points: Mapping[int, float], levels: Sequence[Level], last: int) 
 
 
 def series_chart(series: Sequence[Mapping[int, float]]) -> str:
-    """Draws a line of speedups for each drafter. Each line's best point is labelled."""
+    """Draws a line of speedups for each drafter. Each line's best point is larger."""
     ticks = _ticks([1, *(value for points in series for value in points.values())])
     top = ticks[-1]
     right = WIDE - RIGHT_MARGIN
@@ -60,12 +60,11 @@ def series_chart(series: Sequence[Mapping[int, float]]) -> str:
         best = max(points, key=lambda k: points[k])
         line = " ".join(f"{xs[k]:.1f},{_y(value, top):.1f}" for k, value in points.items())
         dots = "".join(
-            f'<circle cx="{xs[k]:.1f}" cy="{_y(value, top):.1f}" r="{5 if k == best else 3}">'
+            f'<circle cx="{xs[k]:.1f}" cy="{_y(value, top):.1f}" r="{6 if k == best else 3}">'
             f"<title>k = {k}: {value:.2f}×</title></circle>"
             for k, value in points.items()
         )
-        label = _text(xs[best], _y(points[best], top) - 9, f"{points[best]:.2f}×")
-        parts.append(f'<g data-series="{number}"><polyline points="{line}"/>{dots}{label}</g>')
+        parts.append(f'<g data-series="{number}"><polyline points="{line}"/>{dots}</g>')
     return _svg(parts, WIDE)
 
 

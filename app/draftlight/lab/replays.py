@@ -11,6 +11,7 @@ from draftlight_models.hub.identity import short_title
 from draftlight_models.text.message import Message
 
 REPLY_TOKENS = 96
+SMALL_SAMPLE = 500  # tokens
 
 
 def prompt_samples(settings: ReplySettings, prompts: Iterable[str] = ()) -> list[Sample]:
@@ -27,7 +28,8 @@ def basis(ranking: Ranking) -> str:
     source = (
         f"{replies} that {model} wrote just now" if ranking.wrote_replies else f"{replies} saved from {model}"
     )
-    return f"Predicted from {source} ({ranking.tokens:,} tokens), and from rounds timed on this machine."
+    words = f"Predicted from {source} ({ranking.tokens:,} tokens), and from rounds timed on this machine."
+    return f"{words} That is a small sample." if ranking.tokens < SMALL_SAMPLE else words
 
 
 def assumptions(ranking: Ranking) -> str:

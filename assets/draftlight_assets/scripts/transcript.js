@@ -115,13 +115,14 @@ function scaleTimeline(rounds) {
   }
 }
 
-// It is open while it is all there is, unless the user has had a say.
+// It is open while it is all there is, unless the user has had a say or is inspecting it.
 function foldReasoning(article) {
   const fold = article.querySelector(".dl-thinking");
   const [thinks, answers] = ["thought", "reply"].map((name) => article.querySelector(`[data-part=${name}]`).hasChildNodes());
   if (!thinks) return;
   fold.hidden = false;
   fold.lastElementChild.className = "dl-reply";
+  if (inspected?.pinned && fold.contains(inspected.text)) fold.dataset.touched = "yes";
   if (!fold.dataset.touched) fold.open = !answers;
 }
 on("click", ".dl-thinking summary", (summary) => (summary.parentNode.dataset.touched = "yes"));

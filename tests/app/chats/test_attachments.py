@@ -97,6 +97,7 @@ REFUSED = [
     ("c.txt", b"\x89PNG\r\n\x1a\n", "is an image"),
     ("a.xlsx", zipped("[Content_Types].xml"), "is an Office document other than Word's"),
     ("a.doc", b"\xd0\xcf\x11\xe0\xa1\xb1", "a password or an old format"),
+    ("a.rtf", rb"{\rtf1\ansi Hello}", "is in Rich Text Format"),
     ("cut.docx", docx(paragraph("one"))[:200], "is a damaged Word file"),
     ("blank.docx", docx(paragraph(" ")), "has no text"),
     ("packed.docx", docx(" " * limits.MAX_UNPACKED_BYTES), "unpacks to more than the limit of 64 MiB"),

@@ -19,22 +19,19 @@ def hesitant(tokens):
 
 
 @pytest.fixture(scope="module")
-def app():
-    with serving(lambda report: scripted(hesitant, context=2000), sampling={"temperature": 0}) as served:
+def app(browser):
+    with (
+        serving(lambda report: scripted(hesitant, context=2000), sampling={"temperature": 0}) as served,
+        opened(browser, served) as served.page,
+    ):
         served.worker.wait_until_loaded()
         yield served
 
 
-@pytest.fixture(scope="module")
-def tab(browser, app):
-    with opened(browser, app) as page:
-        yield page
-
-
 @pytest.fixture
-def page(tab, app, request):
-    visit(tab, app, ChatRecord(request.node.name))
-    return tab
+def page(app, request):
+    visit(app.page, app, ChatRecord(request.node.name))
+    return app.page
 
 
 def test_the_keyboard_finds_an_unsure_token_and_continues_from_another(page):

@@ -78,7 +78,7 @@ def test_a_speedup_is_the_tokens_over_the_cost_of_the_rounds():
     assert forecasts([always, never_drafts], {3: 1.5})[3].speedup == 16 / (3 * 1.5 + 4)
 
 
-def test_a_draft_with_another_vocabulary_misses_just_the_bytes_that_it_gets_wrong(tmp_path):
+def test_a_draft_with_another_vocabulary_misses_the_tokens_that_its_text_would_change(tmp_path):
     def language(folder):
         tokenizer = load_tokenizer(folder)
         template = ChatTemplate(read_template(folder), tokenizer)
@@ -98,6 +98,7 @@ def test_a_draft_with_another_vocabulary_misses_just_the_bytes_that_it_gets_wron
     transcript = Transcript(prompt, tokens, [], Sampling(), ChatView((), None, len(prompt)))
     with torch.inference_mode():
         matches = text_matches(Runner(ScriptedStep(believer), 99, size), (pieces, letters), transcript, int)
-    (missed,) = [at for at, chances in enumerate(matches) if not chances[0]]
-    before, through = (len(pieces.speller.text(tokens[:end])) for end in (missed, missed + 1))
-    assert before <= text.index(b"fox") < through
+    missed = [
+        pieces.speller.bytes_of[token] for token, each in zip(tokens, matches, strict=True) if not each[0]
+    ]
+    assert missed == [b" ", b"fox"]  # the target has a token " b", so the wrong letter spoils the space too

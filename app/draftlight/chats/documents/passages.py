@@ -12,6 +12,7 @@ from .parts import Document, Stretch
 BLOCK_LENGTH = 400  # characters; a passage is two blocks, and overlaps its neighbours by one
 MOST_PASSAGES = 200
 MOST_TERMS = 64
+MOST_HEADING_LINES = 6
 LEAST_SHARE_OF_BEST = 0.35  # a weaker match takes time to read, and mostly distracts the model
 LEAST_SCORE = 0.01  # FTS5 gives next to nothing for a word that half of the passages have
 # These words say what is wanted, or name the file, and so say nothing about where to look.
@@ -55,7 +56,10 @@ def table_heading(document: Document, passage: Stretch) -> list[Stretch]:
     """Finds the row that names the columns, if the passage begins among a table's rows."""
     text = document.text
     if document.file.name.lower().endswith((".csv", ".tsv")):
-        return [document.stretch(1, 1)]
+        # A title may stand above the names, and fills fewer cells than they do.
+        lines = text[:BLOCK_LENGTH].split("\n")[:MOST_HEADING_LINES]
+        cells = [len(re.findall(r"[^,;\t]+", line)) for line in lines]
+        return [document.stretch(1, cells.index(max(cells)) + 1)]
     rule = text.rfind(TABLE_RULE, 0, passage.start)
     if rule < 0 or text.find("\n\n", rule, passage.start) >= 0:
         return []

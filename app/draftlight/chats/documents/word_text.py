@@ -21,6 +21,8 @@ FORCED_BREAK = "\f"
 LAID_OUT_BREAK = "\v"  # where a page began when Word last saved the file
 # Word notes the start of a page after a forced break too.
 PAGE_BREAK = re.compile(r"\f(?:[\n#| ]*\v)?|\v")
+POWER = re.compile(r"[-+−]?\d")  # without a mark, ten to the third would read as 103
+INNER_RULE = re.compile(r"(?m)^\|( --- \|)+$")  # of a table within a cell
 
 
 def word_pages(data: bytes) -> list[str]:
@@ -102,7 +104,9 @@ class WordFile:
             return self._table(element)
         if (note := self._notes.pop((tag, element.get("id")), None)) is not None:
             return f" [Note: {' '.join(self._text_of(note).split())}]"
-        return "".join(map(self._text_of, element))
+        text = "".join(map(self._text_of, element))
+        is_power = tag == "r" and value_of(element, "rPr/vertAlign") == "superscript" and POWER.match(text)
+        return f"^{text}" if is_power else text
 
     def _paragraph(self, paragraph: Element) -> str:
         style = self._styles.get(value_of(paragraph, "pPr/pStyle"), Element("style"))
@@ -126,7 +130,7 @@ class WordFile:
                 cells += [self._text_of(cell), *[""] * (_columns(cell, "tcPr/gridSpan", 1) - 1)]
             # Each cell of a row that runs onto the next page notes that page.
             breaks = max((len(PAGE_BREAK.findall(cell)) for cell in cells), default=0)
-            words = [" ".join(cell.split()).replace("|", r"\|") for cell in cells]
+            words = [" ".join(INNER_RULE.sub("", cell).split()).replace("|", r"\|") for cell in cells]
             lines.append(f"{LAID_OUT_BREAK * breaks}| {' | '.join(words)} |\n")
             if len(lines) == 1:
                 lines.append(f"|{' --- |' * len(cells)}\n")

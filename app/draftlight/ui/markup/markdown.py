@@ -12,6 +12,7 @@ from markdown_it.token import Token as Node
 from .maths_rules import formula
 
 SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
+BETWEEN_OPERANDS = re.compile(r"[A-Za-z0-9)][A-Za-z0-9(]")
 
 
 class InlineMarkdown(MarkdownIt):
@@ -30,21 +31,25 @@ class InlineMarkdown(MarkdownIt):
         return link
 
     def nodes(self, text: str) -> list[Node]:
-        state = _CjkState(text, self, {}, [])
+        state = _ReplyState(text, self, {}, [])
         self.inline.tokenize(state)
         for rule in self.inline.ruler2.getRules(""):
             rule(state)
         return state.tokens
 
 
-class _CjkState(StateInline):
-    """CommonMark wants a space beside `**` where punctuation is inside it. These scripts have no spaces."""
+class _ReplyState(StateInline):
+    """This departs from CommonMark for scripts that have no spaces, and for stars that multiply."""
 
     def scanDelims(self, start: int, canSplitWord: bool) -> Scanned:
         scanned = super().scanDelims(start, canSplitWord)
         end = start + scanned.length
         before = self.src[start - 1] if start else " "
         after = self.src[end] if end < self.posMax else " "
+        if canSplitWord and BETWEEN_OPERANDS.fullmatch(before + after):
+            # As emphasis, the stars in "17*20 plus 17*3" would vanish, and leave "1720 plus 173".
+            return Scanned(False, scanned.can_close and not after.isdigit() and after != "(", scanned.length)
+        # CommonMark wants a space beside `**` where punctuation is inside it.
         if canSplitWord and any(east_asian_width(side) in "WFH" for side in (before, after)):
             return Scanned(not after.isspace(), not before.isspace(), scanned.length)
         return scanned

@@ -18,6 +18,7 @@ RANKS = {2: "the second guess", 3: "the third guess", 4: "the fourth guess"}
 
 CONTINUE = "Continue from here"
 HINT = "↳ continues from here with that token, as a new version. Or use ↑, ↓ and Enter."
+NO_CHOICE = "The sampling settings left no other token to continue with here."
 SHADING = '<button type="button" id="shade-unsure" tabindex="-1" title="Or press U"></button>'
 
 # This wraps a token's HTML in the button that continues from it, where there can be one.
@@ -54,6 +55,8 @@ def inspect(token: Token, trace: Trace | None, cannot_branch: str = "") -> str:
         _bars("target", "Target, q", trace.target_top, spelling, offer),
         _bars("leftover", "Leftover, scaled", trace.leftover_top, spelling, offer),
     ]
+    has_choice = not all(is_same(option, token, trace) for option in options(trace))
+    hint = cannot_branch or (HINT if has_choice else NO_CHOICE)
     steps = "".join(f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>" for name, value in _steps(trace))
     notes = "".join(f"<small>{note}</small>" for note in _notes(trace))
     return (
@@ -61,7 +64,7 @@ def inspect(token: Token, trace: Trace | None, cannot_branch: str = "") -> str:
         f'<p data-field="sentence">{escape(explain(token.origin, trace))}</p>'
         f"{_table(token, trace, offer) * (token.origin != 'chosen')}<dl>{steps}</dl>"
         f'{_alternatives(trace, offer)}<div class="dl-bars">{"".join(bars)}</div>{notes}'
-        f'<div class="dl-steering"><small>{escape(cannot_branch or HINT)}</small>{SHADING}</div>'
+        f'<div class="dl-steering"><small>{escape(hint)}</small>{SHADING}</div>'
     )
 
 

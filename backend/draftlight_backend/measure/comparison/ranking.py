@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -57,7 +58,7 @@ class Comparison:
         self._report(Progress("Looking for drafts on disk"))
         candidates = [name for name in dict.fromkeys(map(lasting_name, names)) if name != LOOKUP]
         candidates = candidates if names else self._on_disk()
-        verify = verify_costs(self._engine.pair, typical, self._pause("Timing the target's passes"))
+        verify = verify_costs(self._engine.pair, typical, partial(self._pause, "Timing the target's passes"))
         self._add(Ranked(LOOKUP, forecasts(list(map(lookup_matches, replies)), verify), 0))
         for name in candidates:
             try:
@@ -138,7 +139,7 @@ class Comparison:
         drafter: Drafter = ModelDrafter(draft.runner, shortlist)
         if draft.languages:
             drafter = TextDrafter(draft.runner, *draft.languages, shortlist)
-        drafting = draft_costs(pair, drafter, typical, self._pause(f"Timing {title}"))
+        drafting = draft_costs(pair, drafter, typical, partial(self._pause, f"Timing {title}"))
         if not drafting:
             raise DraftlightError("Its context is too short for these chats.")
         costs = {k: cost + drafting[k] for k, cost in verify.items()}
@@ -150,7 +151,7 @@ class Comparison:
             [*self._ranking.drafters, ranked], key=lambda each: -each.best.speedup
         )
 
-    def _pause(self, label: str, done: int = 0, total: int = 0) -> Pause:
+    def _pause(self, label: str, done: int, total: int) -> Pause:
         return lambda: self._report(Progress(label, done, total))
 
 

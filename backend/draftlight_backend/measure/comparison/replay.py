@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -21,6 +21,7 @@ from draftlight_backend.speculation.chat_view import ChatView
 from draftlight_backend.speculation.chooser import LEAST_ACCEPTANCE
 from draftlight_backend.speculation.drafters.lookup import MATCH_ACCEPTANCES, match_group
 from draftlight_backend.speculation.drafters.retelling import Language, Retelling
+from draftlight_backend.speculation.drafters.spelling import whole_characters
 from draftlight_backend.speculation.drafters.suffixes import SuffixIndex
 
 MOST_ROWS = 64  # each has logits for the whole vocabulary
@@ -85,7 +86,7 @@ def model_matches(draft: Runner, transcript: Transcript, pause: Pause) -> Matche
 def text_matches(
     draft: Runner, languages: tuple[Language, Language], transcript: Transcript, pause: Pause
 ) -> Matches:
-    """A draft with another vocabulary guesses a token of the target if it gets all of its bytes right."""
+    """A draft with another vocabulary is right until its own next token would be spelt otherwise."""
     ours, theirs = (language.speller for language in languages)
     retelling = Retelling(*languages, transcript.prompt, transcript.chat)
     opening = retelling.follow(transcript.prompt)
@@ -96,19 +97,25 @@ def text_matches(
     ]
 
     # Both spellings end with the reply, so offsets are counted from where its bytes begin.
-    text = theirs.text(ids[start:])
-    offset = len(ours.text(transcript.reply)) - len(text)
-    ends = list(accumulate(len(ours.bytes_of[token]) for token in transcript.reply))
-    chances = [1.0] * len(ends)
-    at = 0
+    text = ours.text(transcript.reply)
+    starts = [0, *accumulate(len(ours.bytes_of[token]) for token in transcript.reply)]
+    chances = [1.0] * len(transcript.reply)
+    at = len(text) - len(theirs.text(ids[start:]))
     for real, guess in zip(ids[start:], guesses, strict=False):
-        data = theirs.bytes_of[real]
-        pairs = zip(theirs.bytes_of[guess], text[at : at + len(data)], strict=False)
-        num_right = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        if num_right < len(data) and (wrong := bisect_right(ends, offset + at + num_right)) < len(ends):
-            chances[wrong] = 0.0
-        at += len(data)
-    return _as_matches(chances[: bisect_right(ends, offset + at)], len(ends))
+        if guess != real and 0 <= at < len(text):
+            # The guess may join the token before it, as "ning" does "run", and so spoil that one too.
+            here = bisect_right(starts, at) - 1
+            for first in {max(bisect_right(starts, at - 1) - 1, 0), here}:
+                before = text[: starts[first]]
+                guessed = whole_characters(before, text[starts[first] : at] + theirs.bytes_of[guess])
+                spelt = ours.tokens(before, guessed)
+                num_right = shared_prefix(spelt, transcript.reply[first:])
+                if first + num_right < len(chances) and (
+                    num_right < len(spelt) or not theirs.bytes_of[guess]
+                ):
+                    chances[first + num_right] = 0.0
+        at += len(theirs.bytes_of[real])
+    return _as_matches(chances[: bisect_right(starts, at) - 1], len(chances))
 
 
 def _logits(draft: Runner, prompt: list[int], reply: list[int], pause: Pause) -> Iterator[Tensor]:

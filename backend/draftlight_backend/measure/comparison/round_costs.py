@@ -25,6 +25,8 @@ REPEATS = 5
 DRAFT_LENGTHS = (2, 8)  # the time to draft is a straight line in k
 ROOM = MAX_K + 2 + REPEATS  # the tokens that the timed rounds need after their start
 
+PauseAt = Callable[[int, int], Pause]  # is given how many of how many steps are done
+
 
 class Filler(Drafter):
     """Checking a draft takes as long whatever its tokens are, so this drafts any at no cost."""
@@ -50,15 +52,17 @@ class TrialPair(Pair):
         self._choosers = {}
 
 
-def verify_costs(pair: Pair, transcript: Transcript, pause: Pause) -> dict[int, float]:
+def verify_costs(pair: Pair, transcript: Transcript, pause_at: PauseAt) -> dict[int, float]:
     """Gives the cost of a round at each k, if drafting is next to free, as it is for lookup."""
-    costs = _costs(TrialPair(pair, Filler()), transcript, LENGTHS, lambda timing: timing.total_s, pause)
+    costs = _costs(TrialPair(pair, Filler()), transcript, LENGTHS, lambda timing: timing.total_s, pause_at)
     return {k: max(cost, 1.0) for k, cost in costs.items()}
 
 
-def draft_costs(pair: Pair, drafter: Drafter, transcript: Transcript, pause: Pause) -> dict[int, float]:
+def draft_costs(pair: Pair, drafter: Drafter, transcript: Transcript, pause_at: PauseAt) -> dict[int, float]:
     """Gives what drafting adds to a round. It is empty if the drafter's context is too short to time it."""
-    costs = _costs(TrialPair(pair, drafter), transcript, DRAFT_LENGTHS, lambda timing: timing.draft_s, pause)
+    costs = _costs(
+        TrialPair(pair, drafter), transcript, DRAFT_LENGTHS, lambda timing: timing.draft_s, pause_at
+    )
     if len(costs) < len(DRAFT_LENGTHS):
         return {}
     step, once = statistics.linear_regression(list(costs), list(costs.values()))
@@ -66,7 +70,11 @@ def draft_costs(pair: Pair, drafter: Drafter, transcript: Transcript, pause: Pau
 
 
 def _costs(
-    pair: Pair, transcript: Transcript, lengths: Sequence[int], part: Callable[[Timing], float], pause: Pause
+    pair: Pair,
+    transcript: Transcript,
+    lengths: Sequence[int],
+    part: Callable[[Timing], float],
+    pause_at: PauseAt,
 ) -> dict[int, float]:
     tokens = transcript.prompt + transcript.reply
     start = max(
@@ -76,7 +84,7 @@ def _costs(
     seconds: dict[int, list[float]] = defaultdict(list)
     for repeat in range(REPEATS):
         for k in lengths:
-            rounds = _two_rounds(pair, tokens[: start + repeat], k, transcript, pause)
+            rounds = _two_rounds(pair, tokens[: start + repeat], k, transcript, pause_at(repeat, REPEATS))
             plain_s += [each.timing.total_s for each in rounds[:1]]
             seconds[k] += [part(each.timing) for each in rounds[1:] if each.num_drafted]
     return {k: _usual(each) / _usual(plain_s) for k, each in seconds.items() if each}

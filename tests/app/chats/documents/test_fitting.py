@@ -62,11 +62,14 @@ def test_a_page_that_is_named_is_given_and_with_no_match_the_start_is():
 def test_rows_of_a_table_come_with_the_names_of_its_columns():
     rows = "\n".join(f"| item{number} | {number} |" for number in range(2000))
     word = UnsentFile("a", "a.docx", text=f"Prices\n\n| Name | Cost |\n| --- | --- |\n{rows}")
-    sheet = UnsentFile("b", "b.CSV", text=f"name,cost\n{rows}", encoding="utf-8")
+    sheet = UnsentFile("b", "b.CSV", text=f"Prices,\n\nname,cost\n{rows}", encoding="utf-8")
     note = UnsentFile("c", "c.txt", text="Short.", encoding="utf-8")
     first, second, third = given("item1500", word, sheet, note)
     assert first.text.startswith("[Line 3]\n| Name | Cost |\n\n[Lines 14") and "| item1500 |" in first.text
-    assert second.text.startswith("[Line 1]\nname,cost\n\n[Lines 14") and "| item1500 |" in second.text
+    assert (
+        second.text.startswith("[Lines 1–3]\nPrices,\n\nname,cost\n\n[Lines 14")
+        and "| item1500 |" in second.text
+    )
     assert third == ("c.txt", "Short.", "utf-8", "", "", "")
 
 

@@ -72,3 +72,8 @@ def test_clauses_have_the_numbers_that_word_would_print():
 )
 def test_pages_are_those_that_the_file_notes(body, pages):
     assert word_pages(docx(body)) == pages
+
+
+def test_a_power_is_marked_and_an_ordinal_is_not():
+    raised = '</w:t></w:r><w:r><w:rPr><w:vertAlign w:val="superscript"/></w:rPr><w:t>'
+    assert word_pages(docx(paragraph(f"10{raised}3") + paragraph(f"1{raised}st"))) == ["10^3\n1st"]

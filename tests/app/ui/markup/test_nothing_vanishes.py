@@ -104,3 +104,14 @@ def test_emphasis_needs_no_spaces_in_scripts_that_have_none(text, expected):
 @pytest.mark.parametrize("latex", [r"\phantom{x}y", r"\color{1 2}x"])
 def test_a_formula_that_would_hide_a_letter_is_shown_as_written(latex):
     assert structure(f"${latex}$") == f"<p><span>${latex}$</span></p>"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("17*20 plus 17*3, 2**3**2, (a+b)*(c+d)*e", "17*20 plus 17*3, 2**3**2, (a+b)*(c+d)*e"),
+        ("*so 2*3 is 6*, **un**sure", "<em>so 2*3 is 6</em>, <strong>un</strong>sure"),
+    ],
+)
+def test_a_star_that_multiplies_is_shown(text, expected):
+    assert structure(text) == f"<p>{expected}</p>"
