@@ -36,7 +36,7 @@ def reference_model(file, spec):
         rms_norm_eps=spec.norm_epsilon,
         rope_theta=mixer.rope.theta,
         no_rope_layers=[int(bool(each.rope)) for each in spec.mixers],
-        pad_token_id=None,
+        **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id")),
     )
     with torch.device("meta"):
         model = transformers.SmolLM3ForCausalLM(config)
@@ -59,14 +59,14 @@ def reference_model(file, spec):
     return model
 
 
-def reference_log_probabilities(model, replies):
+def reference_log_probabilities(model, replies, vocabulary):
     """The chats share one row, in which transformers tells them apart by their positions."""
     tokens = torch.tensor([[token for ids, _ in replies for token in ids]])
     positions = torch.cat([torch.arange(len(ids)) for ids, _ in replies])[None]
     is_scored = [start - 1 <= place < len(ids) - 1 for ids, start in replies for place in range(len(ids))]
     scored = torch.tensor(is_scored).nonzero()[:, 0]
     logits = model(tokens, position_ids=positions, use_cache=False, logits_to_keep=scored).logits
-    return logits[0].double().log_softmax(-1)
+    return logits[0, :, :vocabulary].double().log_softmax(-1)
 
 
 @torch.inference_mode()
@@ -81,7 +81,7 @@ def measure(file, prompts, max_tokens, threads):
     spec = engine.pair.target.step.network.spec
     del engine
     p = torch.cat(rows)
-    q = reference_log_probabilities(reference_model(file, spec), replies)
+    q = reference_log_probabilities(reference_model(file, spec), replies, p.shape[1])
     return {
         "path": path,
         "positions": len(p),
