@@ -75,7 +75,8 @@ def progress_amount(progress: Progress) -> str:
 
 
 def describe_engine(info: EngineInfo) -> str:
-    draft = f" with {info.draft_model} drafting" if info.draft_model else ""
+    drafter = info.draft_model or ("its MTP head" if "mtp" in info.drafters else "")
+    draft = f" with {drafter} drafting" if drafter else ""
     return f"{info.model}{draft} ({info.path})"
 
 

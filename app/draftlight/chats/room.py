@@ -7,7 +7,8 @@ from functools import partial
 from draftlight.settings import ReplySettings
 from draftlight_backend.events import EngineInfo
 from draftlight_backend.reply.prompt import REPLY_ROOM, PromptTooLong
-from draftlight_backend.serving.worker import NoModel, Worker
+from draftlight_backend.serving.worker import Worker
+from draftlight_models.errors import DraftlightError
 
 from .attachments import with_attachments
 from .documents.fitting import as_asked, fitted, most_that_fits, too_long
@@ -58,9 +59,9 @@ class Room:
             prompt = self._worker.whole_prompt(
                 request_for([], turn, ReplySettings(system=self._record.system))
             )
-        except NoModel:
-            return 0
         except PromptTooLong:
             return math.inf
+        except DraftlightError:  # the model has just gone, or has an objection that sending will show
+            return 0
         context = status.context
         return (len(prompt) + min(reserved, context // 16)) / (context - min(REPLY_ROOM, context // 4))

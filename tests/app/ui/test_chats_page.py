@@ -195,7 +195,7 @@ def test_what_cannot_fit_is_refused_while_the_user_still_has_it(browser):
             expect(page.locator("#alerts")).to_contain_text(name)
         expect(page.locator("#attachments .dl-file").first).to_contain_text("Too long for the context")
         page.get_by_label("Remove big.txt").click()
-        expect(page.locator("#attachments .dl-file")).to_have_text("small.txt 9 characters×")
+        expect(page.locator("#attachments .dl-file")).to_have_text(["small.txt 9 characters×"])
         send(page, "y" * 40)
         expect(page.locator("#problem")).to_contain_text("With small.txt, the prompt has 90 tokens")
         expect(page.locator("#message textarea")).to_have_value("y" * 40)

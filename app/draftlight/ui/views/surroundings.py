@@ -57,7 +57,8 @@ def _progress(status: Progress) -> str:
 def model_label(status: Status) -> str:
     if not isinstance(status, EngineInfo):
         return "No model" if isinstance(status, Failed) else "Getting ready…"
-    draft = _short(status.draft_model) if status.draft_model else "context lookup"
+    built_in = "its MTP head" if "mtp" in status.drafters else "context lookup"
+    draft = _short(status.draft_model) if status.draft_model else built_in
     details = f"{describe_engine(status)}\n{status.reason}"
     return (
         f'<span title="{escape(details)}"><b>{_short(status.model)}</b>'
