@@ -47,7 +47,7 @@ def inspect(token: Token, trace: Trace | None, cannot_branch: str = "") -> str:
         label = escape(f"{CONTINUE} with “{visible(option.text)}”")
         return (
             f'<button type="button" tabindex="-1" data-option="{options(trace).index(option)}" '
-            f'title="{CONTINUE}" aria-label="{label}">{html}</button>'
+            f'title="{label}" aria-label="{label}">{html}</button>'
         )
 
     bars = [
