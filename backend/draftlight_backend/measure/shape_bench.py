@@ -142,7 +142,7 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
 def _drafter_cost(pair: Pair, drafter: Drafter, sampling: Sampling, plain_ms: float) -> DrafterCost:
     pair.invalidate_caches()  # so that it hears the prompt's hidden states
     whole_round = round_cost(COMPARED_K, _round_ms(pair, drafter, COMPARED_K, sampling), plain_ms)
-    costs = drafter.measure_costs()  # after the rounds, so that a head's shortlist is in force
+    costs = drafter.measure_costs()
     return DrafterCost(
         drafter.name, 1000 * costs.seconds(1), 1000 * costs.step_s, 1000 * costs.read_s, whole_round
     )
@@ -151,6 +151,7 @@ def _drafter_cost(pair: Pair, drafter: Drafter, sampling: Sampling, plain_ms: fl
 def _round_ms(pair: Pair, drafter: Drafter, k: int, sampling: Sampling) -> float:
     """Times the real decode loop, with drafting, sampling and the host read. It leaves no other drafter."""
     pair.drafters[:] = [drafter]
+    drafter.assume_usual_text()
     prompt = list(range(PROMPT_TOKENS))
     times = []
     limit = pair.target.context - PROMPT_TOKENS

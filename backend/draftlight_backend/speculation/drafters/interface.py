@@ -78,6 +78,10 @@ class Drafter(Protocol):
         """Times its network, if it runs one. That may overwrite its cache and the target's."""
         return DraftCosts()
 
+    def assume_usual_text(self) -> None:
+        """Makes it work from now on as it would on English, so that random tokens can time it."""
+        return
+
     def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
         """Prepares for a reply. Until the next call, the tokens only grow."""
         return

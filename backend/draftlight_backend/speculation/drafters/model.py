@@ -53,6 +53,10 @@ class ModelDrafter(Drafter):
     def measure_costs(self) -> DraftCosts:
         return model_costs(self._runner)
 
+    def assume_usual_text(self) -> None:
+        if self._shortlist:
+            self._shortlist.may_read_all = False
+
     def begin_reply(self, prompt: list[int], chat: ChatView | None = None) -> None:
         if self._shortlist:
             self._shortlist.clear()

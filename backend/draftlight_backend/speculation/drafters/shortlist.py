@@ -30,6 +30,7 @@ class Shortlist:
 
     def __init__(self, step: NativeStep | DrafterStep) -> None:
         self._step = step
+        self.may_read_all = True
         self._num_frequent = max(LEAST_FREQUENT, int(FREQUENT_SHARE * step.vocab_rows))
         self.clear()
         self.update([])
@@ -57,7 +58,8 @@ class Shortlist:
         self._num_seen = len(tokens)
         self._panels.update(token // PANEL for token in self._likely)
         self._likely = []
-        count = self._step.vocab_rows if self._miss_rate > MOST_MISSES else self._num_frequent
+        reads_all = self.may_read_all and self._miss_rate > MOST_MISSES
+        count = self._step.vocab_rows if reads_all else self._num_frequent
         self._step.restrict_head(count, [panel * PANEL for panel in self._panels])
 
 

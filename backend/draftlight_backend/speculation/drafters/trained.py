@@ -82,6 +82,10 @@ class TrainedDrafter(Drafter):
     def forget(self) -> None:
         self._states = TargetStates()
 
+    def assume_usual_text(self) -> None:
+        if self._shortlist:
+            self._shortlist.may_read_all = False
+
     def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
         self._states.keep_shared(prompt)
         self._is_in_use = False
