@@ -27,7 +27,12 @@ To call one, write its name and its arguments as JSON between tags, like this:
 <tool_call>
 {{"name": "the tool's name", "arguments": {{"an argument's name": "its value"}}}}
 </tool_call>
-Its result then comes to you between <tool_response> tags. If you need no tool, answer as usual."""
+You will then be given its result. If you need no tool, answer as usual."""
+# A model that was not trained on the tags repeats them, or its call, unless it is told what to do next.
+TAGGED_RESULT = "<tool_response>\n{}\n</tool_response>"
+WORDED_RESULT = (
+    "The tool gave this result:\n{}\nNow answer in plain words, unless you need a different tool first."
+)
 
 # It gives a chat's prompt, or an empty text if the template refuses the chat.
 TryRender = Callable[[Sequence[Message], Sequence[Tool]], str]
@@ -54,7 +59,9 @@ class ToolSupport:
             parts = filter(None, [message.content, *map(JSON_CALLS.write, message.tool_calls)])
             return replace(message, content="\n".join(parts), tool_calls=())
         if message.role == "tool" and not (self.shows_calls and self.shows_results):
-            return Message("user", f"<tool_response>\n{message.content}\n</tool_response>")
+            return Message(
+                "user", (TAGGED_RESULT if self.shows_tools else WORDED_RESULT).format(message.content)
+            )
         return message
 
 
