@@ -66,6 +66,7 @@ class CheckedPair:
     fit: Fit
     download_bytes: int
     warning: str  # what speaks against it all the same
+    suppressed: frozenset[int] = frozenset()
 
     @property
     def note(self) -> str:
@@ -106,7 +107,9 @@ def check_pair(options: LoadOptions, machine: Machine, findings: Findings, repor
     missing = missing_weights([model.source for model in models])
     check_disk(missing)
     download_bytes = sum(file.size - bytes_held(file) for file in missing)
-    return CheckedPair(models, template, end_tokens, sampling, fit, download_bytes, warning)
+    return CheckedPair(
+        models, template, end_tokens, sampling, fit, download_bytes, warning, defaults.suppressed
+    )
 
 
 def _size_warning(draft: FoundModel, target: FoundModel) -> str:

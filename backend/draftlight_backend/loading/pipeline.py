@@ -39,7 +39,13 @@ def load_engine(
     calibrate(pair)
     names = [model.name for model in models]
     return ReplyEngine(
-        names, pair, target.tokenizer, checked.template, checked.end_tokens, checked.default_sampling
+        names,
+        pair,
+        target.tokenizer,
+        checked.template,
+        checked.end_tokens,
+        checked.default_sampling,
+        checked.suppressed,
     )
 
 

@@ -33,6 +33,7 @@ class ReplyEngine:
     template: ChatTemplate
     end_tokens: frozenset[int]
     default_sampling: Sampling
+    suppressed: frozenset[int] = frozenset()  # the tokens that the model's makers rule out
 
     @property
     def info(self) -> EngineInfo:
@@ -89,7 +90,7 @@ class ReplyEngine:
             request.logprobs,
             request.trace,
             prepared.chat,
-            prepared.guidance,
+            prepared.guidance.without(self.suppressed, self.pair.target.vocabulary),
         )
         for event in events:
             if not isinstance(event, Outcome):

@@ -1,6 +1,6 @@
 """A constraint says which tokens a grammar allows next, after the reply so far and after any draft of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 Path = tuple[int, ...]  # draft tokens, from the end of the reply so far
 Mask = NDArray[np.bool_]
+
+RULED_OUT = -1e9  # a bias that no temperature undoes
 
 
 class GrammarFailed(DraftlightError):
@@ -87,6 +89,10 @@ class Guidance(NamedTuple):
 
     logit_bias: Sequence[tuple[int, float]] = ()
     constraint: Constraint | None = None
+
+    def without(self, tokens: Iterable[int], vocabulary: int) -> "Guidance":
+        ruled_out = {token: RULED_OUT for token in tokens if 0 <= token < vocabulary}
+        return self._replace(logit_bias=tuple((dict(self.logit_bias) | ruled_out).items()))
 
 
 UNGUIDED = Guidance()

@@ -60,6 +60,7 @@ class ModelSpec:
 class GenerationDefaults:
     end_tokens: frozenset[int]
     sampling: dict[str, float]  # those of SAMPLING_FIELDS that the model's makers set
+    suppressed: frozenset[int] = frozenset()  # never to be written, such as the token that ends an image
 
 
 def read_spec(folder: Path) -> ModelSpec:
@@ -76,10 +77,15 @@ def read_generation_defaults(folder: Path) -> GenerationDefaults:
     end_tokens: set[int] = set()
     config = read_json(folder / "config.json")
     for source in (config, section(config, "text_config"), generation):
-        listed = source.get("eos_token_id")
-        end_tokens.update(t for t in (listed if isinstance(listed, list) else [listed]) if isinstance(t, int))
+        end_tokens |= token_ids(source.get("eos_token_id"))
     sampling = {name: generation[name] for name in SAMPLING_FIELDS if generation.get(name) is not None}
-    return GenerationDefaults(frozenset(end_tokens), sampling)
+    return GenerationDefaults(frozenset(end_tokens), sampling, token_ids(generation.get("suppress_tokens")))
+
+
+def token_ids(listed: object) -> frozenset[int]:
+    """A setting gives one id or a list of them."""
+    values = listed if isinstance(listed, list | tuple) else [listed]
+    return frozenset(value for value in values if isinstance(value, int))
 
 
 def spec_from(config: Config) -> ModelSpec:

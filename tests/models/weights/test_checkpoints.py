@@ -131,3 +131,19 @@ def test_on_windows_no_tensor_keeps_its_file_mapped(tmp_path, monkeypatch, safe_
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(DraftlightError, match="damaged or cut short"):
         checkpoint.Checkpoint(tmp_path)
+
+
+@pytest.mark.parametrize("as_gguf", [False, True])
+def test_a_token_that_the_makers_suppress_is_never_written(tmp_path, as_gguf):
+    model = write_checkpoint(tmp_path / "model")
+    usual = reply(load(model), limit=12).ids
+    suppressed = [*usual[:3], 10**6]
+    write_json(model / "generation_config.json", {"suppress_tokens": suppressed})
+    if as_gguf:
+        from tests.support.gguf_files import write_gguf
+
+        model = write_gguf(
+            model, tmp_path / "model.gguf", keys={"tokenizer.ggml.suppress_tokens": suppressed}
+        )
+    written = reply(load(model, model), k=3, limit=12).ids
+    assert len(written) == 12 and not set(written) & set(suppressed)

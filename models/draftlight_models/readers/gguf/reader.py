@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from draftlight_models.config.spec import GenerationDefaults, ModelSpec
+from draftlight_models.config.spec import GenerationDefaults, ModelSpec, token_ids
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.template import TemplateSource
 from draftlight_models.text.tokenizer import Tokenizer
@@ -62,7 +62,8 @@ class GgufReader:
         return TemplateSource(text, self._vocabulary.named_tokens(), self._label, adds_start=True)
 
     def defaults(self) -> GenerationDefaults:
-        return GenerationDefaults(self._vocabulary.end_tokens(), self._sampling)
+        suppressed = token_ids(self._header.metadata.get("tokenizer.ggml.suppress_tokens"))
+        return GenerationDefaults(self._vocabulary.end_tokens(), self._sampling, suppressed)
 
     def weights(self) -> "GgufWeights":
         from .tensors import GgufWeights
