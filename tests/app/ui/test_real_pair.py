@@ -90,7 +90,7 @@ def assert_card_equals(page, index, token):
         expect(card.locator("[data-row=own] td").last).to_have_text(share(trace.q))
     for name in ("draft", "target", "leftover"):
         shown = card.locator(f"[data-bars={name}] li").all_text_contents()
-        assert shown == [visible(text) + percent(share) for text, share in getattr(trace, f"{name}_top")]
+        assert shown == [visible(text) + percent(share) for text, share, _ in getattr(trace, f"{name}_top")]
 
 
 def test_the_inspector_the_timeline_and_rejected_drafts_equal_the_trace(page, app):

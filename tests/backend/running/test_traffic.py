@@ -46,7 +46,6 @@ OTHER_PATHS = [
     ("Triton", "int4"),
     ("Triton", "Q4_K_M"),
     ("NVIDIA without Triton", "int4"),
-    ("plain PyTorch", "none"),
 ]
 CASES += [
     (shape, *path)

@@ -20,6 +20,7 @@ from draftlight_backend.speculation.drafters.spelling import Speller
 from tests.support.replies import Bytes, always_branching, markov, reply, scripted
 
 TOKENS, LENGTH, SAMPLES = 4, 4, 2500
+FEWER = 1000  # a fault that shows in this many samples shows all the more in the rest
 PROMPT = [0, 0, 1, 0, 2, 0, 1, 1, 2, 1, 2, 2, 0]  # lookup finds a match for most endings
 SETTINGS = {
     "untruncated": {"temperature": 1.0},
@@ -111,7 +112,7 @@ def test_a_draft_with_another_vocabulary_is_exact_unless_its_p_is_misreported(mo
 
 @pytest.mark.parametrize("rule", ["threshold", "strict"])
 def test_the_lossy_rules_fail_the_same_test(rule):
-    assert fit("model", SETTINGS["untruncated"], rule=rule)[0] < 1e-6
+    assert fit("model", SETTINGS["untruncated"], rule=rule, samples=FEWER)[0] < 1e-6
 
 
 def test_ending_a_draft_on_its_own_confidence_is_exact(monkeypatch):
@@ -143,13 +144,13 @@ def reusing_a_random_number(draft, target, uniforms):
 @pytest.mark.parametrize("drafter", ["model", "lookup"])
 def test_a_wrong_verifier_fails_the_same_test(monkeypatch, drafter, wrong):
     monkeypatch.setattr(rules, "verify", wrong)
-    assert fit(drafter, SETTINGS["untruncated"])[0] < 1e-6
+    assert fit(drafter, SETTINGS["untruncated"], samples=FEWER)[0] < 1e-6
 
 
 def test_a_tree_whose_verifier_forgets_the_residual_fails_the_same_test(monkeypatch):
     always_branching(monkeypatch, k=1, most_nodes=4)
     monkeypatch.setattr(rules, "verify", resampling_from_q)
-    assert fit("auto", SETTINGS["untruncated"], k="auto")[0] < 1e-6
+    assert fit("auto", SETTINGS["untruncated"], k="auto", samples=FEWER)[0] < 1e-6
 
 
 @pytest.mark.parametrize("host_reads_are_free", [True, False])

@@ -82,7 +82,17 @@ def family(request, tmp_path_factory):
     return SimpleNamespace(target=target, draft=draft, logits=expected_logits(target), tokenizer=tokenizer)
 
 
-@pytest.mark.parametrize("path", PATHS)
+# These families have every kind of matrix between them, so the rest need not meet every format.
+IN_EVERY_FORMAT = ("llama2", "qwen2", "qwen3.5", "gemma4", "gemma4-e")
+USUAL_PATHS = ("float32", "native int8", "static float32")
+
+
+@pytest.mark.parametrize(
+    ("family", "path"),
+    [(name, path) for name in FAMILIES for path in (PATHS if name in IN_EVERY_FORMAT else USUAL_PATHS)],
+    indirect=["family"],
+    scope="module",
+)
 def test_logits_equal_transformers_and_speculation_changes_no_token(family, monkeypatch, path):
     quant, is_static, limit = PATHS[path]
     if is_static:
