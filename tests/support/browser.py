@@ -37,7 +37,7 @@ def opened(browser, app, **options):
         page.goto(app.address)
         expect(page.locator("#model")).not_to_have_text("Connecting…")
         yield page
-        assert problems == []
+        assert problems == [], problems
     finally:
         context.close()
 

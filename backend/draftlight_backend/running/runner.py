@@ -11,7 +11,7 @@ from draftlight_backend.machine.graphs import upload
 from draftlight_backend.machine.timing import synchronize
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS
 
-from .prefixes import shared_prefix as shared_prefix
+from .prefixes import shared_prefix
 from .prompt_cache import WORTH_COPYING, PromptCache
 from .steps.interface import ROOT, Pass, Scores, Step
 

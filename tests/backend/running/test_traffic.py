@@ -53,6 +53,12 @@ CASES += [
     for path in OTHER_PATHS
 ]
 
+# The paths without Triton take far longer to count.
+COUNTED = [
+    pytest.param(*case, marks=pytest.mark.thorough) if case[0] != "qwen3-8b" and case[1] != "Triton" else case
+    for case in CASES
+]
+
 # These miss the usual limit of 1.25, and are held to what they reach. docs/gpu.md says why.
 PASS_LIMITS = {
     ("smollm3-3b", True): 1.31,
@@ -104,7 +110,7 @@ def counted(monkeypatch, step, start, rows, num_scored):
     return traffic
 
 
-@pytest.mark.parametrize(("shape", "name", "quant"), CASES)
+@pytest.mark.parametrize(("shape", "name", "quant"), COUNTED)
 def test_a_pass_moves_little_more_than_the_weights_and_the_filled_cache(monkeypatch, shape, name, quant):
     step = step_for(name, quant, shape)
     weights = step.network.bytes_read_each_pass()
@@ -125,7 +131,7 @@ def test_a_pass_moves_little_more_than_the_weights_and_the_filled_cache(monkeypa
     assert ratios[0] <= 1.25  # one row never misses it
 
 
-@pytest.mark.parametrize(("shape", "name", "quant"), CASES)
+@pytest.mark.parametrize(("shape", "name", "quant"), COUNTED)
 def test_a_prompt_moves_at_most_six_times_the_16_bit_weights(monkeypatch, shape, name, quant):
     step = step_for(name, quant, shape)
     assert step.max_rows >= 512

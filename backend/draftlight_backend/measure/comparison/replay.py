@@ -10,7 +10,8 @@ from torch import Tensor
 
 from draftlight_backend.machine.graphs import upload
 from draftlight_backend.requests import MAX_K, Sampling
-from draftlight_backend.running.runner import Runner, shared_prefix
+from draftlight_backend.running.prefixes import shared_prefix
+from draftlight_backend.running.runner import Runner
 from draftlight_backend.sampling.probabilities import (
     penalised,
     stages_and_parameters,

@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
+from draftlight_models.config.layers import AttentionSpec, LayerSpec
+from draftlight_models.config.rope_scaling import RopeSpec
 from draftlight_models.config.shapes import shape
+from draftlight_models.config.spec import ModelSpec
 from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.kernels.cpu.pool import Pool
 from draftlight_models.kernels.gpu.builtin import MOST_DIRECT_ROWS
@@ -20,9 +23,8 @@ from .kernels import check_kernels
 from .sampling import check_sampler
 
 QUANTISED_LIMIT = 0.2
-PROBE_SPEC = shape(
-    "qwen3", 1024, 64, 128, 2, 2, 1, 32, 4096, use_sliding_window=True, sliding_window=12, max_window_layers=0
-)
+PROBE_MIXER = AttentionSpec(2, 1, 32, RopeSpec(32), window=12, qkv_bias=True, head_norms=True)
+PROBE_SPEC = ModelSpec(1024, 64, (LayerSpec(PROBE_MIXER, 128),) * 2, 4096)
 PROBE_TOKENS = 19
 # Its heads are those of the default models, so the kernels that compile here serve them too.
 TRITON_PROBE_SPEC = shape("qwen3", 1024, 256, 512, 1, 2, 1, 128, 4096)

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from draftlight_backend.events import Notice
 from draftlight_backend.machine.graphs import upload
-from draftlight_backend.running.runner import Runner, shared_prefix
+from draftlight_backend.running.prefixes import shared_prefix
+from draftlight_backend.running.runner import Runner
 from draftlight_backend.running.steps.interface import Scores
 from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.probabilities import point_masses

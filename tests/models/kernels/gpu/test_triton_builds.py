@@ -26,7 +26,13 @@ EXTRAS_BY_ARCH = {
 }
 
 
-@pytest.mark.parametrize("arch", EXTRAS_BY_ARCH)
+@pytest.mark.parametrize(
+    "arch",
+    [
+        each if each in ("75", "86", "120") else pytest.param(each, marks=pytest.mark.thorough)
+        for each in EXTRAS_BY_ARCH
+    ],
+)
 def test_every_kernel_compiles_without_spills(tmp_path, arch):
     pytest.importorskip("gguf")
     changes = {
