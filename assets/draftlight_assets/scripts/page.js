@@ -40,7 +40,7 @@ function drawing(work) {
 }
 
 const mounted = new Promise((resolve) => {
-  const NEEDED = ["model", "problem", "message", "system", "stops", "preset", "highlights", "chosen-k", "context", "lab"];
+  const NEEDED = ["model", "problem", "message", "system", "stops", "preset", "drafter", "unsure", "highlights", "chosen-k", "context", "lab"];
   (function wait() {
     if (NEEDED.every(byId)) resolve();
     else setTimeout(wait, 30);
