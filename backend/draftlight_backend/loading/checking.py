@@ -11,10 +11,11 @@ from draftlight_backend.speculation.drafters.retelling import Language
 from draftlight_backend.speculation.drafters.spelling import Speller
 from draftlight_models.config.drafters import DrafterSpec, mismatch
 from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.tensors import weights_read_each_pass
 from draftlight_models.errors import Cancelled, DraftlightError, HubUnreachable, UnsuitableDraft
 from draftlight_models.hub.catalog import DRAFT_FOR, MODELS
 from draftlight_models.hub.choice import PairChoice
-from draftlight_models.hub.library import drafts_on_disk, weight_count
+from draftlight_models.hub.library import drafts_on_disk
 from draftlight_models.hub.sources import ModelSource, fetch_weights, locate, missing_weights
 from draftlight_models.hub.transfer import bytes_held, check_disk
 from draftlight_models.progress import Report, ignore_progress
@@ -114,7 +115,7 @@ def check_pair(options: LoadOptions, machine: Machine, findings: Findings, repor
 
 def _size_warning(draft: FoundModel, target: FoundModel) -> str:
     """An equal pair gets none, since that is how speculation is tested."""
-    ratio = weight_count(draft.spec) / weight_count(target.spec)
+    ratio = weights_read_each_pass(draft.spec) / weights_read_each_pass(target.spec)
     if ratio <= 1 or isinstance(draft.spec, DrafterSpec):
         return ""
     return (

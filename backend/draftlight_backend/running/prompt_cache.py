@@ -98,7 +98,6 @@ class PromptCache:
             self._saved = [chat for chat in self._saved if chat is not source]
             if len(source.tokens) - length >= WORTH_COPYING:
                 self._saved.append(source)
-        if source is not live:
             self._restore_segments(source.segments, min(shared, length), length)
         if checkpoint:
             self._cache.restore_checkpoint(checkpoint)

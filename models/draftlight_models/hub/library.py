@@ -65,14 +65,9 @@ def local_models() -> list[LocalModel]:
 def drafts_on_disk(target: ModelSource) -> tuple[str, ...]:
     """Names the models on this machine that suit the target as its draft, best first."""
     facts = _facts_of(target.reader)
-    largest = LARGEST_DRAFT * 2 * weight_count(facts.spec)  # as a file of 16 bits
+    largest = LARGEST_DRAFT * 2 * weights_read_each_pass(facts.spec)  # as a file of 16 bits
     examined = {model: _examine(model) for model in _unexamined() if model.size <= largest}
     return _drafts_among({model: each for model, each in examined.items() if isinstance(each, _Facts)}, facts)
-
-
-def weight_count(spec: ModelSpec) -> int:
-    """Counts the weights that a pass reads, and so leaves out an embedding that is not also the head."""
-    return weights_read_each_pass(spec)
 
 
 def _unexamined() -> Iterator[LocalModel]:
@@ -152,7 +147,7 @@ def _drafts_among(models: dict[LocalModel, _Facts], target: _Facts) -> tuple[str
     def rank(model: LocalModel) -> tuple[bool, bool, int, int]:
         facts = models[model]
         is_whole = not isinstance(facts.spec, DrafterSpec)
-        return is_whole, _is_foreign(facts, target), weight_count(facts.spec), -model.size
+        return is_whole, _is_foreign(facts, target), weights_read_each_pass(facts.spec), -model.size
 
     suitable = [model for model, facts in models.items() if _suits(facts, target)]
     return tuple(model.name for model in sorted(suitable, key=rank))
@@ -163,7 +158,7 @@ def _suits(draft: _Facts, target: _Facts) -> bool:
         return False
     if isinstance(draft.spec, DrafterSpec):
         return not mismatch(draft.spec, target.spec)
-    share = weight_count(draft.spec) / weight_count(target.spec)
+    share = weights_read_each_pass(draft.spec) / weights_read_each_pass(target.spec)
     return share <= LARGEST_FOREIGN_DRAFT or (share <= LARGEST_DRAFT and not _is_foreign(draft, target))
 
 

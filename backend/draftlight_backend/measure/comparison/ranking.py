@@ -22,9 +22,10 @@ from draftlight_backend.speculation.drafters.model import ModelDrafter
 from draftlight_backend.speculation.drafters.shortlist import shortlist_for
 from draftlight_backend.speculation.drafters.text import TextDrafter
 from draftlight_models.config.drafters import DrafterSpec
+from draftlight_models.config.tensors import weights_read_each_pass
 from draftlight_models.errors import Cancelled, DraftlightError
 from draftlight_models.hub.identity import lasting_name, short_title
-from draftlight_models.hub.library import LARGEST_DRAFT, local_models, weight_count
+from draftlight_models.hub.library import LARGEST_DRAFT, local_models
 from draftlight_models.hub.sources import locate
 from draftlight_models.progress import Progress, Report, ignore_progress
 
@@ -106,7 +107,7 @@ class Comparison:
         """Lists the candidates, and notes why each other model is none."""
         engine = self._engine
         target, *loaded = map(lasting_name, engine.names)
-        target_weights = weight_count(locate(target, ignore_progress).reader.spec())
+        target_weights = weights_read_each_pass(locate(target, ignore_progress).reader.spec())
         left_out = {"mtp": TRAINED} if "mtp" in engine.info.drafters else {}
         candidates = list(loaded)
         for model in local_models():
@@ -116,7 +117,7 @@ class Comparison:
                 left_out[model.name] = model.problem
             elif isinstance(model.spec, DrafterSpec):
                 left_out[model.name] = TRAINED
-            elif (share := weight_count(model.spec) / target_weights) > LARGEST_DRAFT:
+            elif (share := weights_read_each_pass(model.spec) / target_weights) > LARGEST_DRAFT:
                 left_out[model.name] = f"At {share:.0%} of the target's size, it is too large to save time."
             else:
                 candidates.append(model.name)
