@@ -24,6 +24,8 @@ sys.path.insert(0, str(ROOT / "app"))
 from draftlight_launcher.install import install_afresh, set_up  # noqa: E402 - needs the path above
 from draftlight_launcher.messages import SetupError, say  # noqa: E402
 
+PYTEST = ("pytest", "-n", "auto", "--maxprocesses=8", "--dist=loadfile")  # a file's tests share servers
+
 
 def main(arguments: list[str]) -> int:
     testing = arguments[:1] == ["test"]
@@ -44,7 +46,7 @@ def main(arguments: list[str]) -> int:
         str(environment.python),
         "-P",
         "-m",
-        *(["pytest", *arguments[1:]] if testing else ["draftlight", *arguments]),
+        *([*PYTEST, *arguments[1:]] if testing else ["draftlight", *arguments]),
     ]
     if os.name != "nt":
         os.execv(command[0], command)

@@ -1,6 +1,7 @@
 """Writes the pages that come from the product. Run it after changing a flag or "How it works"."""
 
 import argparse
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,16 +18,18 @@ def pages() -> dict[str, str]:
 def _reference() -> Iterator[str]:
     commands = dict(_commands(build_parser()))
     yield "# Command reference\n"
-    yield "Generated from the program by `docs/generate.py`. [Command line](cli.md) explains the output.\n"
+    yield "Generated from the program by `docs/generate.py`. [Command line](cli.md) explains the output."
+    yield "Every command but `models` also takes the flags of the last three sections.\n"
     for name, parser in commands.items():
         yield f"## `{name}`\n\n{parser.description}\n"
         own = (group for group in parser._action_groups if group.title not in SHARED_GROUPS)
-        yield from _table([action for group in own for action in group._group_actions])
+        yield from _arguments([action for group in own for action in group._group_actions])
     for group in commands["draftlight serve"]._action_groups:
         if group.title in SHARED_GROUPS:
             yield f"## Flags for {group.title}\n"
-            yield f"For every command but `models`. {group.description or ''}".strip() + "\n"
-            yield from _table(group._group_actions)
+            if group.description:
+                yield f"{group.description}\n"
+            yield from _arguments(group._group_actions)
 
 
 def _commands(parser: argparse.ArgumentParser) -> Iterator[tuple[str, argparse.ArgumentParser]]:
@@ -38,14 +41,14 @@ def _commands(parser: argparse.ArgumentParser) -> Iterator[tuple[str, argparse.A
             yield from _commands(command)
 
 
-def _table(actions: list[argparse.Action]) -> Iterator[str]:
+def _arguments(actions: list[argparse.Action]) -> Iterator[str]:
     if shown := [action for action in actions if action.dest != "help"]:
-        yield "| Argument | Meaning |\n| --- | --- |"
         for action in shown:
-            value = "" if action.nargs == 0 else action.metavar or r"\|".join(action.choices or [action.dest])
+            choices = "|".join(action.choices or [action.dest.upper()])
+            value = "" if action.nargs == 0 else action.metavar or choices
             name = f"{', '.join(action.option_strings)} {value}{' …' * (action.nargs == '*')}".strip()
             meaning = (action.help or "") % vars(action)
-            yield f"| `{name}` | {meaning} |"
+            yield textwrap.fill(f"- `{name}`: {meaning}", 120, subsequent_indent="  ", break_long_words=False)
         yield ""
 
 

@@ -136,8 +136,9 @@ def test_set_up_is_refused_where_every_place_is_taken(machine, capsys):
     assert "Move those folders away" in capsys.readouterr().err and machine.commands == []
 
 
-def test_an_environment_from_the_first_release_is_made_again_in_place(machine):
-    venv.create(machine.venv, symlinks=True)
+def test_an_environment_of_other_versions_is_made_again_in_place(machine):
+    machine.set_up()
+    machine.commands.clear()
     (machine.venv / "old-package").touch()
     (machine.venv / "app.done").write_text(hashlib.sha256(b"older versions").hexdigest())
     assert machine.set_up() == machine.venv

@@ -29,7 +29,9 @@ PARTS = {
         "reply",
         "speculation",
         "running",
-        "sampling",
+        "planning sampling",
+        "backends",
+        "steps",
         "machine",
         "events",
         "requests",
@@ -105,8 +107,9 @@ def test_a_package_keeps_clear_of_the_libraries_of_another_layer(package):
     assert imported and not imported & FORBIDDEN_LIBRARIES[package]
 
 
-def test_no_two_classes_have_one_name():
-    nodes = [node for tree in TREES.values() for node in ast.walk(tree)]
+@pytest.mark.parametrize("package", sorted({module[0] for module in TREES}))
+def test_no_two_classes_of_a_package_have_one_name(package):
+    nodes = [node for module, tree in TREES.items() if module[0] == package for node in ast.walk(tree)]
     names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []
 

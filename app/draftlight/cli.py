@@ -10,14 +10,46 @@ from importlib import metadata
 from typing import NoReturn
 
 from draftlight_backend.requests import DEFAULT_THRESHOLD, DRAFTERS, DTYPES, MAX_K, QUANTS, RULES
-from draftlight_models.config.shapes import SHAPES
+from draftlight_models.config.shapes import FILE_TYPES, SHAPES
 from draftlight_models.errors import DraftlightError
+from draftlight_models.text.efforts import EFFORTS
 
-from .commands.compare_drafts_flags import add_comparison_flags
-from .commands.models_flags import add_model_actions
 from .commands.signals import exit_status, quitting_cleanly
 from .commands.terminal import printable
 from .settings import read_k
+
+
+def add_model_actions(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(action="list", json=False)
+    actions = parser.add_subparsers(dest="action", metavar="ACTION")
+
+    def action(name: str, summary: str) -> argparse.ArgumentParser:
+        return actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    listing = action("list", "Show the catalogue and the models on disk, LM Studio's and Ollama's too.")
+    listing.add_argument("--json", action="store_true", help="print the list as JSON")
+
+    pull = action("pull", "Download a model and its known draft, or check and mend the copies on disk.")
+    pull.add_argument("model", metavar="ID", help="hub id, OWNER/REPO:Q4_K_M or URL")
+    pull.add_argument("--no-draft", action="store_true", help="leave out the catalogue's draft for it")
+
+    remove = action("remove", "Delete a model from the Hugging Face cache, which other programs share.")
+    remove.add_argument("model", metavar="ID", help="hub id, OWNER/REPO:Q4_K_M or URL")
+    remove.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+
+
+def add_comparison_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "drafts",
+        nargs="*",
+        default=[],
+        metavar="DRAFT",
+        help="default: lookup and every model on disk that can draft",
+    )
+    add("--prompts", metavar="FILE", help="prompts to use in place of the saved chats")
+    add("--encoding", metavar="NAME", help="of the prompts' file; default: detected")
+    add("--json", action="store_true", help="print the ranking as JSON")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,9 +75,7 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--no-browser", action="store_true", help="print the address without opening it")
     serve.add_argument("--window", action="store_true", help="open in a window of its own")
     serve.add_argument("--host", default="127.0.0.1", metavar="H", help="any but loopback needs --api-key")
-    serve.add_argument(
-        "--api-key", metavar="K", help="guards the API and the page; or set DRAFTLIGHT_API_KEY"
-    )
+    serve.add_argument("--api-key", metavar="K", help="guards /v1 and /health; or set DRAFTLIGHT_API_KEY")
     host_help = "also answer to this name, such as host.docker.internal; repeatable"
     serve.add_argument("--allow-host", action="append", default=[], metavar="NAME", help=host_help)
     origin_help = "let this web origin use /v1, such as app://obsidian.md; repeatable"
@@ -55,6 +85,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     generate = command("generate", "Stream one reply in the terminal.")
     generate.add_argument("prompt", metavar="PROMPT", help="the message; - reads standard input")
+    attach_help = "give the model this text, PDF or Word file, or the passages that match; repeatable"
+    generate.add_argument("--attach", action="append", default=[], metavar="FILE", help=attach_help)
     generate.add_argument("--json", action="store_true", help="print the text, its tokens and its figures")
     generate.add_argument("--schema", metavar="FILE", help="the reply follows this JSON Schema")
     generate.add_argument("--trace", action="store_true", help="--json, with each token's p, q and verdict")
@@ -67,6 +99,7 @@ def build_parser() -> argparse.ArgumentParser:
     source = bench.add_mutually_exclusive_group().add_argument
     source("--prompts", metavar="FILE", help="Spec-Bench JSONL, or text with one prompt a line")
     source("--random-weights", choices=SHAPES, help="time passes and rounds for a shape, with no download")
+    bench.add_argument("--file-type", choices=FILE_TYPES, help="store --random-weights as such a GGUF file")
     bench.add_argument(
         "--lengths",
         type=int,
@@ -79,7 +112,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     for reader in (generate, bench):
         reader.add_argument(
-            "--encoding", metavar="NAME", help="of standard input or the prompts file (default: detected)"
+            "--encoding", metavar="NAME", help="of standard input and text files (default: detected)"
         )
 
     doctor = command("doctor", "Check the device and every fast path, and say what runs and why.")
@@ -104,12 +137,15 @@ def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     quant_help = "auto: a GGUF file's own numbers; else int8 on a CPU, the widest with room on a GPU"
     add("--quant", choices=QUANTS, default="auto", help=quant_help)
     add("--dtype", choices=DTYPES, default="auto", help="precision of unquantised weights")
-    add("--compile", action=argparse.BooleanOptionalAction, help="torch.compile --quant none on a CPU")
+    compile_help = (
+        "torch.compile --quant none on a CPU; --no-compile turns off a GPU's Triton and CUDA graphs"
+    )
+    add("--compile", action=argparse.BooleanOptionalAction, help=compile_help)
     add(
         "--context",
         type=int,
         metavar="N",
-        help="tokens of chat and reply together (default: 4096, or more on a large GPU)",
+        help="tokens of chat and reply together (default: as many as memory comfortably allows)",
     )
     add("--threads", type=int, metavar="N", help="CPU threads (default: the fast physical cores, up to 16)")
 
@@ -122,7 +158,7 @@ def _add_reply_flags(parser: argparse.ArgumentParser) -> None:
     add("--drafter", choices=DRAFTERS, help=drafter_help)
     tree_help = "let -k auto also try other likely tokens in the same pass (default: on)"
     add("--tree", action=argparse.BooleanOptionalAction, help=tree_help)
-    rule_help = "default: exact, or coupled for a seed under -k auto; threshold and strict are lossy"
+    rule_help = "default: exact, or coupled with a seed; threshold and strict are lossy"
     add("--rule", choices=RULES, help=rule_help)
     threshold_help = f"the q at which --rule threshold keeps a token (default: {DEFAULT_THRESHOLD})"
     add("--threshold", type=float, metavar="Q", help=threshold_help)
@@ -139,6 +175,8 @@ def _add_reply_flags(parser: argparse.ArgumentParser) -> None:
     add("--max-tokens", type=int, metavar="N", help="longest reply (default: until the context is full)")
     add("--system", metavar="TEXT", help="system prompt (default: the model's template decides)")
     add("--thinking", action=argparse.BooleanOptionalAction, help="for models that can reason first")
+    effort_help = f"{', '.join(EFFORTS)}; a model that has levels takes its nearest"
+    add("--reasoning-effort", choices=EFFORTS, metavar="LEVEL", help=effort_help)
     add("--stop", action="append", default=[], metavar="TEXT", help="end before this text; repeatable")
 
 

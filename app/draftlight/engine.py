@@ -73,6 +73,8 @@ class Engine:
         frequency_penalty: float | None = None,
         seed: int | None = None,
         thinking: bool | None = None,
+        reasoning_effort: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
         schema: dict[str, Any] | None = None,
         logprobs: int | None = None,
         trace: bool = False,
@@ -92,13 +94,18 @@ class Engine:
             "seed": seed,
         }
         given = {name: value for name, value in sampling.items() if value is not None}
-        settings = ReplySettings(
-            given, None, max_tokens, (stop,) if isinstance(stop, str) else tuple(stop), thinking
-        )
+        stops = (stop,) if isinstance(stop, str) else tuple(stop)
+        settings = ReplySettings(given, None, max_tokens, stops, thinking, reasoning_effort)
         chat = [Message("user", messages)] if isinstance(messages, str) else list(map(_message, messages))
         if not chat:
             raise DraftlightError("There is no message to reply to.")
-        request = replace(settings.request(chat), structure=Structure(schema), logprobs=logprobs, trace=trace)
+        request = replace(
+            settings.request(chat),
+            structure=Structure(schema),
+            logprobs=logprobs,
+            trace=trace,
+            template_arguments=dict(chat_template_kwargs or {}),
+        )
         steering = Steering(Speculation(k, drafter, rule, threshold, tree))
         for event in self._worker.events(request, steering):
             if isinstance(event, Round | Notice | Finished):
@@ -119,5 +126,8 @@ def _message(given: Mapping[str, str]) -> Message:
     match given:
         case {"role": role, "content": str(content)}:
             check_choice("role", role, ("system", "user", "assistant"))
-            return Message(role, content)
+            if given.get("tool_calls"):
+                raise DraftlightError("'tool_calls' in a message is not supported here. The API takes it.")
+            reasoning = given.get("reasoning_content") or given.get("reasoning") or ""
+            return Message(role, content, reasoning=str(reasoning), name=str(given.get("name") or ""))
     raise DraftlightError(f"A message must be a dict with a 'role' and a text as 'content', not {given!r}.")

@@ -1,7 +1,8 @@
 """Every front end presents figures and tokens through these functions."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 from draftlight_backend.events import EngineInfo, Stats, Token
 from draftlight_models.progress import Progress
@@ -25,22 +26,34 @@ class Figure(NamedTuple):
     meaning: str
 
 
-def reply_figures(stats: Stats) -> list[Figure]:
+def main_figures(stats: Stats) -> list[Figure]:
     figures = []
     if stats.lossy_rule:
         meaning = "This rule can change the distribution of the output"
         figures.append(Figure("lossy", "lossy", f"{stats.lossy_rule} rule", meaning))
     if stats.decode_tok_s is not None:
-        meaning = "Tokens after the first, with the hidden end token, over the time after the first"
+        meaning = "Tokens a second, from the first token on"
         figures.append(Figure("speed", f"{stats.decode_tok_s:.1f}", "tok/s", meaning))
     if stats.speedup is not None and stats.plain_tok_s is not None:  # a stored reply may lack either
-        meaning = f"Plain decoding was measured at {stats.plain_tok_s:.1f} tok/s on this machine"
-        figures.append(Figure("speedup", f"{stats.speedup:.2f}×", "plain speed", meaning))
+        is_rough = stats.plain_is_rough and stats.speedup >= 1
+        meaning = f"Without speculation, the model was timed at {stats.plain_tok_s:.1f} tok/s"
+        value = f"roughly {stats.speedup:.0f}×" if is_rough else f"{stats.speedup:.1f}×"
+        figures.append(Figure("speedup", value, "plain speed", meaning + ", on a busy machine" * is_rough))
     elif stats.rounds and not stats.drafted:
-        figures.append(Figure("speedup", "plain", "decoding", "Nothing was drafted for this reply"))
+        figures.append(Figure("speedup", "plain", "decoding", "The model wrote this with no draft"))
+    if stats.drafted or stats.speedup:
+        meaning = "The draft's guesses that were accepted, which are marked green"
+        figures.append(
+            Figure("from-draft", f"{stats.from_draft} of {stats.tokens}", "tokens from the draft", meaning)
+        )
+    return figures
+
+
+def further_figures(stats: Stats) -> list[Figure]:
+    figures = []
     if stats.drafted:
-        share = f"accepted ({stats.accepted / stats.drafted:.0%})"
-        meaning = "The places guessed ahead at which a guess was kept; alternatives for one place count once"
+        share = f"guesses accepted ({stats.accepted / stats.drafted:.0%})"
+        meaning = "Every guess after a wrong one is lost too; alternatives for one place count once"
         figures.append(Figure("accepted", f"{stats.accepted} of {stats.drafted}", share, meaning))
     if stats.tokens_per_pass is not None:
         meaning = "Tokens for each pass of the target model; plain decoding gives 1"
@@ -49,6 +62,10 @@ def reply_figures(stats: Stats) -> list[Figure]:
         meaning = "Mostly the time taken to read the prompt"
         figures.append(Figure("first-token", f"{stats.first_token_s:.2f} s", "to first token", meaning))
     return figures
+
+
+def stats_json(stats: Stats) -> dict[str, Any]:
+    return asdict(stats) | {"from_draft": stats.from_draft}
 
 
 def drafter_name(drafter: str | None) -> str:

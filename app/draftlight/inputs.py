@@ -2,10 +2,16 @@
 
 import codecs
 import json
-from typing import NamedTuple
+import re
+from typing import TYPE_CHECKING, NamedTuple
 
 from draftlight_models.errors import DraftlightError
 
+if TYPE_CHECKING:
+    from chardet import DetectionDict
+
+# A log's colour codes begin with a control character, which the detector would take for binary data.
+TERMINAL_CODE = re.compile(rb"\x1b(?=\[|\(B\x1b\[)")
 # These are offered on the page, by Python's name for each. Any other that Python knows can be read too.
 ENCODINGS = {
     "utf-8": ("UTF-8", "Unicode"),
@@ -47,7 +53,7 @@ class Decoded(NamedTuple):
 
 def decode_text(data: bytes, source: str, encoding: str | None = None) -> Decoded:
     """Decodes the bytes in this encoding, or else in the one detected, and makes the line ends plain."""
-    if not (encoding := encoding or _detect(data, source)):
+    if not (encoding := encoding or _detect(data, source)["encoding"]):
         raise Undecodable(f"{source} does not look like text: it seems to hold binary data.")
     try:
         encoding = codecs.lookup(encoding).name
@@ -73,23 +79,31 @@ def is_regional(encoding: str) -> bool:
     return bool(encoding) and not encoding.startswith("utf-")
 
 
-def _detect(data: bytes, source: str) -> str | None:
+def media_type(data: bytes, source: str) -> str:
+    """Tells a file's kind from its first bytes, such as "image/png"."""
+    return _detect(data, source)["mime_type"] or ""
+
+
+def _detect(data: bytes, source: str) -> "DetectionDict":
     try:
         import chardet  # only now, since the terminal commands must start without it
     except ImportError as error:
         raise DraftlightError(f"{source} needs --encoding, since chardet is not installed.") from error
+    data = TERMINAL_CODE.sub(b" ", data)
     era = chardet.EncodingEra.MODERN_WEB
-    return chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, compat_names=False)["encoding"]
+    return chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, compat_names=False)
 
 
-def parse_json(text: str, source: str) -> object:
+def parse_json(text: str | bytes, source: str) -> object:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        line = f"line {error.lineno}, " if "\n" in text else ""
+        line = f"line {error.lineno}, " if "\n" in error.doc else ""
         raise DraftlightError(
             f"{source} is not JSON, or is cut short: {error.msg} ({line}column {error.colno})."
         ) from error
+    except UnicodeDecodeError as error:
+        raise DraftlightError(f"{source} is damaged, or is not in UTF-8. Save it as UTF-8.") from error
     except ValueError as error:
         raise DraftlightError(f"{source} holds a number with too many digits.") from error
     except RecursionError as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation
-from draftlight_models.config.spec import SAMPLING_FIELDS
+from draftlight_models.config.spec import MODEL_DEFAULT_FIELDS, SAMPLING_FIELDS
 from draftlight_models.text.message import Message
 
 # These limit the stop strings that the page and the API take.
@@ -21,6 +21,7 @@ class ReplySettings:
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     thinking: bool | None = None
+    effort: str | None = None
 
     def __post_init__(self) -> None:
         self.request(())  # which checks every field
@@ -33,7 +34,8 @@ class ReplySettings:
             self.max_tokens,
             self.stop,
             thinking=self.thinking,
-            left_to_model=tuple(name for name in SAMPLING_FIELDS if name not in self.sampling),
+            effort=self.effort,
+            left_to_model=tuple(name for name in MODEL_DEFAULT_FIELDS if name not in self.sampling),
         )
 
 
@@ -41,7 +43,9 @@ def reply_settings(flags: argparse.Namespace) -> ReplySettings:
     given = {
         name: value for name in (*SAMPLING_FIELDS, "seed") if (value := getattr(flags, name)) is not None
     }
-    return ReplySettings(given, flags.system, flags.max_tokens, tuple(flags.stop), flags.thinking)
+    return ReplySettings(
+        given, flags.system, flags.max_tokens, tuple(flags.stop), flags.thinking, flags.reasoning_effort
+    )
 
 
 def read_k(text: str) -> Any:

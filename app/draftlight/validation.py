@@ -1,8 +1,9 @@
 """JSON that anyone may have written is checked by pydantic. These are the shared types, and its messages."""
 
+from collections.abc import Callable
 from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
 
 T = TypeVar("T")
 
@@ -15,7 +16,7 @@ Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 Amount = Annotated[float, Field(ge=0, le=LARGEST)]
 Items = Annotated[list[T], Field(fail_fast=True)]  # only the first fault is told, so only that is sought
 
-WANTED = {"string_unicode": "should be valid Unicode", "model_type": "should be an object"}
+WANTED = {"string_unicode": "valid Unicode", "model_type": "an object", "dict_type": "an object"}
 KINDS = {list: "a list", dict: "an object", type(None): "null"}
 
 
@@ -23,14 +24,29 @@ class StrictModel(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
 
-def first_fault(error: ValidationError) -> str:
-    """Names the fault by its place, as in "turns[0].ending should be 'stop' or 'length', not 3"."""
+def or_else(complaint: str) -> WrapValidator:
+    """Gives a type one complaint of its own, where pydantic would have one for each member of a union."""
+
+    def validate(value: object, check: Callable[[object], object]) -> object:
+        try:
+            return check(value)
+        except ValidationError:
+            raise ValueError(complaint) from None
+
+    return WrapValidator(validate)
+
+
+def first_fault(error: ValidationError) -> tuple[str, str]:
+    """Gives a place and a complaint, such as "turns[0].ending" and "should be 'stop' or 'length', not 3"."""
     fault = error.errors(include_url=False)[0]
+    kind = fault["type"]
     place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault["loc"]).lstrip(".")
-    if fault["type"] == "missing":
-        return f"{place} is missing"
-    wanted = WANTED.get(fault["type"]) or "should" + fault["msg"].partition("should")[2]
-    if fault["type"] in ("value_error", "too_long"):  # the kind of value was right
-        return f"{place} {wanted.replace(' after validation', '')}"
+    if kind == "missing":
+        return place, "is missing"
+    if kind == "value_error":
+        return place, str(fault["ctx"]["error"])
+    wanted = f"should be {WANTED[kind]}" if kind in WANTED else "should" + fault["msg"].partition("should")[2]
+    if kind in ("too_short", "too_long"):  # the message has the length that was found
+        return place, wanted.replace(" after validation", "")
     found = KINDS.get(type(fault["input"])) or ascii(fault["input"])[:40]
-    return f"{place} {wanted}, not {found}"
+    return place, f"{wanted}, not {found}"

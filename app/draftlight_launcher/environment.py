@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import re
 import shutil
 import subprocess
 import sys
@@ -59,9 +58,7 @@ class VirtualEnvironment:
             return False
         if not self.folder.exists() or not any(self.folder.iterdir()):
             return True
-        # The first release left no marker, only the fingerprint of a finished install.
-        is_from_first_release = re.fullmatch("[0-9a-f]{64}", self.stamp("app.done") or "")
-        return self.stamp(MARKER) is not None or bool(is_from_first_release)
+        return self.stamp(MARKER) is not None
 
     def clear(self) -> None:
         """The marker is written first and never removed, so that an interrupted set-up is still ours."""

@@ -41,6 +41,7 @@ class EngineInfo:
     drafters: tuple[str, ...] = ()
     reasons: bool = False  # whether the model has a way to mark reasoning
     call_format: CallFormat | None = None  # how it writes tool calls
+    efforts: tuple[str, ...] = ()  # the levels of reasoning that its template knows, lowest first
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,12 @@ class Stats:
     speedup: float | None = None  # None too for a reply that drafted nothing
     compiled: bool = False
     lossy_rule: str | None = None  # set once a rule that is not exact has judged a draft
+    plain_is_rough: bool = False  # plain decoding was timed while the machine's speed varied
+
+    @property
+    def from_draft(self) -> int:
+        """Counts the reply's tokens that came from a draft."""
+        return self.accepted
 
     @property
     def decoded(self) -> int:
@@ -125,6 +132,8 @@ class Round:
     auto: bool = False  # whether `auto` chose how much to draft
     alternatives: int = 0  # the guesses of a tree that the pass scored besides the chain
     alternatives_won: int = 0  # how many of the accepted tokens came from them
+    k: int | None = None  # the fixed length that was asked for; 0 with speculation off
+    last_origin: Origin | None = None  # of the token that ends the round
 
 
 @dataclass(frozen=True)

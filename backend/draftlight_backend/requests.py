@@ -3,12 +3,13 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from draftlight_models.errors import DraftlightError
+from draftlight_models.text.efforts import EFFORTS
 from draftlight_models.text.message import Message
 
-from .structure import Structure
+from .structure import Structure, checked_json
 
 MAX_K = 16
 MAX_TOP_LOGPROBS = 20
@@ -22,6 +23,7 @@ LOSSY_RULES = ("threshold", "strict")
 RULES = ("exact", "coupled", *LOSSY_RULES)
 QUANTS = ("auto", "none", "int8", "int4")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
+SET_BY_REQUEST = ("messages", "tools", "add_generation_prompt")  # a template's variables
 
 
 def check_number(
@@ -48,7 +50,7 @@ class LoadOptions:
     device: str = "auto"
     quant: str = "auto"
     dtype: str = "auto"
-    compile: bool | None = None  # True runs torch.compile, for unquantised weights on a CPU
+    compile: bool | None = None  # True runs torch.compile on a CPU; False turns off a GPU's Triton and graphs
     context: int | None = None
     threads: int | None = None
 
@@ -103,8 +105,8 @@ class Speculation:
             raise DraftlightError(f"tree must be true or false, not {self.tree!r}.")
 
     def with_rule(self, sampling: Sampling) -> "Speculation":
-        """`auto` follows timings, so only the coupled rule lets a seed repeat its text."""
-        usual = "coupled" if self.k == AUTO and sampling.seed is not None else "exact"
+        """Only under the coupled rule does a seed give one text, whatever drafts it."""
+        usual = "exact" if sampling.seed is None else "coupled"
         return self if self.rule else replace(self, rule=usual)
 
 
@@ -126,6 +128,9 @@ class Request:
     structure: Structure = field(default_factory=Structure)
     logit_bias: tuple[tuple[int, float], ...] = ()  # token ids, each with what is added to its logit
     echo: bool = False  # give the prompt's tokens first
+    effort: str | None = None  # how hard to reason, for a template that has levels
+    cache_scope: str = "app"  # a request reuses only what requests of its own scope have cached
+    template_arguments: dict[str, Any] = field(default_factory=dict, hash=False)  # further variables, as JSON
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:
@@ -134,6 +139,13 @@ class Request:
             check_number("logprobs", self.logprobs, 0, MAX_TOP_LOGPROBS, whole=True)
         for _, bias in self.logit_bias:
             check_number("A logit bias", bias, -MAX_BIAS, MAX_BIAS)
+        if self.effort is not None:
+            check_choice("reasoning effort", self.effort, EFFORTS)
+        checked_json(self.template_arguments, "'chat_template_kwargs'")
+        if taken := self.template_arguments.keys() & SET_BY_REQUEST:
+            raise DraftlightError(
+                f"'chat_template_kwargs' cannot set {min(taken)!r}, which the request does."
+            )
         if "" in self.stop:
             raise DraftlightError("A stop string cannot be empty.")
         try:

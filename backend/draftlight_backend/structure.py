@@ -1,4 +1,4 @@
-"""A structure says what form a reply takes: JSON that follows a schema, or calls of tools."""
+"""A structure says what form a reply takes: JSON that follows a schema, a pattern, or calls of tools."""
 
 import json
 import re
@@ -53,14 +53,20 @@ class Structure:
     schema: Schema | None = field(default=None, hash=False)  # for an answer that is no call
     tools: tuple[Tool, ...] = ()  # those that the model is shown
     must_call: bool = False
-    only_tool: str | None = None  # the name of the one that may be called
+    allowed: tuple[str, ...] | None = None  # the names of those that may be called, if not all
     parallel_calls: bool | None = None  # None allows them, where the model can be trusted to stop
+    strict: bool = True  # whether the schema is refused if any of it cannot be enforced
+    name: str = ""  # of the schema
+    description: str = ""  # of what the schema is for
+    pattern: str | None = None  # a regular expression for the whole answer, in place of a schema
 
     def __post_init__(self) -> None:
         if self.schema is not None:
             if not isinstance(self.schema, dict):
                 raise BadSchema("The schema must be a JSON object.")
             checked_json(self.schema, "The schema", MAX_SCHEMA_CHARACTERS)
+        checked_json([self.name, self.description], "The schema's description", MAX_SCHEMA_CHARACTERS)
+        checked_json(self.pattern, "The pattern", MAX_SCHEMA_CHARACTERS)
         if len(self.tools) > MAX_TOOLS:
             raise BadSchema(f"There are more tools than the limit of {MAX_TOOLS}.")
         checked_json([tool.declaration() for tool in self.tools], "The list of tools", MAX_SCHEMA_CHARACTERS)
@@ -72,15 +78,19 @@ class Structure:
                 )
             if names.count(name) > 1:
                 raise BadSchema(f"Two tools have the name {name!r}.")
+        if unknown := set(self.allowed or ()).difference(names):
+            raise BadSchema(f"'tools' does not hold the tool {min(unknown)[:200]!r}.")
         if self.must_call and not self.callable:
-            named = f"the tool {self.only_tool[:200]!r}" if self.only_tool else "a tool"
-            raise BadSchema(f"A call is required, but 'tools' does not hold {named}.")
+            raise BadSchema("A call is required, but there is no tool to call.")
 
     @property
     def callable(self) -> list[Tool]:
-        return [tool for tool in self.tools if self.only_tool in (None, tool.name)]
+        return [tool for tool in self.tools if self.allowed is None or tool.name in self.allowed]
+
+    @property
+    def has_form(self) -> bool:
+        return self.schema is not None or self.pattern is not None
 
     @property
     def needs_grammar(self) -> bool:
-        limits_calls = any(tool.strict or self.parallel_calls is False for tool in self.tools)
-        return self.schema is not None or self.must_call or limits_calls
+        return self.has_form or bool(self.tools)

@@ -3,6 +3,11 @@
 from typing import NamedTuple
 
 
+def spelling(data: bytes) -> str:
+    """Writes a token's bytes as text, with escapes for any that are only part of a character."""
+    return data.decode(errors="backslashreplace")
+
+
 class Candidate(NamedTuple):
     text: str
     probability: float
@@ -34,6 +39,8 @@ class Trace(NamedTuple):
 
     p is the drafter's probability and q the target's, both after the sampling settings. At temperature 0,
     where those are all or nothing, they are the ones at temperature 1.
+
+    Saved chats hold the fields by their place, so to add or move one takes a migration.
     """
 
     round: int  # 0 gave the first token

@@ -13,6 +13,10 @@ class HubUnreachable(DraftlightError):
     """The machine is offline, or the hub has a fault that may pass."""
 
 
+class DamagedFile(DraftlightError):
+    """A file of weights is damaged or incomplete, which downloading it again would mend."""
+
+
 class UnsuitableDraft(DraftlightError):
     """The target is fine, and can still run on context lookup."""
 

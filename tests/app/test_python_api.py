@@ -22,6 +22,8 @@ def test_a_schema_a_trace_and_logprobs(pair):
         for options, cause in [
             ({"schema": {"enum": [{1}]}}, "not valid JSON"),
             ({"logprobs": 21}, "0 to 20"),
+            ({"reasoning_effort": "some"}, "minimal, low"),
+            ({"chat_template_kwargs": {"tools": []}}, "cannot set 'tools'"),
         ]:
             with pytest.raises(DraftlightError, match=cause):
                 next(engine.reply("hi", **options))
@@ -37,7 +39,13 @@ def test_abandoned_replies_mistakes_and_closing(pair):
         expected = tokens("hi", k=0)
         next(engine.reply("something else"))
         assert tokens([{"role": "user", "content": "hi"}]) == expected and engine.notices == ()
-        for messages, cause in [("x" * 999, "context of 512"), ([{"role": "robot", "content": ""}], "robot")]:
+        named = tokens([{"role": "user", "content": "hi", "name": "Al"}])
+        assert named == tokens("This message is from Al.\n\nhi") != expected
+        for messages, cause in [
+            ("x" * 999, "context of 512"),
+            ([{"role": "robot", "content": ""}], "robot"),
+            ([{"role": "assistant", "content": "", "tool_calls": [{}]}], "tool_calls"),
+        ]:
             with pytest.raises(DraftlightError, match=cause):
                 tokens(messages)
     with pytest.raises(DraftlightError, match="closed"):

@@ -3,9 +3,8 @@
 import json
 
 from draftlight.cli import main
-from draftlight_models.config.drafter_shapes import drafter_shapes
 from draftlight_models.config.drafters import mismatch
-from draftlight_models.config.shapes import SHAPES
+from draftlight_models.config.shapes import SHAPES, drafter_shapes
 
 
 def test_every_kind_is_timed_in_the_real_loop(capsys):

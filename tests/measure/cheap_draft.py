@@ -6,27 +6,28 @@ from pathlib import Path
 
 import torch
 
-from draftlight.commands.bench_prompts import read_tasks
+from draftlight.commands.text_input import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.requests import LoadOptions
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.running.steps.native import NativeStep
 from draftlight_backend.speculation.drafters.shortlist import Shortlist
-from draftlight_models.hub.catalog import DEFAULT_MODEL, DRAFT_FOR
+from draftlight_backend.steps.step import Step
+from draftlight_models.hub.catalog import DRAFT_FOR
 from draftlight_models.hub.sources import locate
 from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.progress import ignore_progress
 from draftlight_models.weights.assembly import load_transformer
 from tests.measure.quality import log_probabilities, own_reply
+from tests.support.checkpoints import DEFAULT_MODEL
 
 TEMPERATURE = 0.7
 
 
-def load_draft(reader, pool, bits, vocabulary):
-    kernels = NativeKernels(reader.spec(), pool, bits)
+def load_draft(reader, backend, bits, vocabulary):
+    kernels = NativeKernels(reader.spec(), backend.pool, bits)
     network = load_transformer(reader.weights(), reader.spec(), kernels)
-    return Runner(NativeStep(network, kernels, 4096), 4096, vocabulary)
+    return Runner(Step([backend.stage(network, 4096)], 4096), 4096, vocabulary)
 
 
 @torch.inference_mode()
@@ -63,7 +64,7 @@ if __name__ == "__main__":
         replies.append((ids, start, log_probabilities(engine, ids, start).float()))
     reader = locate(DRAFT_FOR[flags.model], ignore_progress).reader
     for bits, is_shortlisted in [(8, False), (4, False), (5, False), (5, True)]:
-        draft = load_draft(reader, engine.pair.fast_paths.plan.pool, bits, engine.pair.target.vocabulary)
+        draft = load_draft(reader, engine.pair.fast_paths.plan.backend, bits, engine.pair.target.vocabulary)
         print(
             json.dumps(
                 {"bits": bits, "shortlist": is_shortlisted} | acceptance(draft, replies, is_shortlisted)

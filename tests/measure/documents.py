@@ -5,7 +5,7 @@ python -m tests.measure.documents
 
 import time
 
-from draftlight.chats.attachments import read_attachment
+from draftlight.chats.documents.files import read_file
 from draftlight.chats.documents.fitting import fitted
 from draftlight.chats.records import UnsentFile
 from tests.support.documents import FACT, QUESTION, as_docx, as_pdf, report
@@ -19,7 +19,7 @@ def measure(attachments):
 
 def seconds(name, data):
     began = time.perf_counter()
-    file = UnsentFile("a", name, text=read_attachment(name, data).text)
+    file = UnsentFile("a", name, text=read_file(name, data).text)
     read = time.perf_counter()
     assert FACT in fitted([file], {"a"}, QUESTION, measure)[0].text
     return read - began, time.perf_counter() - read

@@ -7,11 +7,11 @@ import time
 
 import torch
 
-from draftlight.commands.bench_prompts import read_tasks
+from draftlight.commands.text_input import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.requests import LoadOptions, Speculation, Steering
-from draftlight_backend.running.steps.interface import Pass
+from draftlight_backend.steps.interface import Pass
 from tests.support.replies import request
 
 SHORT, LONG = 128, 4000

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from draftlight_backend.running.steps.interface import Pass
+from draftlight_backend.steps.interface import Pass
 from tests.support.checkpoints import edit_json, write_sentencepiece_tokenizer
 from tests.support.convertible import write_convertible, write_gemma4_tokenizer
 from tests.support.families import WINDOW

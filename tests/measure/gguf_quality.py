@@ -12,7 +12,7 @@ import gguf
 import torch
 import transformers
 
-from draftlight.commands.bench_prompts import read_tasks
+from draftlight.commands.text_input import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.requests import LoadOptions
@@ -29,7 +29,7 @@ def reference_model(file, spec):
     config = transformers.SmolLM3Config(
         vocab_size=spec.vocab_rows,
         hidden_size=spec.hidden,
-        intermediate_size=spec.layers[0].intermediate,
+        intermediate_size=spec.layers[0].feed_forward.width,
         num_hidden_layers=len(spec.layers),
         num_attention_heads=mixer.heads,
         num_key_value_heads=mixer.kv_heads,

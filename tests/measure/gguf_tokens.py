@@ -9,7 +9,7 @@ from pathlib import Path
 
 import transformers
 
-from draftlight.commands.bench_prompts import read_tasks
+from draftlight.commands.text_input import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_models.hub.sources import locate
 from draftlight_models.progress import ignore_progress

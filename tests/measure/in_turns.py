@@ -78,7 +78,7 @@ def summary(by_task):
 
 
 def main():
-    from draftlight.commands.bench_prompts import read_tasks
+    from draftlight.commands.text_input import read_tasks
     from draftlight_assets import FOLDER
 
     parser = argparse.ArgumentParser(description=__doc__)

@@ -27,7 +27,7 @@ if __name__ == "__main__":
         for _ in range(20):
             with running_app("--model", MEDIUM, "--temperature", 0, DRAFTLIGHT_HOME=home) as app:
                 page = browser.new_page()
-                page.goto(app.address)
+                page.goto(app.link)
                 page.locator("#model b").wait_for()
                 send(page, "What is the capital of France?")
                 await_reply(page, 1)

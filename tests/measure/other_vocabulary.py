@@ -17,7 +17,7 @@ import torch
 
 from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.requests import LoadOptions, Sampling, Speculation
-from draftlight_backend.speculation.chat_view import ChatView
+from draftlight_backend.speculation.drafters.interface import ChatView
 from draftlight_backend.speculation.drafters.shortlist import shortlist_for
 from draftlight_models.text.message import Message
 from tests.support.checkpoints import SMALL
@@ -56,7 +56,7 @@ def by_shared_tokens(pair):
 
     def play(pair, tokens, recorded, k):
         """Given that the target's token is y, the ratio rule has accepted it with chance p(y) / q(y)."""
-        read = drafter._retold(tokens).follow(tokens)
+        read = drafter._own_chat(tokens).follow(tokens)
         if shortlist:
             shortlist.clear()
             shortlist.update(read)

@@ -13,6 +13,7 @@ import psutil
 
 from draftlight_backend.events import Finished, Round, Started, Stats
 from tests.measure.stream_lag import PIECES
+from tests.support import chatterbox
 from tests.support.browser import chromium, opened, send
 from tests.support.replies import reply, says, scripted
 from tests.support.serving import serving
@@ -20,7 +21,7 @@ from tests.support.serving import serving
 ROUND_TOKENS = 3
 
 
-class Paced:
+class Paced(chatterbox.Counter):
     """Sleeps where a model on a CPU would compute, so that all the CPU time spent is the page's."""
 
     def __init__(self, tokens, rate):

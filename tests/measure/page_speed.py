@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from draftlight.commands.bench_prompts import read_tasks
+from draftlight.commands.text_input import read_tasks
 from draftlight_assets import FOLDER
 from tests.measure.page_cpu import cpu_seconds
 from tests.support.browser import chromium, opened, send
@@ -65,7 +65,6 @@ def main():
         running_app("--temperature", 0, "--max-tokens", 96, *for_app, DRAFTLIGHT_HOME=home) as app,
         chromium() as browser,
     ):
-        app.address = app.address.rstrip("/")
         through_api(app, browser, "Tell me about lighthouses.")  # for `auto` to learn its costs
         for number, task in enumerate(read_tasks(flags.prompts)[: flags.first]):
             ways = (through_api, on_page) if number % 2 else (on_page, through_api)  # neither is always first

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import torch
 
-from draftlight.commands.bench_prompts import read_tasks
+from draftlight.commands.text_input import read_tasks
 from draftlight_assets import FOLDER
 from draftlight_backend.events import Finished, Round, Started
 from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
-from draftlight_models.hub.catalog import DEFAULT_MODEL
 from draftlight_models.hub.sources import locate
 from draftlight_models.progress import ignore_progress
 from draftlight_models.text.message import Message
+from tests.support.checkpoints import DEFAULT_MODEL
 
 ROWS = 32
 

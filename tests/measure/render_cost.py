@@ -8,14 +8,12 @@ import sys
 import time
 from contextlib import closing
 
-import httpx
-
-from draftlight.chats.exchange.json_export import to_json
+from draftlight.chats.exchange.json_file import to_json
 from draftlight.chats.records import ChatRecord, Turn
 from draftlight.ui.markup.colours import colours_of
 from tests.support.checkpoints import SMALL
 from tests.support.markup import GROWING, ROUND_TOKENS, WatchedReply, growing, pieces_of, tokens_of
-from tests.support.processes import home_without_chats, running_app
+from tests.support.processes import home_without_chats, owner_of, running_app
 
 LENGTHS = (500, 5000)
 AROUND = 100  # the updates within this many tokens of a length are averaged
@@ -83,7 +81,11 @@ def health_while_rendering(http, name, size):
     answer = http.post("/ui/files/import", params={"tab": name, "name": "chat.json"}, content=for_import)
     assert "problem" not in answer.raise_for_status().text, answer.text
     events = str(http.base_url.join("/ui/events").copy_with(params={"tab": name}))
-    read_all = f"import urllib.request as u; assert b'data-token' in u.urlopen({events!r}).readline()"
+    cookie = {"Cookie": http.build_request("GET", events).headers["Cookie"]}
+    read_all = (
+        "import urllib.request as u; "
+        f"assert b'data-token' in u.urlopen(u.Request({events!r}, headers={cookie})).readline()"
+    )
     began, waits = time.perf_counter(), []
     with subprocess.Popen([sys.executable, "-c", read_all]) as reader:
         while reader.poll() is None:
@@ -105,7 +107,7 @@ def main():
     with (
         home_without_chats() as home,
         running_app("--model", SMALL, DRAFTLIGHT_HOME=home) as app,
-        httpx.Client(base_url=app.address, trust_env=False, timeout=600) as http,
+        owner_of(app, timeout=600) as http,
     ):
         waits = [health_ms(http) for _ in range(50)]
         print(json.dumps({"reply": None, **summary(waits)}), flush=True)

@@ -9,7 +9,6 @@ import time
 from contextlib import closing
 from itertools import accumulate
 from pathlib import Path
-from types import SimpleNamespace
 
 from draftlight.chats.records import ChatRecord, RoundRecord, Turn
 from draftlight.chats.storage.keeper import Keeper
@@ -19,8 +18,10 @@ from draftlight.ui.preferences import Preferences
 from draftlight.ui.routes.stream import Screen
 from draftlight.ui.tabs import Tabs
 from draftlight_backend.events import Token
+from draftlight_backend.loading.loader import Loader
+from draftlight_backend.requests import LoadOptions
+from draftlight_backend.serving.worker import Worker
 from draftlight_backend.traces import Candidate, Guess, Trace
-from draftlight_models.progress import Progress
 
 REPLY_TOKENS = 200
 ORIGINS = ("accepted", "accepted", "accepted", "resampled", "bonus")
@@ -73,7 +74,7 @@ def median_ms(work, repeats):
 
 def opened_on_page(keeper, chat_id):
     """All that the server does for a click in the sidebar: it reads the chat and draws its latest turns."""
-    tabs = Tabs(SimpleNamespace(status=Progress("Loading")), keeper, Preferences(keeper, ReplySettings(), {}))
+    tabs = Tabs(Worker(Loader(LoadOptions()), print), keeper, Preferences(keeper, ReplySettings(), {}))
     tab = tabs.of("tab")
     tab.show(tabs.open(chat_id))
     assert Screen(tabs).patch(tab)["turns"]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from draftlight_assets import read
 from draftlight_backend.events import Finished, Round, Started, Stats
+from tests.support import chatterbox
 from tests.support.browser import await_reply, chromium, opened, send
 from tests.support.replies import reply, says, scripted
 from tests.support.serving import serving
@@ -40,7 +41,7 @@ WATCH = """() => {
 }"""
 
 
-class Paced:
+class Paced(chatterbox.Counter):
     """Streams Markdown, with real traces, and notes when each token left."""
 
     def __init__(self):

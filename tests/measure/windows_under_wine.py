@@ -251,7 +251,7 @@ def mappings_held(wine: Wine, python: str) -> dict[str, int]:
 
 @contextmanager
 def running_app(wine: Wine) -> Iterator[str]:
-    """Gives the app's address, and kills the app at the end."""
+    """Gives the link to the app's page, and kills the app at the end."""
     flags = ["--no-browser", "--port", "0", "--model", MODEL, *GREEDY]
     process = wine.start(wine.python, "launch.py", *flags)
     try:
@@ -259,7 +259,7 @@ def running_app(wine: Wine) -> Iterator[str]:
         for line in process.stderr:
             print(line, end="", file=sys.stderr, flush=True)
             if line.startswith("Ready at"):
-                yield line.split()[-1]
+                yield line.split()[-3]
                 return
         raise AssertionError("the app ended before it was ready")
     finally:

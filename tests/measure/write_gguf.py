@@ -4,9 +4,9 @@ import argparse
 import subprocess
 from pathlib import Path
 
-from draftlight_models.hub.catalog import DEFAULT_MODEL
 from draftlight_models.hub.sources import fetch_weights, locate
 from draftlight_models.progress import ignore_progress
+from tests.support.checkpoints import DEFAULT_MODEL
 from tests.support.gguf_files import write_gguf
 
 if __name__ == "__main__":

@@ -4,13 +4,12 @@ import json
 import shutil
 from contextlib import contextmanager
 
-import httpx
 import pytest
 
 from tests.release.surface import FOLDER
 from tests.support.checkpoints import MEDIUM, SMALL
 from tests.support.hub import mock_hub
-from tests.support.processes import run, running_app
+from tests.support.processes import owner_of, run, running_app
 
 RELEASES = sorted(path.parent for path in FOLDER.glob("*/chats.sqlite"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.
 def app_in(home, model):
     with (
         running_app("--model", model, "--device=cpu", "--quant=none", DRAFTLIGHT_HOME=str(home)) as app,
-        httpx.Client(base_url=app.address, trust_env=False, timeout=60) as http,
+        owner_of(app) as http,
     ):
         yield http
 
@@ -46,12 +45,21 @@ def assert_has_the_chat(http, release):
     assert [each["title"] for each in found] == [chat["title"]]
 
 
+def assert_has_the_preset_and_unsent_text(http, release):
+    chat = json.loads((release / "chat.json").read_text(encoding="utf-8"))["id"]
+    joined = http.post("/ui/join", params={"tab": "1"}, json={"chat": chat, "hidden": False}).json()
+    assert joined["texts"] == {"": "And which city is next?", "system": "Answer briefly."}
+    presets = http.get("/ui/settings", params={"tab": "1"}).json()["presets"]
+    assert (presets["names"], presets["default"], presets["chosen"]) == (["Brief"], "Brief", "Brief")
+
+
 def test_the_database_opens_with_its_chats_search_index_and_settings(release, pair, tmp_path):
     shutil.copy(release / "chats.sqlite", tmp_path)
     with app_in(tmp_path, pair[0]) as http:
         assert_has_the_chat(http, release)
-        controls = [each["props"] for each in http.get("/config").json()["components"]]
-    values = {each.get("elem_id"): each.get("value") for each in controls}
+        values = http.get("/ui/settings", params={"tab": "2"}).json()["shown"]
+        if release.name != "bb17f6e":  # which had neither
+            assert_has_the_preset_and_unsent_text(http, release)
     assert [values[name] for name in ("top_p", "auto_k", "rule")] == [0.9, False, "coupled"]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -34,11 +35,12 @@ def opened(browser, app, **options):
     page.on("dialog", problems.append)
     page.on("request", lambda r: r.url.startswith((app.address, "data:", "blob:")) or problems.append(r.url))
     try:
-        page.goto(app.address)
+        page.goto(app.link)
         expect(page.locator("#model")).not_to_have_text("Connecting…")
         yield page
         assert problems == [], problems
     finally:
+        print(*problems, sep="\n", end="", file=sys.stderr)  # they often explain another failure
         context.close()
 
 

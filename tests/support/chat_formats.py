@@ -48,6 +48,23 @@ XML_CALL = """{% for c in m.tool_calls or [] %}<tool_call>
 </parameter>
 {% endfor %}</function>
 </tool_call>{% endfor %}"""
+# It has levels of effort, keeps earlier reasoning unless told not to, and takes one system message.
+QWEN38 = """{% set effort = reasoning_effort | default('xhigh') %}
+{% if effort not in ('low', 'medium', 'xhigh') %}{{ raise_exception('no such effort') }}{% endif %}
+{% if enable_thinking is not false and effort != 'medium' %}<|im_start|>system
+Effort: {{ effort }}<|im_end|>
+{% endif %}"""
+KEPT_REASONING = """{% if m.role == 'system' and not loop.first %}{{ raise_exception('too late') }}{% endif %}
+{% if m.role == 'assistant' and preserve_thinking is not false %}<think>
+{{ m.reasoning_content }}
+</think>
+
+{% endif %}"""
+QWEN38 += chatml(
+    listing("Use <tool_call><function=name>."),
+    KEPT_REASONING + RESULT + XML_CALL,
+    "<think>\n{% if enable_thinking is false %}{{ '\n' }}</think>\n\n{% endif %}",
+)
 GEMMA3 = """{{ bos_token }}{% for m in messages %}
 {% if m.role != ['user', 'assistant'][loop.index0 % 2] %}{{ raise_exception('take turns') }}{% endif %}
 <start_of_turn>{{ 'user' if m.role == 'user' else 'model' }}

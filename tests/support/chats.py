@@ -3,7 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from draftlight.chats.records import Attachment, ChatPreset, ChatRecord, RoundRecord, Turn, Unsent, UnsentFile
+from draftlight.chats.records import (
+    Attachment,
+    ChatPreset,
+    ChatRecord,
+    RoundRecord,
+    Setup,
+    Turn,
+    Unsent,
+    UnsentFile,
+)
 from draftlight_backend.events import Stats, Token
 from draftlight_backend.requests import RULES
 from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
@@ -91,7 +100,9 @@ def random_chat(rng):
             settings={"seed": rng.randrange(2**64), "stop": [random_text(rng)], "more": {"p": rng.random()}},
             tokens=random_tokens(rng, rng.choice([0, 1, 5, 32, 70]), rng.choice([0, 0.5, 1])),
             rounds=[
-                RoundRecord("model", 4, n, rng.random(), rng.random(), n == 1, 2 * n, n // 2)
+                RoundRecord(
+                    "model", 4, n, rng.random(), rng.random(), n == 1, 2 * n, n // 2, n, "bonus", n, 0.5
+                )
                 for n in range(rng.randrange(4))
             ],
             notices=[random_text(rng) for _ in range(rng.randrange(3))],
@@ -158,8 +169,21 @@ def with_steering(chat):
     return chat
 
 
+def with_kept_files(chat):
+    """Adds what came with version 4 of the database and version 3 of the export."""
+    own = Attachment("map.txt", "Oslo", "utf-8", notes=("A picture was left out.",), stretches=((0, 4),))
+    kept = Attachment("asia.pdf", "[Page 1]\nSeoul", parts="Page 1.", stretches=((0, 5),), file="ab12")
+    chat.turns["a5"] = Turn("And here?", "a4", (own, kept), ending="stop", id="a5", created=1700000005.0)
+    chat.turns["a5"].rounds = [RoundRecord("model", 3, 1, 0.01, 0.02, False, 0, 0, 3, "resampled", 2, 0.04)]
+    chat.turns["a5"].stats = Stats(plain_is_rough=True)
+    chat.turns["a5"].ending = "edited"
+    chat.removed = frozenset(["cd34"])
+    return chat
+
+
 def exported_fixture(version):
-    return with_steering(fixture_chat()) if version >= 2 else fixture_chat()
+    chat = with_steering(fixture_chat()) if version >= 2 else fixture_chat()
+    return with_kept_files(chat) if version >= 3 else chat
 
 
 def stored_fixture(version):
@@ -176,4 +200,10 @@ def stored_fixture(version):
         chat.unsent = {"": Unsent("And Mali?", files), "a1": Unsent("An edit")}
     if version >= 3:
         with_steering(chat).unsent["a4"] = Unsent("", (UnsentFile("f4", "a.pdf", text="A\fB", span="2"),))
+    if version >= 4:
+        with_kept_files(chat).unsent["a5"] = Unsent(
+            "", (UnsentFile("f5", "b.pdf", text="B", notes=("Blank.",)),)
+        )
+        chat.set_aside = {"": Setup("Be kind."), "Poet": Setup(None, ChatPreset("Poet", {"top_k": 5}))}
+        chat.has_default = True
     return chat

@@ -20,6 +20,7 @@ class Counter:
     """Counts up to the number that it is sent."""
 
     info = EngineInfo("counter", None, "nowhere", False, 4096, Sampling(), ())
+    needs_new_plan = False
 
     def whole_prompt(self, request):
         return ()

@@ -8,6 +8,7 @@ import tokenizers
 import torch
 from safetensors.torch import save_file
 
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # on a roomy CPU
 SMALL, MEDIUM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 CHAT_TEMPLATE = (

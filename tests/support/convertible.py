@@ -15,6 +15,7 @@ OVERRIDES = {
     "qwen3.5": {"mtp_num_hidden_layers": 1},
 }
 GEMMA4_MARKERS = ["<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>", "<|tool_response>"]
+GEMMA4_MARKERS += ["<tool_response|>", "<|tool>", "<tool|>", "<|tool_call>", "<tool_call|>", '<|"|>']
 
 
 def write_convertible(folder, name, **overrides):

@@ -11,20 +11,21 @@ HELVETICA = b"/Subtype/Type1/BaseFont/Helvetica/Encoding/WinAnsiEncoding"
 GLYPH_IDS = b"/Subtype/Type0/BaseFont/A+B/Encoding/Identity-H/DescendantFonts[<</Subtype/CIDFontType2>>]"
 GLYPH_NAMES = b"/Subtype/Type1/BaseFont/A+B/Encoding<</Differences[1/g43/g72/g79/g82]>>"
 SUBSET = b"/Subtype/TrueType/BaseFont/ABCDEF+Arial"
+ADDRESS = "https://example.org/a"
 
 
 def words(text):
     return b"BT /F 12 Tf 50 700 Td (%s) Tj ET " % text
 
 
-def pdf(*pages, pack=zlib.compress, font=HELVETICA):
+def pdf(*pages, pack=zlib.compress, font=HELVETICA, annotations=b""):
     font = b"<</Font<</F<</Type/Font%s>>>>>>" % font
     kids = b" ".join(b"%d 0 R" % (3 + 2 * i) for i in range(len(pages)))
     objects = [b"<</Type/Catalog/Pages 2 0 R>>", b"<</Type/Pages/Kids[%s]/Count %d>>" % (kids, len(pages))]
     for stream in map(pack, pages):
         objects += [
-            b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Resources%s/Contents %d 0 R>>"
-            % (font, len(objects) + 2),
+            b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Resources%s/Annots[%s]/Contents %d 0 R>>"
+            % (font, annotations, len(objects) + 2),
             b"<</Filter/FlateDecode/Length %d>>\nstream\n%s\nendstream" % (len(stream), stream),
         ]
     data, table = b"%PDF-1.4\n", b"xref\n0 %d\n0000000000 65535 f \n" % (len(objects) + 1)
@@ -45,13 +46,17 @@ def table(*rows):
 
 
 def docx(body, **parts):
-    """`parts` gives the contents of further parts by their kind, such as `styles`."""
-    names = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+    """`parts` gives the contents of further parts by their kind, such as `styles`, which is their id too.
+
+    The id `link` refers to `ADDRESS`.
+    """
+    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    names = f'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main" xmlns:r="{kinds}"'
 
     def relations(targets):
-        kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-        rows = (f'<Relationship Type="{kinds}/{kind}" Target="{name}"/>' for kind, name in targets.items())
-        return f"<Relationships>{''.join(rows)}</Relationships>"
+        rows = (f'<Relationship Id="{id}" Type="{kinds}/{id}" Target="{to}"/>' for id, to in targets.items())
+        link = f'<Relationship Id="link" Type="{kinds}/hyperlink" Target="{ADDRESS}" TargetMode="External"/>'
+        return f"<Relationships>{''.join(rows)}{link}</Relationships>"
 
     output = io.BytesIO()
     with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -66,7 +66,7 @@ class EmulatedProgram:
             argument = self.places[region][0]
         return struct.pack("d" if isinstance(argument, float) else "q", argument or 0)
 
-    def run(self, rows, length=0):
+    def run(self, rows, length=0, shortened=False):
         memory = b"".join(ctypes.string_at(at, size) + bytes(-size % 64) for at, size in self.places)
         job = struct.pack("5q", self.pool.threads, rows, length, len(self.calls), len(memory))
         # The oldest kind of core that the build is meant for.

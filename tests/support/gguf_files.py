@@ -48,7 +48,7 @@ def write_gguf(folder, path, kind="F32", keys=None, tensors=None, **writer_optio
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, metadata.pop("general.architecture", architecture), **writer_options)
     for key, value in metadata.items():
-        if type(value) is int:
+        if type(value) is int and value >= 0:
             writer.add_uint32(key, value)
         elif value is not None:
             writer.add_key_value(key, value, GGUFValueType.get_type(value))

@@ -5,7 +5,6 @@ import random
 import re
 import time
 from itertools import count, islice, pairwise
-from types import SimpleNamespace
 
 from draftlight.chats.records import RoundRecord, Turn
 from draftlight.chats.storage.keeper import Keeper
@@ -14,8 +13,10 @@ from draftlight.ui.preferences import Preferences
 from draftlight.ui.routes.stream import Screen
 from draftlight.ui.tabs import Tabs
 from draftlight_backend.events import Finished, Round, Started, Stats, Token
+from draftlight_backend.loading.loader import Loader
+from draftlight_backend.requests import LoadOptions
+from draftlight_backend.serving.worker import Worker
 from draftlight_backend.traces import Trace
-from draftlight_models.progress import Progress
 from tests.support.chatterbox import Counter
 
 ORIGINS = ["accepted", "resampled", "bonus", "plain"]
@@ -72,7 +73,7 @@ class WatchedReply:
     def __init__(self):
         self.keeper = Keeper(None)
         preferences = Preferences(self.keeper, ReplySettings(), {})
-        self.tabs = tabs = Tabs(SimpleNamespace(status=Progress("Loading")), self.keeper, preferences)
+        self.tabs = tabs = Tabs(Worker(Loader(LoadOptions()), print), self.keeper, preferences)
         self._tab, self._screen, self.turn = tabs.of("tab"), Screen(tabs), Turn("Go on")
         self.conversation = self._tab.conversation
         record = self.conversation.record

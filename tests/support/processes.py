@@ -42,10 +42,27 @@ def running_app(*arguments, **environment):
     process = start("--no-browser", "--port", 0, *arguments, **environment)
     try:
         ready = next(line for line in process.stderr if line.startswith("Ready at"))
-        yield SimpleNamespace(process=process, address=re.search(r"http://\S+", ready)[0])
+        address, link = re.findall(r"http://\S+", ready)
+        yield SimpleNamespace(process=process, address=address, link=link)
     finally:
         process.kill()
         process.communicate()
+
+
+def announced(process):
+    """Reads the app's address and link from its first line, which comes before any model."""
+    link, address = re.search(r"(http://127\.0\.0\.1:\d+)\S+", process.stderr.readline()).group(0, 1)
+    return SimpleNamespace(address=address, link=link)
+
+
+@contextmanager
+def owner_of(app, under="", timeout=60):
+    """Gives an HTTP client that has followed the app's link, as its owner's browser has."""
+    import httpx
+
+    with httpx.Client(base_url=app.address + under, trust_env=False, timeout=timeout) as http:
+        assert http.get(app.link).is_redirect
+        yield http
 
 
 @contextmanager

@@ -2,25 +2,25 @@
 
 from dataclasses import dataclass
 from itertools import compress
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 
 import torch
 
 from draftlight_backend.events import Finished, Notice, Round
 from draftlight_backend.loading.pipeline import load_engine
-from draftlight_backend.machine.budget import Setting
-from draftlight_backend.machine.device import CPU
 from draftlight_backend.machine.findings import Findings
-from draftlight_backend.machine.plan import Plan
+from draftlight_backend.planning.budget import Setting
+from draftlight_backend.planning.plan import Plan
 from draftlight_backend.reply.engine import ReplyEngine
 from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.running.steps.interface import Scores
 from draftlight_backend.speculation.auto.policy import Policy
 from draftlight_backend.speculation.pair import Pair
+from draftlight_backend.steps.interface import Scores
 from draftlight_models.text.markers import THINK
 from draftlight_models.text.message import Message
 from draftlight_models.text.tool_support import JSON_CALLS
+from tests.support.backends import FLOAT32
 
 END = 256
 VOCABULARY = 257
@@ -50,6 +50,7 @@ def request(prompt=PROMPT, limit=None, stop=(), trace=False, **sampling):
 
 
 def reply(engine, prompt=PROMPT, k=0, drafter="auto", rule=None, tree=True, **options):
+    rule = rule or (None if k == "auto" else "exact")  # tests seed their draws, and still mean this rule
     steering = Steering(Speculation(k, drafter, rule, tree=tree))
     return Reply(list(engine.reply(request(prompt, **options), steering)))
 
@@ -62,6 +63,7 @@ def load(model, draft=None, **options):
 class ScriptedStep:
     """Keeps a cache as a real model does, so that a runner's mistake shows in the logits."""
 
+    head_filter = SimpleNamespace(is_possible=False)
     device, max_rows, vocab_rows = torch.device("cpu"), 32, 1000
 
     def __init__(self, logits_after):
@@ -88,7 +90,7 @@ class Bytes:
 
     strips_leading_space = False
     reasoning_tags, can_switch_thinking = THINK, False
-    end_texts, start_ids = (), ()
+    end_texts, start_ids, efforts = (), (), ()
     controls = MappingProxyType({"<end>": END})
     call_format, knows_tools = JSON_CALLS, False
 
@@ -101,7 +103,7 @@ class Bytes:
     def raw_ids(self, text):
         return list(text.encode())
 
-    def prompt_ids(self, messages, thinking=None, tools=()):
+    def prompt_ids(self, messages, thinking=None, tools=(), effort=None, arguments=None):
         opening = {None: "", True: "<think>", False: "</think>"}[thinking]
         return list(("".join(message.content for message in messages) + opening).encode())
 
@@ -137,7 +139,7 @@ def scripted(target, draft=None, context=256, draft_context=None, vocabulary=VOC
     runners = [Runner(ScriptedStep(target), context, vocabulary)]
     if draft:
         runners.append(Runner(ScriptedStep(draft), draft_context or context, vocabulary))
-    plan = Plan(CPU, torch.float32, Setting("none", context), 1, "Try less.")
+    plan = Plan(FLOAT32, Setting("none", context), 1, "Try less.", precision="float32")
     names = ["scripted", "scripted draft"][: len(runners)]
     return ReplyEngine(names, Pair(runners, plan, Findings()), Bytes(), Bytes(), frozenset([END]), Sampling())
 

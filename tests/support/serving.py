@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 from draftlight.chats.storage.keeper import Keeper
 from draftlight.settings import ReplySettings
-from draftlight.web.guard import Access
+from draftlight.web.access import Access
 from draftlight.web.listening import listen
+from draftlight.web.page_key import PageKey
 from draftlight.web.server import create_server
 from draftlight_backend.events import Round
 from draftlight_backend.loading.loader import Loader
@@ -15,6 +16,7 @@ from draftlight_backend.requests import LoadOptions
 from draftlight_backend.serving.worker import Worker
 from tests.support.processes import wait_for
 
+PAGE_KEY = "the-page-key"
 FIXED_K = {"k": 3}  # `auto` follows timings, which no test may
 
 
@@ -48,20 +50,21 @@ def serving(load, api_key=None, speculation=FIXED_K, database=None, port=0, acce
     app = SimpleNamespace(tap=None)
 
     class TappedLoader(Loader):
-        def load(self, choice, report):
+        def load(self, choice, report, **overrides):
             app.tap = None  # or it would keep the old pair in memory
-            app.tap = Tap(super().load(choice, report) if choice or has_options else load(report))
+            is_real = choice or has_options
+            app.tap = Tap(super().load(choice, report, **overrides) if is_real else load(report))
             return app.tap
 
     has_options = isinstance(load, LoadOptions)
     loader = TappedLoader(load if has_options else LoadOptions(device="cpu"), for_page=True)
     worker, listener = Worker(loader, lambda status: None), listen(port)
     app.keeper = Keeper(database)
-    server = create_server(
-        worker, ReplySettings(**settings), speculation, access or Access(api_key=api_key), app.keeper
-    )
+    access = access or Access(api_key=api_key, page_key=PageKey(PAGE_KEY))
+    server = create_server(worker, ReplySettings(**settings), speculation, access, app.keeper)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     app.address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    app.link = access.page_key.link(app.address)
     app.worker = worker
     worker.slot.resume_last_choice()
     worker.start()

@@ -4,6 +4,7 @@ An operator is charged for each tensor that it reads or writes. A kernel that di
 charged for the weights, or the keys and values, once for each tile.
 """
 
+from collections import Counter
 from math import ceil, prod
 
 import torch
@@ -14,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from draftlight_models.kernels.gpu.builtin import LEAST_TILED_ROWS
 
 aten = torch.ops.aten
+META = torch.device("meta")
 ALLOCATING = {aten.empty, aten.empty_like, aten.new_empty, aten._unsafe_view}
 GATHERING = {aten.embedding, aten.index}
 SDPA_QUERY_TILE = 32
@@ -36,10 +38,15 @@ class Traffic(TorchDispatchMode):
         self.query_tile = query_tile
         self.bytes = 0
         self.launches = []  # each is a name, and a Triton kernel's grid
+        self.parts = Counter()  # of the bytes: those that dividing the work among programs adds
+        self.blocking_uploads = 0
         self.filled_slots = 0
         # These two are one kernel on a GPU, but would be taken apart on meta tensors.
         monkeypatch.setattr(F, "scaled_dot_product_attention", self._attention)
         monkeypatch.setattr(F, "rms_norm", self._norm)
+        # Nor do these reach the dispatcher there, though on a GPU each waits for a list to be uploaded.
+        for owner, name in [(torch, "tensor"), (torch.Tensor, "__getitem__"), (torch.Tensor, "__setitem__")]:
+            monkeypatch.setattr(owner, name, self._counting_lists(getattr(owner, name)))
         for module in triton_modules():
             for name in LAUNCHED & set(vars(module)):
                 monkeypatch.setattr(module, name, _Launcher(name, self))
@@ -51,6 +58,9 @@ class Traffic(TorchDispatchMode):
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         kind = operator.overloadpacket
+        if any(torch.is_tensor(each) and each.is_cpu and each.dim() for each in tree_leaves(args)):
+            is_upload = kwargs.get("device") == META or any(getattr(each, "is_meta", False) for each in args)
+            self.blocking_uploads += is_upload and not kwargs.get("non_blocking")
         if kind is aten._weight_int4pack_mm:  # its own rule for shapes takes only fake tensors
             result = args[0].new_empty(len(args[0]), args[3].shape[1])
         else:
@@ -70,6 +80,15 @@ class Traffic(TorchDispatchMode):
         self.add(str(kind), count)
         return result
 
+    def _counting_lists(self, function):
+        def counted(*args, **kwargs):
+            given = [part for each in args for part in (each if isinstance(each, tuple) else [each])]
+            is_on_card = kwargs.get("device") == META or getattr(args[0], "is_meta", False)
+            self.blocking_uploads += is_on_card and any(isinstance(each, list) for each in given)
+            return function(*args, **kwargs)
+
+        return counted
+
     def _attention(self, queries, keys, values, attn_mask, scale):
         tiles = ceil(queries.shape[2] / self.query_tile)
         self.add("attention", size(queries, queries, attn_mask) + tiles * size(keys, values))
@@ -82,7 +101,8 @@ class Traffic(TorchDispatchMode):
 
 LAUNCHED = {
     "multiply_tiles",
-    "widen_tiles",
+    "dequantise_tiles",
+    "move_channels",
     "attend_to_split",
     "merge_splits",
     "norm_row",
@@ -114,13 +134,16 @@ class _Launcher:
     def _bytes(self, grid, args):
         if self._name == "multiply_tiles":
             x, weights, out, partial_sums = args[:4]
+            self._traffic.parts["partial results"] += 2 * size(partial_sums)
             return size(x, out, out, partial_sums, partial_sums) + grid[0] * size(weights)
-        if self._name == "widen_tiles":
+        if self._name == "dequantise_tiles":
             return size(args[0]) * grid[1] // len(args[0][0]) + size(args[1])
         if self._name == "attend_to_split":
             qkv, keys, values, *rest = args
-            rows, *_, window, _ = rest[-6:]
+            rows, *_, window, _, _ = rest[-7:]
             filled = size(keys, values) * min(self._traffic.filled_slots, window + rows) // keys.shape[1]
+            self._traffic.parts["keys read again"] += (grid[0] - 1) * filled
+            self._traffic.parts["partial results"] += 2 * size(rest[4:6])
             return size(qkv, rest) + grid[0] * filled
         if self._name == "rotate_head":
             return 3 * size(args[0])

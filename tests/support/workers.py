@@ -7,6 +7,7 @@ import pytest
 from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import LoadOptions, Speculation, Steering
 from draftlight_backend.serving.worker import Worker
+from draftlight_models.hub.choice import load_remembered
 from draftlight_models.progress import Progress
 from tests.support.processes import wait_for
 from tests.support.replies import Reply, request
@@ -17,10 +18,10 @@ class WatchedLoader(Loader):
         super().__init__(options, for_page=True)
         self.pairs, self.alive_at_loads, self.before_load = [], [], lambda: None
 
-    def load(self, choice, report):
+    def load(self, choice, report, **overrides):
         self.alive_at_loads.append(sum(pair() is not None for pair in self.pairs))
         self.before_load()
-        engine = super().load(choice, report)
+        engine = super().load(choice, report, **overrides)
         self.pairs.append(weakref.ref(engine.pair.target))
         return engine
 
@@ -52,6 +53,10 @@ def worker(started, pair):
 def settled(worker):
     wait_for(lambda: not worker.slot.attempt and not isinstance(worker.status, Progress))
     return worker.status
+
+
+def saved_pair():
+    return load_remembered().chosen
 
 
 def answer(worker):

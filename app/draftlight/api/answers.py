@@ -4,15 +4,14 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict
 
-from draftlight.figures import text_of
+from draftlight.figures import stats_json, text_of
 from draftlight_backend.events import Echo, EngineInfo, Event, Finished, Notice, Round, Started, Token
+from draftlight_backend.traces import spelling
 
+from .bodies import Call, Json
 from .call_reader import CallPiece, CallReader, Part
-from .fields import Json
-from .parsing import Call
-from .traces import logprob_json, spelling, traced_json
+from .traces import logprob_json, traced_json
 
 
 class Completion(ABC):
@@ -50,9 +49,11 @@ class Completion(ABC):
 
     def speculation(self) -> Json:
         assert self._finished
-        figures = asdict(self._finished.stats) | {"notices": self._notices}
+        figures = stats_json(self._finished.stats) | {"notices": self._notices}
         del figures["tokens"]  # here that name is the trace's; the count is in `usage`
-        return figures | ({"tokens": list(map(traced_json, self.tokens))} if self._call.token_trace else {})
+        return figures | (
+            {"tokens": list(map(traced_json, self.tokens))} if self._call.body.token_trace else {}
+        )
 
     @abstractmethod
     def whole(self) -> Json: ...
@@ -69,7 +70,7 @@ class Completion(ABC):
 
     def _choice(self, fields: Json, logprobs: Json | None, is_last: bool = False) -> Json:
         reason = self._reason() if is_last else None
-        own_figures = {"speculation": self.speculation()} if is_last and self._call.n > 1 else {}
+        own_figures = {"speculation": self.speculation()} if is_last and self._call.num_choices > 1 else {}
         return {"index": self._index, **fields, "logprobs": logprobs, "finish_reason": reason, **own_figures}
 
 
@@ -82,7 +83,7 @@ class ChatCompletion(Completion):
         super().__init__(call, info, index)
         structure = call.request.structure
         self._reader = (
-            CallReader(info.call_format, structure) if structure.tools and info.call_format else None
+            CallReader(info.call_format, structure) if structure.callable and info.call_format else None
         )
         self._content: list[str] = []
         self._calls: list[Json] = []
@@ -135,7 +136,7 @@ class TextCompletion(Completion):
     def __init__(self, call: Call, info: EngineInfo, index: int) -> None:
         super().__init__(call, info, index)
         self._echoed: Sequence[Token] = ()
-        prompt = call.request.raw_prompt
+        prompt = call.prompts[index // call.body.n].raw_prompt
         self._start = len(prompt) if isinstance(prompt, str) and not call.request.echo else 0
         self._streamed = 0  # characters
 
@@ -166,16 +167,16 @@ class TextCompletion(Completion):
         for token in tokens:
             offsets.append(offsets[-1] + len(token.text))
         return {
-            "tokens": [(token.logprobs and spelling(token.logprobs[0])) or token.text for token in tokens],
+            "tokens": [(t.logprobs and spelling(t.logprobs[0].data)) or t.text for t in tokens],
             "token_logprobs": [token.logprobs[0].value if token.logprobs else None for token in tokens],
-            "top_logprobs": [{spelling(each): each.value for each in t.logprobs} or None for t in tokens],
+            "top_logprobs": [{spelling(p.data): p.value for p in t.logprobs} or None for t in tokens],
             "text_offset": offsets[:-1],
         }
 
 
 class Answer:
     def __init__(self, kind: type[Completion], call: Call, info: EngineInfo, prompt_tokens: int) -> None:
-        self.completions = [kind(call, info, index) for index in range(call.n)]
+        self.completions = [kind(call, info, index) for index in range(call.num_choices)]
         self._kind = kind
         self._call = call
         self._prompt_tokens = prompt_tokens
@@ -199,23 +200,24 @@ class Answer:
 
     def chunks(self, index: int, event: Event) -> list[Json]:
         chunks = [self._chunk([delta]) for delta in self.completions[index].deltas(event)]
-        if isinstance(event, Finished) and index == self._call.n - 1:
-            if self._call.include_usage:
+        if isinstance(event, Finished) and index == self._call.num_choices - 1:
+            if self._call.body.stream_options.include_usage:
                 chunks.append(self._chunk([]) | {"usage": self._usage()})
             chunks[-1]["speculation"] = self.completions[0].speculation()
         return chunks
 
     def _chunk(self, choices: list[Json]) -> Json:
-        usage = {"usage": None} if self._call.include_usage else {}
+        usage = {"usage": None} if self._call.body.stream_options.include_usage else {}
         return {**self._head, "object": self._kind.CHUNK, "choices": choices, **usage}
 
     def _usage(self) -> Json:
         tokens = [token for completion in self.completions for token in completion.tokens]
+        cached = sum(first.cached for first in self.completions[:: self._call.body.n])  # a prompt counts once
         return {
             "prompt_tokens": self._prompt_tokens,
             "completion_tokens": len(tokens),
             "total_tokens": self._prompt_tokens + len(tokens),
-            "prompt_tokens_details": {"cached_tokens": self.completions[0].cached},
+            "prompt_tokens_details": {"cached_tokens": cached},
             "completion_tokens_details": {"reasoning_tokens": sum(token.reasoning for token in tokens)},
         }
 

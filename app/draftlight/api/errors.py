@@ -11,15 +11,7 @@ class ApiError(Exception):
         self.status = status
         self.headers = {"Retry-After": "2"} if status in (429, 503) else {}
         kind = TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-        # Lone surrogates from a request cannot be encoded in a response.
-        self.body = {
-            "error": {
-                "message": message.encode(errors="replace").decode(),
-                "type": kind,
-                "param": param,
-                "code": code,
-            }
-        }
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
     def response(self) -> JSONResponse:
         return JSONResponse(self.body, self.status, self.headers)

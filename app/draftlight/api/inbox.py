@@ -35,8 +35,10 @@ class Inbox:
         self._submit_next()
         self._watcher = self._loop.create_task(self._cancel_on_disconnect(http))
 
-    async def wait_for_start(self) -> None:
-        self._first = await self._next_event()
+    async def wait_for_start(self, most_s: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(most_s):
+                self._first = await self._next_event()
 
     async def events(self) -> AsyncIterator[tuple[int, Event]]:
         """Yields each event with the index of its reply."""

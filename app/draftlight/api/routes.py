@@ -1,5 +1,6 @@
 """Each route checks a call, queues it beside the page's replies, and relays its events."""
 
+import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
@@ -9,21 +10,24 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from draftlight.settings import ReplySettings
+from draftlight_backend import requests
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.reply.prompt import PromptTooLong
-from draftlight_backend.requests import Speculation
 from draftlight_backend.serving.worker import NoModel, Worker
 from draftlight_backend.structure import BadSchema
 from draftlight_models.errors import DraftlightError
 
-from .answers import Answer, ChatCompletion, TextCompletion
+from .answers import Answer, ChatCompletion, Completion, TextCompletion
+from .bodies import Body, Json, check_model, parse_call
 from .errors import ApiError
-from .fields import Json
 from .inbox import Inbox
-from .parsing import Call, check_model, parse_call
+from .openai_bodies import ChatBody, TextBody
+
+KEEP_ALIVE_S = 4.0  # clients and proxies give up on a stream that stays silent
+KEEP_ALIVE = ": keep-alive\n\n"  # a comment, which readers of server-sent events skip
 
 
-def api_routes(worker: Worker, flags: ReplySettings, speculation: Speculation) -> APIRouter:
+def api_routes(worker: Worker, flags: ReplySettings, speculation: requests.Speculation) -> APIRouter:
     router = APIRouter(prefix="/v1")
     started = int(time.time())
 
@@ -45,24 +49,26 @@ def api_routes(worker: Worker, flags: ReplySettings, speculation: Speculation) -
 
     @router.post("/chat/completions")
     async def chat_completions(http: Request) -> Response:
-        return await complete(http, is_chat=True)
+        return await complete(http, ChatBody, ChatCompletion)
 
     @router.post("/completions")
     async def completions(http: Request) -> Response:
-        return await complete(http, is_chat=False)
+        return await complete(http, TextBody, TextCompletion)
 
-    async def complete(http: Request, is_chat: bool) -> Response:
+    async def complete(http: Request, protocol: type[Body], kind: type[Completion]) -> Response:
         body = await http.body()
         info = _ready(worker)
-        call = await run_in_threadpool(parse_call, body, is_chat, flags, speculation, info)
-        prompt = await run_in_threadpool(_checked_prompt, worker, call)
-        answer = Answer(ChatCompletion if is_chat else TextCompletion, call, info, len(prompt))
-        inbox = Inbox(http, worker, info.model, call.requests(prompt), call.speculation)
-        if call.stream:
+        call = await run_in_threadpool(parse_call, body, protocol, flags, speculation, info)
+        prompts = [await run_in_threadpool(_checked_prompt, worker, each) for each in call.prompts]
+        answer = Answer(kind, call, info, sum(map(len, prompts)))
+        inbox = Inbox(http, worker, info.model, call.requests(prompts), call.speculation)
+        if call.body.stream:
             if worker.slot.attempt or worker.slot.model != info.model:
-                await inbox.wait_for_start()  # a switch may come first, and a stream cannot change its status
+                # A switch may come first, and a stream cannot change its status.
+                await inbox.wait_for_start(KEEP_ALIVE_S)
+            frames = _kept_alive(_stream(inbox, answer))
             headers = {"Cache-Control": "no-store"}
-            return StreamingResponse(_stream(inbox, answer), media_type="text/event-stream", headers=headers)
+            return StreamingResponse(frames, media_type="text/event-stream", headers=headers)
         async for index, event in inbox.events():
             answer.completions[index].deltas(event)
         return JSONResponse(answer.whole())
@@ -70,19 +76,25 @@ def api_routes(worker: Worker, flags: ReplySettings, speculation: Speculation) -
     return router
 
 
-def _checked_prompt(worker: Worker, call: Call) -> tuple[int, ...]:
+def _checked_prompt(worker: Worker, request: requests.Request) -> tuple[int, ...]:
     """Tokenises the prompt and compiles any grammar now, so that a refusal does not wait in the queue."""
-    request = call.request
+    field = "messages" if request.messages else "prompt"
     try:
         return worker.whole_prompt(request)
     except NoModel as error:
         raise ApiError(503, "The model is being switched.", code="model_loading") from error
     except BadSchema as error:
-        is_format = request.structure.schema is not None and not request.structure.must_call
+        is_format = request.structure.has_form and not request.structure.must_call
         raise ApiError(400, str(error), "response_format" if is_format else "tools") from error
+    except PromptTooLong as error:
+        # Clients know an overflow by OpenAI's own words.
+        message = (
+            f"This model's maximum context length is {error.context} tokens. However, your {field} resulted "
+            f"in {error.size}, which leaves no room to reply. Send less, or raise --context."
+        )
+        raise ApiError(400, message, field, "context_length_exceeded") from error
     except DraftlightError as error:
-        code = "context_length_exceeded" if isinstance(error, PromptTooLong) else None
-        raise ApiError(400, str(error), "messages" if request.messages else "prompt", code) from error
+        raise ApiError(400, str(error), field) from error
 
 
 def _ready(worker: Worker) -> EngineInfo:
@@ -106,3 +118,17 @@ async def _stream(inbox: Inbox, answer: Answer) -> AsyncIterator[str]:
     except ApiError as error:
         yield frames([error.body])
     yield "data: [DONE]\n\n"
+
+
+async def _kept_alive(frames: AsyncIterator[str]) -> AsyncIterator[str]:
+    """A stream is silent in the queue, while a long prompt is read, and while a call is held back."""
+    while True:
+        coming = asyncio.ensure_future(anext(frames, None))
+        try:
+            while not (await asyncio.wait([coming], timeout=KEEP_ALIVE_S))[0]:
+                yield KEEP_ALIVE
+        finally:
+            coming.cancel()
+        if (frame := coming.result()) is None:
+            return
+        yield frame

@@ -1,11 +1,14 @@
-"""This begins a new version of a reply, which keeps its start and then has a token that the user chose."""
+"""This makes a new version of a reply, with a token that the user chose or with the user's edits."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from draftlight.settings import ReplySettings
 from draftlight_backend.events import EngineInfo, Stats, Token
+from draftlight_backend.reply.stats import with_rates
 from draftlight_backend.requests import LOSSY_RULES
 from draftlight_backend.serving.slot import Status
 from draftlight_backend.serving.worker import Worker
@@ -13,7 +16,7 @@ from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
 from draftlight_models.errors import DraftlightError
 
 from .prompting import request_for
-from .records import RoundRecord, Turn
+from .records import RoundRecord, Turn, new_id
 
 Option = Candidate | Guess | Alternative
 
@@ -36,7 +39,7 @@ def obstacle(turn: Turn, status: Status) -> str:
 
 
 def branched(
-    worker: Worker, turn: Turn, tokens: Sequence[Token], option: int, settings: ReplySettings
+    worker: Worker, turn: Turn, tokens: Sequence[Token], option: int | str, settings: ReplySettings
 ) -> Turn:
     """`tokens` are the turn's, with their traces, up to and including the one that is replaced.
 
@@ -44,31 +47,63 @@ def branched(
     """
     if reason := obstacle(turn, worker.status):
         raise DraftlightError(reason)
-    from draftlight_backend.reply.branching import id_of, respelt  # torch has come with the model
+    from draftlight_backend.reply.branching import id_of, respelt, typed_tokens  # torch came with the model
 
     *kept, replaced = tokens
     trace = replaced.trace
-    if trace is None or not 0 <= option < len(options(trace)):
-        raise DraftlightError("That token is not among those that were saved for this place.")
     engine = worker.engine()
-    chosen = options(trace)[option]
-    token_id = id_of(engine.tokenizer, chosen.text) if chosen.id is None else chosen.id
-    rounds = _rounds_of(turn, kept)
-    branch = Turn(turn.message, turn.parent, turn.attachments, turn.model, turn.draft_model, rounds=rounds)
-    if token_id in engine.end_tokens:
-        branch.ending = "stop"
-        branch.notices = ["You chose to end the reply here."]
-        branch.settings = turn.settings
-        branch.prompt_tokens, branch.context, branch.left_out = (
-            turn.prompt_tokens,
-            turn.context,
-            turn.left_out,
-        )
+    branch = _version_of(turn, kept)
+    if isinstance(option, str):
+        # A word's token begins with its space, which nobody would think to type.
+        space = " " * (replaced.text[:1] == " " and option[:1].isalnum())
+        kept += typed_tokens(engine, "".join(each.text for each in kept), space + option)
+    elif trace is None or not 0 <= option < len(options(trace)):
+        raise DraftlightError("That token is not among those that were saved for this place.")
     else:
-        kept.append(Token(token_id, "", "chosen", trace=_trace_of(chosen, trace, len(rounds))))
+        chosen = options(trace)[option]
+        token_id = id_of(engine.tokenizer, chosen.text) if chosen.id is None else chosen.id
+        if token_id in engine.end_tokens:
+            branch.ending = "stop"
+            branch.notices = ["You chose to end the reply here."]
+        else:
+            kept.append(Token(token_id, "", "chosen", trace=_trace_of(chosen, trace, len(branch.rounds))))
     branch.tokens = respelt(engine, request_for([], branch, settings), kept)
     branch.stats = _stats_of(branch, turn)
     return branch
+
+
+def edited(worker: Worker, turn: Turn, tokens: list[Token], text: str, settings: ReplySettings) -> Turn:
+    """Keeps the reasoning, and the traces and rounds up to the first change."""
+    if not text.strip():
+        raise DraftlightError("The reply is empty. Delete removes it, with its message.")
+    engine = worker.engine()
+    from draftlight_backend.reply.branching import respelt, typed_tokens, with_edits
+
+    if is_foreign := bool(obstacle(turn, worker.status)):  # its ids mean nothing to the model in use
+        own = [replace(each, origin="plain") for each in typed_tokens(engine, "\n", turn.answer())]
+        tokens = respelt(engine, request_for([], turn, settings), own)
+    thought = [each for each in tokens if each.reasoning and not is_foreign]
+    new = thought + with_edits(engine, tokens[len(thought) :], text)
+    start = [old for old, _ in takewhile(lambda pair: pair[0] is pair[1], zip(tokens, new, strict=False))]
+    version = _version_of(turn, start)
+    version.tokens = start
+    stats = _stats_of(version, turn)
+    rest = [replace(each, trace=None) for each in new[len(start) :]]
+    version.tokens = respelt(engine, request_for([], version, settings), start + rest)
+    more = sum(each.origin == "accepted" for each in rest)
+    version.stats = replace(
+        stats, tokens=len(new), accepted=stats.accepted + more, drafted=stats.drafted + more
+    )
+    version.ending = "edited"
+    if is_foreign:
+        version.model = engine.info.model
+        version.notices = [f"This is an edit of a reply by {turn.model}."]
+    return version
+
+
+def _version_of(turn: Turn, kept: Sequence[Token]) -> Turn:
+    rounds = _rounds_of(turn, kept)
+    return replace(turn, rounds=rounds, notices=[], ending=None, error="", id=new_id(), created=time.time())
 
 
 def _trace_of(chosen: Option, trace: Trace, num_rounds: int) -> Trace:
@@ -99,7 +134,9 @@ def _rounds_of(turn: Turn, kept: Sequence[Token]) -> list[RoundRecord]:
     if last_token.origin == "accepted" and len(rounds) > last_trace.round:
         traces = [trace for _, trace in traced if trace.round == last_trace.round]
         won = sum(each.won for trace in traces for each in trace.alternatives)
-        rounds[-1] = rounds[-1]._replace(drafted=len(traces), accepted=len(traces), alternatives_won=won)
+        rounds[-1] = rounds[-1]._replace(
+            drafted=len(traces), accepted=len(traces), alternatives_won=won, last_origin="chosen"
+        )
     return rounds
 
 
@@ -119,15 +156,8 @@ def _stats_of(branch: Turn, turn: Turn) -> Stats:
     decoded = len(branch.tokens) - origins["chosen"] - 1
     if decoded < 1 or not (_seconds(rounds) and turn.stats.decode_s):
         return stats
-    speed = decoded / (turn.stats.decode_s * _seconds(rounds) / _seconds(turn.rounds[1:]))
-    plain = turn.stats.plain_tok_s
-    return replace(
-        stats,
-        decode_tok_s=speed,
-        tokens_per_pass=decoded / len(rounds),
-        plain_tok_s=plain,
-        speedup=speed / plain if plain and stats.drafted else None,
-    )
+    seconds = turn.stats.decode_s * _seconds(rounds) / _seconds(turn.rounds[1:])
+    return with_rates(stats, decoded, seconds, turn.stats.plain_tok_s, bool(stats.drafted))
 
 
 def _seconds(rounds: Sequence[RoundRecord]) -> float:

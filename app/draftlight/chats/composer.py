@@ -2,28 +2,34 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from draftlight.inputs import Undecodable
+from draftlight.settings import ReplySettings
+from draftlight_backend.events import Failed
+from draftlight_backend.serving.worker import NoModel, Worker
 from draftlight_models.errors import DraftlightError
 
-from .attachments import base_name, read_attachment
+from .documents.files import base_name, read_file
 from .documents.parts import Document
-from .records import MESSAGE_BOX, Attachment, ChatRecord, Unsent, UnsentFile, new_id, storable
+from .kept_files import brought_by, kept_files
+from .records import MESSAGE_BOX, REPLY_BOX, ChatRecord, Unsent, UnsentFile, new_id
 from .room import Room
 
-MAX_FILES = 100  # for one message
+MAX_FILES = 100  # for one chat
+RETRY_S = 0.1
 FILE_LEFT_OUT = "The message was not sent, since one of its files was left out."
 _READERS = threading.Semaphore(2)  # each PDF or Word file takes a process, and up to 2 GiB
 
-Start = Callable[[str, Sequence[Attachment]], None]
+Start = Callable[[str, Sequence[UnsentFile]], None]
 
 
 class Held(NamedTuple):
-    """This message was sent while some of its files were being read."""
+    """This message was sent while its files were being read, or before a model could measure them."""
 
     text: str
     file_ids: list[str]
@@ -60,10 +66,10 @@ class Box:
 
 
 class Composer:
-    def __init__(self, record: ChatRecord, save: Callable[[], None], room: Room) -> None:
+    def __init__(self, record: ChatRecord, save: Callable[[], None], worker: Worker) -> None:
         self._record = record
         self._save = save
-        self.room = room
+        self._worker = worker
         self._lock = threading.RLock()
         self.boxes = {  # by place
             place: Box(text, {file.id: file for file in files})
@@ -73,10 +79,22 @@ class Composer:
             for file in filter(UnsentFile.is_being_read, unsent.files):
                 self._begin_reading(place, file)
 
+    def kept(self, place: str) -> list[UnsentFile]:
+        """Lists the files of earlier messages that a message in this place will search."""
+        record = self._record
+        edited = record.turns.get(place)
+        branch = record.branch(edited.parent if edited else record.leaf)
+        return kept_files(branch, record.removed, self.boxes.get(place, Box()).read_files())
+
+    def room(self) -> Room | None:
+        """While no model is loaded, nothing can be measured."""
+        engine = self._worker.slot.engine
+        return Room(engine, ReplySettings(system=self._record.system).request([])) if engine else None
+
     def write(self, place: str, text: str, taken_back: str | None = None) -> None:
         """Keeps the text of a box. Writing in a turn's place opens an edit, which has the turn's files."""
         with self._changing(place) as box:
-            box.typed = storable(text)
+            box.typed = text
             if box.returned and box.returned.id == taken_back:
                 box.returned = None
 
@@ -92,34 +110,36 @@ class Composer:
         if self._add(place, file):
             self._begin_reading(place, file)
 
-    def attach_again(self, attachment: Attachment) -> None:
-        """Puts the whole of a file that was sent before into the message box."""
-        file_id = hashlib.sha256(f"{attachment.name}/{attachment.source}".encode()).hexdigest()[:16]
-        self._add(MESSAGE_BOX, replace(_unsent(attachment), id=file_id, span=""))
-
     def detach(self, place: str, file_id: str) -> None:
         with self._changing(place) as box:
-            box.files.pop(file_id, None)
+            file = box.files.pop(file_id, None)
+            self._stop_searching(place, file.digest if file else file_id)
 
     def file(self, place: str, file_id: str) -> UnsentFile:
-        if file := self.boxes.get(place, Box()).files.get(file_id):
-            return file
-        raise DraftlightError("That file is no longer attached.")
+        files = {file.id: file for file in self.kept(place)} | self.boxes.get(place, Box()).files
+        if file_id not in files:
+            raise DraftlightError("That file is no longer attached.")
+        return files[file_id]
 
     def read_as(self, place: str, file_id: str, encoding: str) -> None:
         """Reads a file again in this encoding. If that fails, the file stays as it was."""
         with self._changing(place) as box:
-            box.files[file_id] = _read(self.file(place, file_id), encoding)
+            file = self.file(place, file_id)
+            box.files[file_id] = _read(file, encoding)
+            self._stop_searching(place, file.digest)
 
     def narrow(self, place: str, file_id: str, span: str) -> None:
-        """Keeps to these pages or lines of a file. An empty span gives all of it again."""
+        """Keeps to these pages or lines of a file, or with an empty span to all of it.
+
+        A kept file then goes with the next message, as if it had been attached again.
+        """
         with self._changing(place) as box:
-            file = replace(self.file(place, file_id), span=storable(span).strip())
+            file = replace(self.file(place, file_id), span=span.strip())
             Document(file).wanted()  # which checks the span
             box.files[file_id] = file
 
     def send(self, place: str, text: str, seen_refused: Sequence[str], start: Start) -> None:
-        """Hands the message to `start` once its files are read. What `start` refuses stays in its box.
+        """Hands the message to `start` once it can go. What `start` refuses stays in its box.
 
         It goes without a file only if the user saw that file refused, and `seen_refused` has their ids.
         """
@@ -131,25 +151,26 @@ class Composer:
                 return  # as when Enter is pressed twice
             if box.held:
                 raise DraftlightError("The message before this one is still waiting for its files.")
-            held = Held(storable(text), [file.id for file in files], start)
-            if any(file.is_being_read() for file in files):
+            held = Held(text, [file.id for file in files], start)
+            if not self._hand_over(place, box, held):
                 box.held = held
-            else:
-                self._hand_over(place, box, held)
+                threading.Thread(
+                    target=self._keep_trying, args=(place, box, held), name="draftlight-held", daemon=True
+                ).start()
             box.typed = ""
 
     def call_off(self) -> None:
-        """Puts the messages that wait for their files back in their boxes."""
+        """Puts the messages that wait back in their boxes."""
         with self._lock:
             for box in self.boxes.values():
                 if box.held:
                     box.give_back(box.held.text, "")
                     box.held = None
 
-    def take_back(self, place: str, text: str, attachments: Sequence[Attachment], problem: str) -> None:
+    def take_back(self, place: str, text: str, files: Mapping[str, UnsentFile], problem: str) -> None:
         with self._lock:
             box = self.boxes.setdefault(place, Box())
-            box.files = _files_of(attachments) | box.files
+            box.files = dict(files) | box.files
             box.give_back(text, problem)
             self._store()
 
@@ -157,10 +178,10 @@ class Composer:
     def _changing(self, place: str) -> Iterator[Box]:
         with self._lock:
             if place not in self.boxes:
-                if place != MESSAGE_BOX and place not in self._record.turns:
+                if place != MESSAGE_BOX and place.removesuffix(REPLY_BOX) not in self._record.turns:
                     raise DraftlightError("That message is no longer in this chat.")
                 turn = self._record.turns.get(place)
-                self.boxes[place] = Box(turn.message, _files_of(turn.attachments)) if turn else Box()
+                self.boxes[place] = Box(turn.message, dict(brought_by(turn))) if turn else Box()
             box = self.boxes[place]
             yield box
             self._release(place, box)
@@ -170,10 +191,16 @@ class Composer:
         with self._changing(place) as box:
             if file.id in box.files and not box.files[file.id].problem:
                 return False
-            if len(box.files) >= MAX_FILES:
-                raise DraftlightError(f"{file.name} was left out: a message can have {MAX_FILES} files.")
+            if len(box.files) + len(self.kept(place)) >= MAX_FILES:
+                raise DraftlightError(f"{file.name} was left out: a chat can have {MAX_FILES} files.")
             box.files[file.id] = file
             return True
+
+    def _stop_searching(self, place: str, digest: str) -> None:
+        """An edit's files are its own, so one that it drops stays with the other versions."""
+        if place == MESSAGE_BOX and any(file.id == digest for file in self.kept(place)):
+            self._record.removed |= {digest}
+            self._save()
 
     def _store(self) -> None:
         unsent = {place: box.unsent() for place, box in self.boxes.items()}
@@ -189,22 +216,39 @@ class Composer:
         files = [box.files.get(file_id) for file_id in held.file_ids]
         if not all(file and not file.problem for file in files):
             box.give_back(held.text, FILE_LEFT_OUT)
-        elif any(file and file.is_being_read() for file in files):
-            return
         else:
             try:
-                self._hand_over(place, box, held)
+                if not self._hand_over(place, box, held):
+                    return
             except DraftlightError as error:
                 box.give_back(held.text, str(error))
         box.held = None
 
-    def _hand_over(self, place: str, box: Box, held: Held) -> None:
-        held.start(held.text, self.room.fitted([box.files[each] for each in held.file_ids], held.text))
+    def _hand_over(self, place: str, box: Box, held: Held) -> bool:
+        """Returns False if the message must wait."""
+        files = [box.files[each] for each in held.file_ids]
+        if any(file.is_being_read() for file in files):
+            return False
+        try:
+            held.start(held.text, files)
+        except NoModel as error:
+            if isinstance(status := self._worker.status, Failed):
+                raise DraftlightError(status.message) from error
+            return False
         box.files = {
             file.id: file for file in box.files.values() if file.id not in held.file_ids and not file.problem
         }
         if place != MESSAGE_BOX:
             del self.boxes[place]
+        return True
+
+    def _keep_trying(self, place: str, box: Box, held: Held) -> None:
+        while box.held is held and self.boxes.get(place) is box:
+            time.sleep(RETRY_S)
+            with self._lock:
+                if self.boxes.get(place) is box:
+                    self._release(place, box)
+                    self._store()
 
     def _begin_reading(self, place: str, file: UnsentFile) -> None:
         threading.Thread(
@@ -226,28 +270,10 @@ class Composer:
 
 
 def _read(file: UnsentFile, encoding: str | None) -> UnsentFile:
-    read = read_attachment(file.name, file.data, encoding)
-    return UnsentFile(file.id, file.name, file.data if read.encoding else b"", read.text, read.encoding)
+    read = read_file(file.name, file.data, encoding)
+    data = file.data if read.encoding else b""
+    return UnsentFile(file.id, file.name, data, read.text, read.encoding, notes=read.notes)
 
 
 def _joined(*texts: str) -> str:
     return "\n".join(filter(None, texts))
-
-
-def _files_of(attachments: Sequence[Attachment]) -> dict[str, UnsentFile]:
-    return {file.id: file for file in map(_unsent, attachments)}
-
-
-def _unsent(attachment: Attachment) -> UnsentFile:
-    """A sent file's bytes are not kept, but its text and encoding give them again."""
-    text = attachment.source or attachment.text
-    try:
-        data = text.encode(attachment.encoding)
-    except (LookupError, ValueError):  # a PDF has no encoding, and an imported chat may name any
-        data = b""
-    file = UnsentFile(new_id(), attachment.name, data, text, attachment.encoding, span=attachment.span)
-    try:
-        Document(file).wanted()
-    except DraftlightError:  # an imported chat may name any span, too
-        return replace(file, span="")
-    return file

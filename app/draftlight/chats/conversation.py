@@ -23,19 +23,21 @@ from draftlight_backend.events import (
 from draftlight_backend.reply.prompt import LEFT_OUT_NOTICE
 from draftlight_backend.reply.stats import joined
 from draftlight_backend.requests import Speculation, Steering
-from draftlight_backend.serving.worker import Job, Worker
+from draftlight_backend.serving.worker import Job, NoModel, Worker
 from draftlight_models.config.spec import SAMPLING_FIELDS
 from draftlight_models.errors import DraftlightError
+from draftlight_models.text.efforts import EFFORTS
 
-from .branching import branched
+from .branching import branched, edited
 from .composer import Composer
+from .kept_files import brought_by, kept_files
 from .prompting import check_room, reply_request, turns_holding
-from .records import MESSAGE_BOX, Attachment, ChatPreset, ChatRecord, RoundRecord, Turn, storable
+from .records import MESSAGE_BOX, REPLY_BOX, ChatRecord, RoundRecord, Setup, Turn, UnsentFile
 from .room import Room
 from .storage.keeper import Keeper
 
 TITLE_LENGTH = 60
-SEND_AGAIN = "If a file is now marked as too long, sending again gives the model its best passages."
+BUSY = "A reply is still being written. Wait for it, or press Stop."
 
 
 class Busy(DraftlightError):
@@ -61,7 +63,7 @@ class Conversation:
         self._worker = worker
         self._keeper = keeper
         self._lock = threading.RLock()
-        self.composer = Composer(record, self._save_soon, Room(worker, record))
+        self.composer = Composer(record, self._save_soon, worker)
 
     def shown(self) -> list[Turn]:
         return self.record.branch(self.record.leaf)
@@ -80,20 +82,49 @@ class Conversation:
     def send(
         self,
         message: str,
-        attachments: Sequence[Attachment],
+        files: Sequence[UnsentFile],
         settings: ReplySettings,
         speculation: Speculation,
         place: str = MESSAGE_BOX,
     ) -> None:
         """In a turn's place, the message is a new version of that turn. The old one stays as a branch."""
-        if not message.strip() and not attachments:
+        if not message.strip() and not files:
             raise DraftlightError("The message is empty.")
-        leaf = self.record.leaf
-        turn = Turn(message, leaf if place == MESSAGE_BOX else self.turn(place).parent, tuple(attachments))
+        self._check_idle()
+        record = self.record
+        leaf = record.leaf
+        parent = leaf if place == MESSAGE_BOX else self.turn(place).parent
+        turn = self.new_turn(message, parent, files, settings, record.removed)
         self._start(turn, settings, speculation, partial(self._take_back, turn, place, leaf))
+        record.removed -= {file.digest for file in files}
+        self._save_soon()
 
     def regenerate(self, turn: Turn, settings: ReplySettings, speculation: Speculation) -> None:
-        self._start(Turn(turn.message, turn.parent, turn.attachments), settings, speculation)
+        """Searches the turn's files again, removed or not, since the context may hold more or less now."""
+        self._check_idle()
+        removed = self.record.removed - {each.file for each in turn.attachments}
+        try:
+            again = self.new_turn(turn.message, turn.parent, [*brought_by(turn).values()], settings, removed)
+        except NoModel:
+            again = Turn(turn.message, turn.parent, turn.attachments)
+        self._start(again, settings, speculation)
+
+    def new_turn(
+        self,
+        message: str,
+        parent: str | None,
+        files: Sequence[UnsentFile],
+        settings: ReplySettings,
+        removed: frozenset[str],
+    ) -> Turn:
+        """Gives a message what it needs of its own files and the chat's. That takes a loaded model."""
+        history = self.record.branch(parent)
+        kept = kept_files(history, removed, files)
+        if not files and not kept:
+            return Turn(message, parent)
+        check_room(self._worker, Turn(message), settings)  # before any file is searched for it
+        room = Room(self._worker.engine(), settings.request([]))
+        return Turn(message, parent, room.attachments(message, files, kept, history))
 
     def resume(self, turn: Turn, settings: ReplySettings, speculation: Speculation) -> None:
         status = self._worker.status
@@ -104,24 +135,44 @@ class Conversation:
         self._start(turn, _going_on(turn, settings), speculation)
 
     def branch(
-        self, turn: Turn, index: int, option: int, settings: ReplySettings, speculation: Speculation
+        self, turn: Turn, index: int, option: int | str, settings: ReplySettings, speculation: Speculation
     ) -> None:
-        """Starts a version of the reply that has another token at `index`, and stops the old one."""
+        """Starts a version of the reply with another token or a typed text at `index`. The old one stops."""
         tokens = self._keeper.traced_tokens(turn)
         if not 0 <= index < len(tokens):
             raise DraftlightError("The reply has no such token.")
         settings = _going_on(turn, settings)
         branch = branched(self._worker, turn, tokens[: index + 1], option, settings)
+        if settings.max_tokens:  # it counts the whole version
+            settings = replace(settings, max_tokens=max(settings.max_tokens - len(branch.tokens), 1))
         with self._lock:
             if (running := self.running) and running.turn is turn:
                 running.steering.cancelled = True
             if branch.ending:
-                self._check_idle()
-                self._add(branch)
-                self._keeper.save(self.record, branch)
+                self._add_ended(branch)
             else:
                 remainder = tuple(token.id for token in tokens[index:])
                 self._start(branch, settings, speculation, suggested=remainder)
+
+    def edit_reply(self, turn: Turn, text: str, settings: ReplySettings) -> None:
+        """Adds a version with this answer, from which the model can go on."""
+        if text != turn.answer():
+            tokens = self._keeper.traced_tokens(turn)
+            self._add_ended(edited(self._worker, turn, tokens, text, _going_on(turn, settings)))
+        self.composer.discard(turn.id + REPLY_BOX)
+
+    def delete_turn(self, turn: Turn) -> None:
+        """Removes one version of a message with its reply. Whatever followed it moves up."""
+        with self._lock:
+            if self.running:
+                raise Busy(BUSY)
+            others = [each for each in self.versions(turn) if each is not turn]
+            if self.record.leaf == turn.id and others:
+                self.record.show(others[-1])
+            self._remove(turn, turn.parent if self.record.leaf == turn.id else self.record.leaf)
+        for place in (turn.id, turn.id + REPLY_BOX):
+            self.composer.discard(place)
+        self._keeper.withdraw(self.record, turn)
 
     def wait_again(self) -> None:
         """Queues a last message that was still waiting for a model when the app quit."""
@@ -140,20 +191,21 @@ class Conversation:
         self._keeper.save(self.record)
 
     def rename(self, title: str) -> None:
-        if not (title := storable(" ".join(title.split()))):
+        if not (title := " ".join(title.split())):
             raise DraftlightError("A chat's name cannot be empty.")
         self._keeper.store.rename(self.record.id, title)
         self.record.title = title
         self._keeper.changes += 1
 
     def set_system(self, text: str) -> None:
-        if (system := storable(text) or None) != self.record.system:
-            self.record.system = system
-            self._keeper.save_soon(self.record)
+        self.set_up(Setup(text or None, self.record.preset))
 
-    def set_preset(self, preset: ChatPreset | None) -> None:
-        self.record.preset = preset
-        self._keeper.save_soon(self.record)
+    def set_up(self, setup: Setup, is_default: bool = False) -> None:
+        record = self.record
+        if setup != record.setup():
+            record.system, record.preset = setup
+            record.has_default = is_default
+            self._save_soon()
 
     def steer(self, speculation: Speculation) -> None:
         if running := self.running:
@@ -166,21 +218,33 @@ class Conversation:
 
     def _check_idle(self) -> None:
         if (running := self.running) and not running.steering.cancelled:
-            raise Busy("A reply is still being written. Wait for it, or press Stop.")
+            raise Busy(BUSY)
 
     def _save_soon(self) -> None:
         self._keeper.save_soon(self.record)
 
     def _take_back(self, turn: Turn, place: str, leaf: str | None, problem: str) -> None:
         """Undoes the sending of a turn. `leaf` is the turn that was last on show before it."""
-        record = self.record
         with self._lock:
-            record.leaf = leaf
-            record.turns = {each.id: each for each in record.turns.values() if each is not turn}
-            if not record.turns and record.title == _title(turn):
-                record.title = ""
-        self.composer.take_back(place, turn.message, turn.attachments, problem)
-        self._keeper.withdraw(record, turn)
+            self._remove(turn, leaf)
+        self.composer.take_back(place, turn.message, brought_by(turn), problem)
+        self._keeper.withdraw(self.record, turn)
+
+    def _remove(self, turn: Turn, leaf: str | None) -> None:
+        record = self.record
+        for each in record.turns.values():
+            each.parent = turn.parent if each.parent == turn.id else each.parent
+        record.leaf = leaf
+        record.chosen -= {turn.id}
+        record.turns = {each.id: each for each in record.turns.values() if each is not turn}
+        if record.title == _title(turn):
+            record.title = next(map(_title, record.turns.values()), "")
+
+    def _add_ended(self, turn: Turn) -> None:
+        with self._lock:
+            self._check_idle()
+            self._add(turn)
+            self._keeper.save(self.record, turn)
 
     def _start(
         self,
@@ -218,6 +282,7 @@ class Conversation:
         record = self.record
         record.updated = time.time()
         record.title = record.title or _title(turn)
+        record.has_default = False
         record.turns[turn.id] = turn
         record.show(turn)  # which notes the versions that were on show
         record.leaf = turn.id
@@ -233,7 +298,7 @@ class Conversation:
             try:
                 check_room(self._worker, turn, ReplySettings(system=self.record.system))
             except DraftlightError as error:
-                take_back(f"{error} {SEND_AGAIN * bool(turn.attachments)}".strip())
+                take_back(str(error))
                 self.running = None
                 return
         if isinstance(event, Started):
@@ -267,25 +332,34 @@ class Conversation:
 
 def _extend(running: Running, event: Round | Finished) -> None:
     turn = running.turn
+    stats = joined(running.stats_before, event.stats)
     if isinstance(event, Round):
-        turn.rounds.append(RoundRecord._make(getattr(event, name) for name in RoundRecord._fields))
+        fields = {name: getattr(event, name) for name in RoundRecord._fields[:-2]}
+        seconds = max(stats.decode_s - turn.stats.decode_s, 0)
+        turn.rounds.append(
+            RoundRecord(**fields, tokens=max(stats.decoded - turn.stats.decoded, 0), seconds=seconds)
+        )
     for token in event.tokens:
         if token.trace and running.rounds_before:
             token = replace(
                 token, trace=token.trace._replace(round=token.trace.round + running.rounds_before)
             )
         turn.tokens.append(token)
-    stats = joined(running.stats_before, event.stats)
     # A branch has no time of its own until its first new token comes.
     turn.stats = replace(stats, first_token_s=stats.first_token_s or event.stats.first_token_s)
 
 
 def _going_on(turn: Turn, settings: ReplySettings) -> ReplySettings:
-    """The thinking switch is part of the prompt that a reply began from."""
+    """The thinking switch and the effort are part of the prompt that a reply began from."""
     thinking = turn.settings.get("thinking")
-    return replace(settings, thinking=thinking if isinstance(thinking, bool) else None)
+    effort = turn.settings.get("effort")
+    return replace(
+        settings,
+        thinking=thinking if isinstance(thinking, bool) else None,
+        effort=effort if effort in EFFORTS else None,
+    )
 
 
 def _title(turn: Turn) -> str:
-    words = " ".join(turn.message.split()) or ", ".join(each.name for each in turn.attachments)
+    words = " ".join(turn.message.split()) or ", ".join(each.name for each in turn.brought())
     return words if len(words) <= TITLE_LENGTH else words[: TITLE_LENGTH - 1].rstrip() + "…"

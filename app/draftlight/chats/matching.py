@@ -13,7 +13,7 @@ MAX_QUERY_PARTS = 32
 # Scripts written without spaces (Thai to Khmer, Hangul, kana, Han) have a term for each character.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\U00020000-\U0003ffff"
 _LETTER = rf"[^\W_{_UNSPACED}]"
-_TERM = re.compile(rf"{_LETTER}+|[^\s\x00-\x1f\x7f\ud800-\udfff]")
+_TERM = re.compile(rf"{_LETTER}+|[^\s\x00-\x1f\x7f]")
 # SQLite drops ASCII punctuation, or reads it as syntax. Its full-width twins are letters to it.
 _WIDENED = {ord(mark): ord(mark) + 0xFEE0 for mark in string.punctuation}
 # Unicode does not take a stroke for an accent, but someone without the key for it does.
@@ -61,7 +61,7 @@ def query_parts(query: str) -> list[QueryPart]:
 
 def searched_text(turn: Turn) -> str:
     """Gives what is searched of a turn, apart from its answer."""
-    return "\n".join([turn.message, *(file.name for file in turn.attachments)])
+    return "\n".join([turn.message, *(file.name for file in turn.brought())])
 
 
 def best_match(chat: ChatRecord, query: str) -> Found | None:

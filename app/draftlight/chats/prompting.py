@@ -1,5 +1,6 @@
 """This builds the request for a turn, and checks that the model has room to reply."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
@@ -11,16 +12,18 @@ from draftlight_backend.serving.worker import NoModel, Worker
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 
-from .attachments import with_attachments
-from .records import Turn
+from .records import Attachment, Turn
 
 # Each message goes with all earlier turns, and joining a long chat's tokens every time would be slow.
 _cached_messages: WeakKeyDictionary[Turn, tuple[object, list[Message]]] = WeakKeyDictionary()
 
 
 def request_for(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
-    earlier = [message for each in history for message in _messages_of(each)]
-    return settings.request([*earlier, _asked(turn)])
+    return settings.request(messages_for(history, turn))
+
+
+def messages_for(history: Sequence[Turn], turn: Turn) -> list[Message]:
+    return [*(message for each in history for message in messages_of(each)), _asked(turn)]
 
 
 def reply_request(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
@@ -33,7 +36,7 @@ def turns_holding(history: Sequence[Turn], messages: int) -> int:
     """Counts how many of the first turns make up that many messages."""
     turns = 0
     while messages > 0:
-        messages -= len(_messages_of(history[turns]))
+        messages -= len(messages_of(history[turns]))
         turns += 1
     return turns
 
@@ -52,7 +55,7 @@ def _no_room(turn: Turn, error: PromptTooLong) -> str:
     context = f"the context of {error.context} tokens"
     if turn.tokens:
         return f"This reply fills {context}. Choose a larger context under Models to continue it."
-    names = ", ".join(each.name for each in turn.attachments)
+    names = ", ".join(each.name for each in turn.attachments if each.text)
     subject, advice = (f"With {names}, the", "Attach less") if names else ("The", "Shorten it")
     return (
         f"{subject} prompt has {error.size}, which leaves no room to reply in {context}. "
@@ -64,13 +67,25 @@ def _asked(turn: Turn) -> Message:
     return Message("user", with_attachments(turn.message, turn.attachments))
 
 
-def _messages_of(turn: Turn) -> list[Message]:
-    """A model sees no old reasoning. A message that was refused must not spoil the next one."""
+def with_attachments(message: str, attachments: Sequence[Attachment]) -> str:
+    """Returns the text that the model is given: the files, and then the message."""
+    # Under a bare "File:", a small model often answers that it cannot open files.
+    files = [f"Here is the text of {each.name}:\n{fenced(each.text)}" for each in attachments if each.text]
+    return "\n\n".join(filter(None, [*files, message]))
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return "\n".join([fence, text.removesuffix("\n"), fence])
+
+
+def messages_of(turn: Turn) -> list[Message]:
+    """The template decides whether old reasoning is shown. A refused message must not spoil the next one."""
     state = (len(turn.tokens), turn.ending)
     cached_state, messages = _cached_messages.get(turn, (None, []))
     if cached_state != state:
         if answer := turn.answer():
-            messages = [_asked(turn), Message("assistant", answer)]
+            messages = [_asked(turn), Message("assistant", answer, reasoning=turn.reasoning())]
         else:
             messages = [] if turn.ending == "failed" else [_asked(turn)]
         _cached_messages[turn] = (state, messages)

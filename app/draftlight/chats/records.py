@@ -1,40 +1,43 @@
 """These records make up a chat. Its turns form a tree: an edit or a regeneration is a sibling."""
 
+import hashlib
 import secrets
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from draftlight.figures import text_of
-from draftlight_backend.events import Stats, Token
+from draftlight_backend.events import Origin, Stats, Token
 from draftlight_backend.traces import Trace
 
-Ending = Literal["stop", "length", "cancelled", "failed", "interrupted"]
+Ending = Literal["stop", "length", "cancelled", "failed", "interrupted", "edited"]
 MESSAGE_BOX = ""  # the place of a chat's next message; an edit's place is the id of its turn
+REPLY_BOX = "-reply"  # follows that id in the place of an edit to the reply
 
 
 def new_id() -> str:
     return secrets.token_hex(8)
 
 
-def storable(text: str) -> str:
-    """A browser can send half of a surrogate pair, which becomes a question mark here."""
-    return text.encode(errors="replace").decode()
-
-
 class Attachment(NamedTuple):
+    """This is what a message got of a file: of one that it brought, or of one that its chat had kept."""
+
     name: str
-    text: str  # exactly what the model is given
+    text: str  # exactly what the model is given, which may be nothing
     encoding: str = ""  # the one that it was read in; a PDF or a Word file has none
     source: str = ""  # the file's text as it was read, if `text` is anything else
     span: str = ""  # the pages or lines that the user asked for, such as "3-7"
     parts: str = ""  # which parts of the file `text` holds, in words
+    notes: tuple[str, ...] = ()  # what could not be read
+    stretches: tuple[tuple[int, int], ...] = ()  # where `text` starts and ends in the file's text
+    file: str = ""  # the digest of a kept file, whose text is with the turn that brought it
 
 
 @dataclass(frozen=True)
 class UnsentFile:
-    """This file was brought for a message. It is being read until it has a text or a problem."""
+    """This file goes with the next message. It is being read until it has a text or a problem."""
 
     id: str
     name: str
@@ -43,6 +46,11 @@ class UnsentFile:
     encoding: str = ""
     problem: str = ""
     span: str = ""
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.name}/{self.text}".encode()).hexdigest()[:16]
 
     def is_being_read(self) -> bool:
         return not self.text and not self.problem
@@ -58,6 +66,13 @@ class ChatPreset(NamedTuple):
 
     name: str
     settings: dict[str, Any]  # as the page's fields show them
+
+
+class Setup(NamedTuple):
+    """This is what choosing a preset replaces in a chat."""
+
+    system: str | None = None
+    preset: ChatPreset | None = None
 
 
 class Mark(NamedTuple):
@@ -81,6 +96,11 @@ class RoundRecord(NamedTuple):
     auto: bool = False  # whether Auto chose the length
     alternatives: int = 0  # the guesses of a tree besides its chain
     alternatives_won: int = 0  # how many of the accepted guesses they gave
+    k: int | None = None  # the fixed length that was asked for
+    last_origin: Origin | None = None
+    # These are what it added to the tokens and the time that the reply's speed divides.
+    tokens: int = 0
+    seconds: float = 0.0
 
 
 @dataclass(eq=False)
@@ -108,6 +128,9 @@ class Turn:
     id: str = field(default_factory=new_id)
     created: float = field(default_factory=time.time)
 
+    def brought(self) -> list[Attachment]:
+        return [each for each in self.attachments if not each.file]
+
     def answer(self) -> str:
         return text_of(self.tokens)
 
@@ -129,6 +152,12 @@ class ChatRecord:
     chosen: frozenset[str] = frozenset()  # of each turn's versions, the one that was last on show
     unsent: dict[str, Unsent] = field(default_factory=dict)  # by place
     preset: ChatPreset | None = None
+    removed: frozenset[str] = frozenset()  # the digests of the files that messages no longer search
+    set_aside: dict[str, Setup] = field(default_factory=dict)  # by preset, or under "" for none
+    has_default: bool = False  # it is new, and its setup is still the one that it began with
+
+    def setup(self) -> Setup:
+        return Setup(self.system, self.preset)
 
     def branch(self, leaf: str | None) -> list[Turn]:
         """Lists the turns from the first down to this one."""

@@ -34,7 +34,9 @@ def _newest_first(store: ChatStore, chat: ChatRecord, model: str) -> Iterator[Sa
             traces = store.traces(turn.id)
             with contextlib.suppress(DraftlightError, KeyError, TypeError):  # a trace or a setting is missing
                 saved = turn.settings
-                settings = ReplySettings(saved["sampling"], saved["system"], thinking=saved["thinking"])
+                settings = ReplySettings(
+                    saved["sampling"], saved["system"], thinking=saved["thinking"], effort=saved.get("effort")
+                )
                 request = request_for(chat.branch(turn.parent)[turn.left_out :], turn, settings)
                 q = tuple(traces[index].q for index in range(len(tokens)))
                 yield Sample(request, tuple(token.id for token in tokens), q)

@@ -16,9 +16,9 @@ from draftlight_models.text.message import Message
 
 from . import load_in_terminal
 from .bench_plot import check_plot_path, save_plot
-from .bench_prompts import read_tasks
 from .bench_report import as_text, summarise
 from .terminal import StatusPrinter, printable
+from .text_input import read_tasks
 
 REPLY_TOKENS = 96
 
@@ -31,6 +31,8 @@ def run(flags: argparse.Namespace) -> None:
 
         bench_shape.run(flags)
         return
+    if flags.file_type:
+        raise DraftlightError("--file-type is for --random-weights. Name a real file with --model.")
     if flags.prompts:
         tasks = read_tasks(Path(flags.prompts), flags.encoding)
     else:
@@ -63,7 +65,7 @@ def run(flags: argparse.Namespace) -> None:
     status.ready(engine.info)
     status.clear()
 
-    from draftlight_backend.measure.bandwidth import measure_traffic  # needs torch, which is there by now
+    from draftlight_backend.measure.memory import measure_traffic  # needs torch, which is there by now
 
     report = summarise(lanes, [task.category for task in tasks], requests[0].sampling, engine.info)
     report |= measure_traffic(engine.pair, report["plain_tok_s"])._asdict()

@@ -24,7 +24,9 @@ def run(flags: argparse.Namespace) -> None:
     sampling = Sampling(**reply_settings(flags).sampling)
     status = StatusPrinter(sys.stderr)
     try:
-        report = time_shape(flags.random_weights, load_options(flags), sampling, status.progress)
+        report = time_shape(
+            flags.random_weights, load_options(flags), sampling, status.progress, flags.file_type
+        )
     finally:
         status.clear()
     print(json.dumps(asdict(report)) if flags.json else printable(_as_markdown(report)))

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
+from draftlight.figures import text_of
 from draftlight.settings import ReplySettings, load_options, read_k, reply_settings, speculation
 from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import AUTO, Speculation, Steering
@@ -115,10 +116,11 @@ class TerminalChat:
         events = self._worker.events(self._settings.request(messages), steering)
         usual = signal.signal(signal.SIGINT, lambda *_: setattr(steering, "cancelled", True))
         try:
-            reply = show_reply(events, self._status, TokenPrinter(sys.stdout)).text()
+            reply = show_reply(events, self._status, TokenPrinter(sys.stdout))
         finally:
             signal.signal(signal.SIGINT, usual)
-        self._history = [*messages, Message("assistant", reply)] if reply else messages
+        answer = Message("assistant", reply.text(), reasoning=text_of(reply.tokens, reasoning=True))
+        self._history = [*messages, answer] if answer.content else messages
 
 
 def _entries() -> Iterator[str]:

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from draftlight.lab.replays import assumptions, basis, prompt_samples
+from draftlight.lab.replays import basis, prompt_samples
 from draftlight.settings import load_options, reply_settings
 from draftlight_backend.loading.loader import Loader
 from draftlight_backend.measure.comparison.records import LOOKUP, Ranking, Sample
@@ -16,8 +16,8 @@ from draftlight_models.folders import data_folder
 from draftlight_models.hub.sources import is_downloaded
 from draftlight_models.progress import size_in_words
 
-from .bench_prompts import read_tasks
 from .terminal import StatusPrinter, printable
+from .text_input import read_tasks
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -69,6 +69,8 @@ def _as_json(ranking: Ranking) -> dict[str, object]:
             "acceptance": each.best.acceptance,
             "best_k": each.best_k,
             "predicted_speedup": each.best.speedup,
+            "auto_speedup": each.auto,
+            "auto_speedup_without_trees": each.auto_chains,
             "memory_bytes": each.memory_bytes,
             "by_k": [
                 {"k": k, "acceptance": forecast.acceptance, "predicted_speedup": forecast.speedup}
@@ -79,7 +81,7 @@ def _as_json(ranking: Ranking) -> dict[str, object]:
     ]
     return {
         "model": ranking.model,
-        "source": "prompts" if ranking.wrote_replies else "chats",
+        "source": "prompts" if ranking.written_replies else "chats",
         "replies": ranking.replies,
         "tokens": ranking.tokens,
         "drafters": drafters,
@@ -88,10 +90,11 @@ def _as_json(ranking: Ranking) -> dict[str, object]:
 
 
 def _as_text(ranking: Ranking) -> str:
-    lines = [basis(ranking), "", "predicted  best k  accepted   memory  drafter"]
+    lines = [basis(ranking), "", " auto  fixed k  best k  accepted   memory  drafter"]
     for each in ranking.drafters:
         memory = size_in_words(each.memory_bytes) if each.memory_bytes else "none"
         best = each.best
-        lines.append(f"{best.speedup:8.2f}x{each.best_k:8}{best.acceptance:10.0%}{memory:>9}  {each.name}")
+        speedups = f"{each.auto:4.2f}x{best.speedup:8.2f}x"
+        lines.append(f"{speedups}{each.best_k:8}{best.acceptance:10.0%}{memory:>9}  {each.name}")
     left_out = [f"Left out {name}: {reason}" for name, reason in ranking.left_out.items()]
-    return "\n".join([*lines, "", *left_out, assumptions(ranking)])
+    return "\n".join([*lines, *left_out])

@@ -3,22 +3,25 @@
 import argparse
 import json
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from draftlight.api.traces import logprob_json, traced_json
-from draftlight.figures import text_of
+from draftlight.chats.prompting import with_attachments
+from draftlight.chats.room import Room
+from draftlight.figures import stats_json, text_of
+from draftlight.inputs import parse_json
 from draftlight.settings import load_options, reply_settings, speculation
 from draftlight_backend.events import Token
-from draftlight_backend.requests import Steering
+from draftlight_backend.requests import Request, Steering
 from draftlight_backend.structure import MAX_SCHEMA_CHARACTERS, Structure
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.message import Message
 
 from . import load_in_terminal
 from .terminal import StatusPrinter, TokenPrinter, show_reply
-from .text_input import read_text
+from .text_input import read_attachment, read_text
 
 MAX_SCHEMA_BYTES = 16 * MAX_SCHEMA_CHARACTERS  # a file may be indented, or in UTF-16
 
@@ -29,14 +32,25 @@ def run(flags: argparse.Namespace) -> None:
     prompt = flags.prompt
     if prompt == "-":
         prompt = read_text(sys.stdin.buffer.read(), "Standard input", flags.encoding).removesuffix("\n")
-    if not prompt.strip():
+    if not prompt.strip() and not flags.attach:
         raise DraftlightError("The prompt is empty.")
     structure = Structure() if flags.schema is None else Structure(_read_schema(Path(flags.schema)))
-    request = settings.request([Message("user", prompt)])
-    request = replace(request, structure=structure, trace=flags.trace, logprobs=flags.logprobs)
+    files = [read_attachment(Path(name), flags.encoding) for name in flags.attach]
+    options = replace(settings.request([]), structure=structure, trace=flags.trace, logprobs=flags.logprobs)
+
+    def asking(message: str) -> Request:
+        return replace(options, messages=(*options.messages, Message("user", message)))
+
+    request = asking(prompt)  # which checks it before any model loads
     as_json = flags.json or flags.trace or flags.logprobs is not None
     status = StatusPrinter(sys.stderr)
     engine = load_in_terminal(load_options(flags), status)
+    attachments = Room(engine, options).attachments(prompt, files) if files else ()
+    for each in attachments:
+        if each.parts:
+            status.line(f"{each.name}: {each.parts}")
+    if attachments:
+        request = asking(with_attachments(prompt, attachments))
     reply = show_reply(engine.reply(request, steering), status, None if as_json else TokenPrinter(sys.stdout))
     if structure.schema is not None and reply.finished.reason == "length":
         status.line("The reply reached its limit of tokens, so its JSON may be unfinished.")
@@ -46,8 +60,13 @@ def run(flags: argparse.Namespace) -> None:
             "finish_reason": reply.finished.reason,
             "prompt_token_ids": reply.prompt_ids,
             "tokens": [_token_json(token) for token in reply.tokens if not token.reasoning],
-            "stats": asdict(reply.finished.stats),
+            "stats": stats_json(reply.finished.stats),
         }
+        if attachments:
+            result["attachments"] = [
+                {"name": each.name, "text": each.text, "notes": each.notes, "parts": each.parts}
+                for each in attachments
+            ]
         if thought := [_token_json(token) for token in reply.tokens if token.reasoning]:
             result["reasoning"] = {"text": text_of(reply.tokens, reasoning=True), "tokens": thought}
         print(json.dumps(result))
@@ -62,17 +81,14 @@ def _read_schema(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_SCHEMA_BYTES + 1)
-        if len(data) > MAX_SCHEMA_BYTES:
-            raise DraftlightError(f"{path} is larger than the limit of {MAX_SCHEMA_CHARACTERS:,} characters.")
-        schema = json.loads(data)  # which knows UTF-8 and UTF-16, with a byte order mark or without
     except OSError as error:
         raise DraftlightError(f"Cannot read the schema {path}: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        raise DraftlightError(f"The schema {path} is not valid JSON: {error}") from error
-    match schema:
+    if len(data) > MAX_SCHEMA_BYTES:
+        raise DraftlightError(f"{path} is larger than the limit of {MAX_SCHEMA_CHARACTERS:,} characters.")
+    match parse_json(data, f"The schema {path}"):
         # A file may hold the schema as OpenAI's requests wrap it. Read whole, that would allow any JSON.
         case {"json_schema": {"schema": dict(inner)}} | {"name": str(), "schema": dict(inner)}:
             return inner
-        case dict():
+        case dict(schema):
             return schema
     raise DraftlightError(f"The schema {path} must be a JSON object.")

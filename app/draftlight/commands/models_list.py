@@ -1,11 +1,11 @@
 """`draftlight models list` shows the catalogue, and what is on this machine."""
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.config.drafters import DrafterSpec
-from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.cache import cache_root
 from draftlight_models.hub.catalog import MODELS
@@ -17,15 +17,8 @@ Row = dict[str, Any]
 
 def rows() -> list[Row]:
     on_disk = {model.name: model for model in local_models()}
-    memory_for = _memory_estimator() if any(model.spec for model in on_disk.values()) else None
-    listed = []
-    for name in dict.fromkeys([*MODELS, *on_disk]):
-        local = on_disk.get(name)
-        spec = local.spec if local and not isinstance(local.spec, DrafterSpec) else None
-        memory = memory_for(spec) if memory_for and spec else None
-        fits = memory is not None if spec else None
-        listed.append(_row(name, local) | {"fits": fits, "memory_bytes": memory})
-    return listed
+    memory = _memory_needed(on_disk.values())
+    return [_row(name, on_disk.get(name), memory) for name in dict.fromkeys([*MODELS, *on_disk])]
 
 
 def as_text(listed: Sequence[Row]) -> str:
@@ -36,17 +29,18 @@ def as_text(listed: Sequence[Row]) -> str:
     here = [row for row in listed if row["state"] != "absent"]
     machine: list[list[str | None]] = [["Kept by", "Size", "Type", "Runs here", "On this machine"]]
     machine += [cells for row in here for cells in _machine_lines(row)]
-    problems = [row["problem"] for row in here if row["state"] == "ready" and row["problem"]]
+    problems = [row["problem"] for row in here if row["problem"]]
     sections = [_table(catalogue), _table(machine) if here else "", "\n".join(problems)]
     return "\n\n".join([*filter(None, sections), f"Downloads are kept in {cache_root()}"])
 
 
-def _row(name: str, local: LocalModel | None) -> Row:
+def _row(name: str, local: LocalModel | None, memory: dict[str, int | None]) -> Row:
     known = MODELS.get(name)
     spec = (local and local.spec) or (known and known.spec)
+    state = "ready" if local and local.ready and not local.can_be_mended else "incomplete"
     return {
         "id": name,
-        "state": "absent" if not local else "ready" if local.ready else "incomplete",
+        "state": state if local else "absent",
         "bytes_on_disk": local.size if local else 0,
         "download_bytes": known and known.download_bytes,
         "draft": known and known.draft,
@@ -60,22 +54,24 @@ def _row(name: str, local: LocalModel | None) -> Row:
         "loads": local and local.spec is not None,
         "problem": (local and local.problem) or None,
         "drafts_on_disk": list(local.drafts) if local else [],
+        "fits": memory[name] is not None if name in memory else None,
+        "memory_bytes": memory.get(name),
     }
 
 
-def _memory_estimator() -> Callable[[ModelSpec], int | None]:
-    """Probes the machine as a start would, which brings torch. A model that does not fit gives None."""
-    from draftlight_backend.loading.probe import probe_machine
+def _memory_needed(models: Iterable[LocalModel]) -> dict[str, int | None]:
+    """Covers the models that can chat. One that does not fit gets None."""
+    specs = {each.name: each.spec for each in models if each.spec and not isinstance(each.spec, DrafterSpec)}
+    if not specs:
+        return {}
+    from draftlight_backend.loading.probe import probe_machine  # brings torch
 
     machine = probe_machine(LoadOptions())
-
-    def memory_for(spec: ModelSpec) -> int | None:
-        try:
-            return machine.fit([spec]).needed
-        except DraftlightError:
-            return None
-
-    return memory_for
+    needed: dict[str, int | None] = dict.fromkeys(specs)
+    for name, spec in specs.items():
+        with contextlib.suppress(DraftlightError):
+            needed[name] = machine.fit([spec]).needed
+    return needed
 
 
 def _catalogue_cells(row: Row) -> list[str | None]:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable
 from typing import NamedTuple, TextIO
 
-from draftlight.figures import describe_engine, progress_amount, reply_figures, text_of
+from draftlight.figures import describe_engine, further_figures, main_figures, progress_amount, text_of
 from draftlight_backend.events import (
     EngineInfo,
     Event,
@@ -116,7 +116,8 @@ class StatusPrinter:
     def summary(self, stats: Stats, with_legend: bool) -> None:
         if with_legend and self._redraws:
             print("\n" + "  ".join(_styled(origin, origin) for origin in STYLES), file=self._stream)
-        self.line(" · ".join(f"{figure.value} {figure.unit}" for figure in reply_figures(stats)))
+        figures = [*main_figures(stats), *further_figures(stats)]
+        self.line(" · ".join(f"{figure.value} {figure.unit}" for figure in figures))
 
 
 class Reply(NamedTuple):

@@ -10,6 +10,10 @@ from draftlight_models.errors import DraftlightError
 ANNOUNCEMENT_WAIT_S = 15.0
 
 
+class UnusableFolder(DraftlightError):
+    pass
+
+
 class Claim:
     """Keep it for as long as the app runs. The system frees its lock however the process ends."""
 
@@ -45,7 +49,7 @@ def claim(folder: Path) -> Claim | str:
     """Returns the right to run, or the address of the app that has it."""
     deadline = time.monotonic() + ANNOUNCEMENT_WAIT_S
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         attempt = Claim(folder)
         while not (outcome := attempt._take()):
             if time.monotonic() > deadline:
@@ -54,5 +58,5 @@ def claim(folder: Path) -> Claim | str:
                 )
             time.sleep(0.05)
     except OSError as error:
-        raise DraftlightError(f"Cannot use the folder {folder}: {error.strerror or error}.") from error
+        raise UnusableFolder(f"Cannot use the folder {folder}: {error.strerror or error}.") from error
     return outcome

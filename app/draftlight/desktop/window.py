@@ -50,7 +50,7 @@ FLAGS = (
 _browsers: list[subprocess.Popen[bytes]] = []  # those that we started and have not closed ourselves
 
 
-def open_window(address: str, on_closed: Callable[[], None]) -> str | None:
+def open_window(link: str, on_closed: Callable[[], None]) -> str | None:
     """Returns None, or why there is no window. Closing it calls `on_closed` on another thread."""
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         return "There is no display to open a window on."
@@ -59,10 +59,10 @@ def open_window(address: str, on_closed: Callable[[], None]) -> str | None:
         return "A window needs Chrome, Chromium, Edge or Brave, and none was found."
     name = Path(program).name
     profile = cache_folder() / "window"
-    # `?window` makes the page hand its links to the user's own browser.
-    page = [f"--app={address}?window", f"--proxy-bypass-list={urlsplit(address).netloc}"]
+    # `window` makes the page hand its links to the user's own browser.
+    page = [f"--app={link}&window", f"--proxy-bypass-list={urlsplit(link).netloc}"]
     try:
-        profile.mkdir(parents=True, exist_ok=True)
+        profile.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryFile() as log:
             browser = subprocess.Popen(
                 [program, *page, f"--user-data-dir={profile}", *FLAGS],

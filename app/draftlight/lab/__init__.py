@@ -1,1 +1,1 @@
-"""This part holds the page's experiments: the race, the sweep of k, and draws through each rule."""
+"""This part holds the page's experiments: tuning, the race, and draws through each rule."""

@@ -3,47 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from html import escape
-from typing import NamedTuple
 
-WIDTH = 380
+BARS_WIDTH = 200  # four such charts are in view at once
+BARS_TOP = 0.75
 HEIGHT = 210
 LEFT = 38
 RIGHT_MARGIN = 8
 TOP = 18  # room for the label of a full bar
 BOTTOM = 186
-LEVEL_LABEL_ROOM = 66
 BAR_LABEL_ROOM = 22
 WIDE = 800
-
-
-class Level(NamedTuple):
-    name: str
-    value: float
-
-
-def line_chart(points: Mapping[int, float], levels: Sequence[Level], last: int) -> str:
-    ticks = _ticks([*points.values(), *(level.value for level in levels)])
-    top = ticks[-1]
-    right = WIDTH - RIGHT_MARGIN - LEVEL_LABEL_ROOM
-    xs = {k: LEFT + (k - 0.5) / last * (right - LEFT) for k in range(1, last + 1)}
-    parts = [_grid({tick: f"{tick:g}" for tick in ticks}, top, right)]
-    parts += [_text(x, HEIGHT - 8, str(k)) for k, x in xs.items()]
-    label_y = math.inf
-    for name, value in sorted(levels, key=lambda level: level.value):
-        y = _y(value, top)
-        label_y = min(y + 4, label_y - 12)
-        parts.append(
-            f'<g class="dl-level" data-level="{escape(name)}"><path d="M{LEFT} {y:.1f}H{right}"/>'
-            f"{_text(right + 5, label_y, f'{name} {value:.1f}', 'start')}</g>"
-        )
-    line = " ".join(f"{xs[k]:.1f},{_y(value, top):.1f}" for k, value in sorted(points.items()))
-    parts.append(f'<polyline points="{line}"/>')
-    for k, value in points.items():
-        x = xs[k]
-        y = _y(value, top)
-        dot = f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3.5"/>'
-        parts.append(f'<g data-k="{k}">{dot}{_text(x, y - 8, f"{value:.1f}")}</g>')
-    return _svg(parts, WIDTH)
 
 
 def series_chart(series: Sequence[Mapping[int, float]]) -> str:
@@ -69,32 +38,27 @@ def series_chart(series: Sequence[Mapping[int, float]]) -> str:
 
 
 def bar_chart(
-    labels: Sequence[str],
-    fractions: Sequence[float],
-    goals: Sequence[float] = (),
-    notes: Sequence[str] = (),
-    top: float = 1,
-    width: int = WIDTH,
-    decimals: int = 0,
+    labels: Sequence[str], fractions: Sequence[float], goals: Sequence[float], notes: Sequence[str]
 ) -> str:
     """A goal is a line across its bar. The bar's label stands on the bar, or on a goal that is in its way."""
-    right = width - RIGHT_MARGIN
+    top = BARS_TOP
+    right = BARS_WIDTH - RIGHT_MARGIN
     parts = [_grid({quarter / 4: f"{25 * quarter}%" for quarter in range(round(4 * top) + 1)}, top, right)]
     pitch = (right - LEFT) / max(len(labels), 4)
     for index, (label, fraction) in enumerate(zip(labels, fractions, strict=True)):
         x = LEFT + (index + 0.5) * pitch
         y = _y(min(fraction, top), top)
-        note = f"<title>{escape(notes[index])}</title>" if notes else ""
-        goal_y = _y(goals[index], top) if goals else y
+        note = f"<title>{escape(notes[index])}</title>"
+        goal_y = _y(goals[index], top)
         goal = f'<path class="dl-goal" d="M{x - pitch * 0.42:.1f} {goal_y:.1f}h{pitch * 0.84:.1f}"/>'
         is_in_the_way = 0 < y - goal_y < BAR_LABEL_ROOM
-        value = _text(x, (goal_y if is_in_the_way else y) - 6, f"{fraction:.{decimals}%}")
+        value = _text(x, (goal_y if is_in_the_way else y) - 6, f"{fraction:.1%}")
         parts.append(
             f'<g data-bar>{note}<rect x="{x - pitch * 0.32:.1f}" y="{y:.1f}" width="{pitch * 0.64:.1f}" '
-            f'height="{BOTTOM - y:.1f}" rx="2"/>{goal if goals else ""}{value}</g>'
+            f'height="{BOTTOM - y:.1f}" rx="2"/>{goal}{value}</g>'
         )
         parts.append(_text(x, HEIGHT - 8, label))
-    return _svg(parts, width)
+    return _svg(parts, BARS_WIDTH)
 
 
 def _ticks(values: Sequence[float]) -> list[float]:

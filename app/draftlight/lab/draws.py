@@ -13,7 +13,6 @@ P = (0.3, 0.1, 0.4, 0.2)
 Q = (0.4, 0.45, 0.12, 0.03)
 BATCH = 250
 BATCHES = 20
-CHART_WIDTH = 200  # all four charts are in view at once
 
 
 class Draws(Experiment):
@@ -24,7 +23,7 @@ class Draws(Experiment):
         self.counts = {rule: [0] * len(WORDS) for rule in RULES}
 
     def _run(self) -> None:
-        from draftlight_backend.sampling.demonstration import first_tokens  # brings torch
+        from draftlight_backend.sampling.rules import first_tokens  # brings torch
 
         for batch in range(BATCHES):
             self.progress = Progress("Drawing", batch, BATCHES)
@@ -48,5 +47,5 @@ class Draws(Experiment):
         return (
             f'<figure data-rule="{rule}"><figcaption>{rule}{label} '
             f"<small>{draws:,} draws</small></figcaption>"
-            f"{bar_chart(WORDS, fractions, Q, notes, top=0.75, width=CHART_WIDTH, decimals=1)}</figure>"
+            f"{bar_chart(WORDS, fractions, Q, notes)}</figure>"
         )

@@ -25,18 +25,7 @@ def prompt_samples(settings: ReplySettings, prompts: Iterable[str] = ()) -> list
 def basis(ranking: Ranking) -> str:
     model = short_title(ranking.model)
     replies = f"{ranking.replies} {'reply' if ranking.replies == 1 else 'replies'}"
-    source = (
-        f"{replies} that {model} wrote just now" if ranking.wrote_replies else f"{replies} saved from {model}"
-    )
-    words = f"Predicted from {source} ({ranking.tokens:,} tokens), and from rounds timed on this machine."
+    written = f", {ranking.written_replies} of them written just now" if ranking.written_replies else ""
+    source = f"{replies} of {model} ({ranking.tokens:,} tokens{written})"
+    words = f"Predicted from {source}, and from rounds timed on this machine."
     return f"{words} That is a small sample." if ranking.tokens < SMALL_SAMPLE else words
-
-
-def assumptions(ranking: Ranking) -> str:
-    words = "Each figure is a prediction, for that drafter alone at a fixed k, with no tree."
-    if not ranking.sampled_replies:
-        return words
-    return (
-        f"{words} For sampled replies ({ranking.sampled_replies} of these), it assumes the exact rule and "
-        "each reply's own settings: a token counts as a kept guess with the chance min(1, p / q)."
-    )

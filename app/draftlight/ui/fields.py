@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from draftlight.chats.records import storable
 from draftlight.settings import MAX_STOP_LENGTH, MAX_STOPS
 from draftlight_backend.requests import (
     DEFAULT_THRESHOLD,
@@ -21,8 +20,9 @@ from draftlight_backend.requests import (
 )
 from draftlight_models.config.spec import SAMPLING_FIELDS
 from draftlight_models.errors import DraftlightError
+from draftlight_models.text.efforts import EFFORTS
 
-USUAL_RULE = "default"  # exact, or coupled where a seed needs that
+USUAL = "default"  # the template's own effort; the exact rule, or coupled where a seed needs that
 LONGEST_NUMBER = 40
 _WHOLE = re.compile(r"[-+]?(\d+|\d{1,3}([, _'’]\d{3})+)")
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -73,11 +73,11 @@ def _switch(entered: object) -> Checked:
 
 def _choice(name: str, choices: tuple[str, ...], entered: object) -> Checked:
     check_choice(name, entered, choices)
-    return Checked(entered, None if entered == USUAL_RULE else entered)
+    return Checked(entered, None if entered == USUAL else entered)
 
 
 def _stops(entered: object) -> Checked:
-    text = storable(str(entered))
+    text = str(entered)
     stops = tuple(line.replace(r"\n", "\n") for line in text.split("\n") if line)
     if len(stops) > MAX_STOPS:
         raise DraftlightError(f"There can be {MAX_STOPS} stop strings, not {len(stops):,}.")
@@ -96,14 +96,13 @@ FIELDS = {
     "k": Field(USUAL_K, partial(_slider, lambda k: check_number("k", k, 1, MAX_K, whole=True))),
     "tree": Field(Speculation().tree, _switch),
     "drafter": Field("auto", partial(_choice, "The drafter", DRAFTERS)),
-    "rule": Field(
-        USUAL_RULE, partial(_choice, "The rule", (USUAL_RULE, *(r for r in RULES if r != "exact")))
-    ),
+    "rule": Field(USUAL, partial(_choice, "The rule", (USUAL, *(r for r in RULES if r != "exact")))),
     "threshold": Field(DEFAULT_THRESHOLD, partial(_slider, lambda value: Speculation(threshold=value))),
     "highlights": Field(True, _switch),
     "rejected": Field(False, _switch),
     "unsure": Field(False, _switch),
     "thinking": Field(True, _switch),
+    "effort": Field(USUAL, partial(_choice, "The reasoning effort", (USUAL, *EFFORTS))),
     **{name: _sampling_field(name) for name in SAMPLING_FIELDS},
     "seed": Field("", partial(_optional_number, "The seed", -(2**63), 2**64 - 1)),
     "max_tokens": Field("", partial(_optional_number, "The longest reply", 1, 10**9)),

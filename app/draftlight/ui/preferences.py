@@ -1,19 +1,30 @@
 """This owns the page's settings. A change is checked here once, and every reply reads the result."""
 
 import contextlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 from draftlight.chats.conversation import Conversation
-from draftlight.chats.records import ChatPreset, ChatRecord
+from draftlight.chats.records import ChatPreset, ChatRecord, Setup
 from draftlight.chats.storage.keeper import Keeper
 from draftlight.settings import ReplySettings
 from draftlight_backend.requests import AUTO, LOSSY_RULES, Sampling, Speculation
 from draftlight_models.config.spec import SAMPLING_FIELDS
 from draftlight_models.errors import DraftlightError
 
-from .fields import FIELDS, USUAL_RULE, Checked, checked
+from .fields import FIELDS, USUAL, Checked, checked
 from .presets import PRESET_FIELDS, Presets
+
+Undo = Callable[[], object]
+
+
+class FirstChange(NamedTuple):
+    """This is how a shared setting stood before it was changed in a chat."""
+
+    chat_id: str
+    before: Checked | None
+    undo: Undo
 
 
 class BadSetting(DraftlightError):
@@ -29,24 +40,39 @@ class Preferences:
         self._system = flags.system
         self._from_flags = _from_flags(flags, speculation)
         stored = keeper.settings()
-        self.chosen = _usable(stored) | self._from_flags
+        self._saved = _usable(stored)
         self.presets = Presets(keeper, stored)
 
+    @property
+    def chosen(self) -> dict[str, Checked]:
+        return self._saved | self._from_flags
+
     def new_record(self) -> ChatRecord:
-        """Begins a chat with the default preset, which flags override."""
-        if not (name := self.presets.default):
-            return ChatRecord(system=self._system)
-        system, preset = self.presets.for_chat(name)
-        preset.settings.update(_shown_of_preset(self._from_flags))
-        return ChatRecord(system=self._system or system or None, preset=preset)
+        system, preset = self._default_setup()
+        return ChatRecord(system=system, preset=preset, has_default=True)
 
-    def shown(self, name: str) -> Any:
-        return self.chosen[name].shown if name in self.chosen else FIELDS[name].default
+    def renew(self, chat: Conversation, is_asked_for: bool = False) -> None:
+        """Gives a new chat that was left today's default preset, unless the user has made it their own.
 
-    def save(self, name: str, setting: Checked | None) -> None:
-        self.chosen = _with(self.chosen, name, setting)
-        self._from_flags = _with(self._from_flags, name, None)
+        If a new chat `is_asked_for`, a preset that was merely chosen in an empty one gives way too.
+        """
+        record = chat.record
+        if record.has_default or (is_asked_for and not record.unsent and not self.presets.changed_in(record)):
+            chat.set_up(self._default_setup(), is_default=True)
+
+    def save(self, name: str, setting: Checked | None, from_flag: Checked | None = None) -> Undo:
+        undo = partial(self.save, name, self._saved.get(name), self._from_flags.get(name))
+        self._saved = _with(self._saved, name, setting)
+        self._from_flags = _with(self._from_flags, name, from_flag)
         self._keeper.save_settings({name: setting and setting.shown})
+        return undo
+
+    def _default_setup(self) -> Setup:
+        """Flags override the default preset."""
+        system, preset = self.presets.for_chat(self.presets.default) if self.presets.default else Setup()
+        if preset:
+            preset.settings.update(_shown_of_preset(self._from_flags))
+        return Setup(system if self._system is None else self._system, preset)
 
 
 class TabSettings:
@@ -58,6 +84,7 @@ class TabSettings:
         self._refused: dict[str, tuple[object, str]] = {}  # what was entered in a field, and why not
         self._edit: tuple[str, str | None] | None = None
         self._before_edit: Checked | None = None
+        self._first_changes: dict[str, FirstChange] = {}
 
     def change(
         self, name: str, entered: object, edit: str | None = None, chat: Conversation | None = None
@@ -82,10 +109,22 @@ class TabSettings:
             if setting == chosen.get(name):
                 return
         if chat and preset:
-            chat.set_preset(preset._replace(settings=_shown_of_preset(_with(chosen, name, setting))))
-        else:
-            self._chosen = _with(self._chosen, name, setting)
-            self._preferences.save(name, setting)
+            changed = preset._replace(settings=_shown_of_preset(_with(chosen, name, setting)))
+            chat.set_up(Setup(chat.record.system, changed))
+            return
+        self._chosen = _with(self._chosen, name, setting)
+        undo = self._preferences.save(name, setting)
+        first = self._first_changes.get(name)
+        if chat and name in PRESET_FIELDS and not (first and first.chat_id == chat.record.id):
+            self._first_changes[name] = FirstChange(chat.record.id, chosen.get(name), undo)
+
+    def undo_changes_in(self, chat_id: str) -> None:
+        """What was set in a chat and then saved as its preset was meant for that, and not for all chats."""
+        for name, first in list(self._first_changes.items()):
+            if first.chat_id == chat_id:
+                del self._first_changes[name]
+                self._chosen = _with(self._chosen, name, first.before)
+                first.undo()
 
     def for_preset(self, preset: ChatPreset | None) -> dict[str, Any]:
         """Gives the settings that a preset would keep of a chat which has this one."""
@@ -107,11 +146,11 @@ class TabSettings:
     def faults(self) -> dict[str, str]:
         return {name: fault for name, (_, fault) in list(self._refused.items())}
 
-    def speculation(self) -> Speculation:
+    def speculation(self, as_if_on: bool = False) -> Speculation:
         """A field that is refused keeps its last good value here, since a running reply cannot wait."""
         k: Any = AUTO if self._value("auto_k") else self._value("k")
         return Speculation(
-            k if self._value("speculation") else 0,
+            k if self._value("speculation") or as_if_on else 0,
             self._value("drafter"),
             self._value("rule"),
             self._value("threshold"),
@@ -135,6 +174,7 @@ class TabSettings:
             _value(chosen, "max_tokens"),
             _value(chosen, "stops"),
             _value(chosen, "thinking"),
+            _value(chosen, "effort"),
         )
 
     def _value(self, name: str) -> Any:
@@ -174,20 +214,25 @@ def _usable(stored: Mapping[str, Any]) -> dict[str, Checked]:
     return settings
 
 
+def fields_for_k(k: int | str) -> dict[str, Any]:
+    if not k:
+        return {"speculation": False}
+    return {"speculation": True, "auto_k": k == AUTO} | ({} if k == AUTO else {"k": k})
+
+
 def _from_flags(flags: ReplySettings, speculation: Mapping[str, Any]) -> dict[str, Checked]:
     """Flags have been checked already, and can say things that no control can, such as `--rule exact`."""
-    values = {**flags.sampling, **speculation, "thinking": flags.thinking, "max_tokens": flags.max_tokens}
+    values = {**flags.sampling, **speculation}
+    values |= {"thinking": flags.thinking, "effort": flags.effort, "max_tokens": flags.max_tokens}
     if (k := values.pop("k", None)) is not None:
-        values["speculation"] = k != 0
-        values["auto_k"] = k == AUTO if k else None
-        values["k"] = k if k not in (0, AUTO) else None
+        values |= fields_for_k(k)
     settings = {
         name: Checked(str(value) if FIELDS[name].default == "" else value, value)
         for name, value in values.items()
         if name in FIELDS and value is not None
     }
     if values.get("rule") == "exact":
-        settings["rule"] = Checked(USUAL_RULE, "exact")
+        settings["rule"] = Checked(USUAL, "exact")
     if flags.stop:
         settings["stops"] = Checked("\n".join(stop.replace("\n", r"\n") for stop in flags.stop), flags.stop)
     return settings

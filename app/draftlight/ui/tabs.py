@@ -26,8 +26,9 @@ class Tab:
     conversation: Conversation
     settings: TabSettings
     turns_shown: int = TURNS_AT_A_TIME
-    experiment: Experiment | None = None
+    experiments: dict[str, Experiment] = field(default_factory=dict)  # the latest of each kind
     steers: WeakSet[Conversation] = field(default_factory=WeakSet)  # the chats in which it began a reply
+    written: dict[tuple[str, str], int] = field(default_factory=dict)  # the stamp of its last text, by box
     streams: int = 0  # of patches, one of which a page on show always follows
     is_hidden: bool = False  # such a page is still there, though it follows none
     has_left: bool = False  # a page is also hidden as it closes, and may say that last
@@ -64,13 +65,14 @@ class Tab:
             for conversation in {self.conversation, *self.steers}:
                 conversation.steer(speculation)
 
-    def begin(self, experiment: Experiment | None) -> None:
-        """Starts an experiment, and ends the one before."""
-        if self.experiment:
-            self.experiment.cancel()
-        self.experiment = experiment
-        if experiment:
-            experiment.start()
+    def begin(self, experiment: Experiment) -> None:
+        self.cancel_experiments()
+        self.experiments = self.experiments | {experiment.KIND: experiment}
+        experiment.start()
+
+    def cancel_experiments(self) -> None:
+        for experiment in self.experiments.values():
+            experiment.cancel()
 
 
 class Tabs:
@@ -90,7 +92,7 @@ class Tabs:
                 self._by_id[tab_id] = Tab(self.new_chat(), TabSettings(self.preferences))
             self._by_id.move_to_end(tab_id)
             if len(self._by_id) > MAX_TABS:
-                self._by_id.popitem(last=False)[1].begin(None)
+                self._by_id.popitem(last=False)[1].cancel_experiments()
             return self._by_id[tab_id]
 
     def new_chat(self) -> Conversation:
@@ -100,6 +102,7 @@ class Tabs:
             for chat_id in self.keeper.unstarted():
                 with contextlib.suppress(StoreError):
                     if chat_id not in on_show and not (left := self.open(chat_id)).is_started():
+                        self.preferences.renew(left)
                         return left
             return self._register(self.preferences.new_record())
 

@@ -1,29 +1,33 @@
-"""The guard checks each request's Host, Origin, API key and size, and admits only the routes in use."""
+"""The guard checks each request's Host, Origin, key, size and text, and admits only the routes in use."""
 
-import base64
 import contextlib
+import json
 import re
-import secrets
-import socket
-from dataclasses import dataclass
+from urllib.parse import urlencode
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import Response
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from draftlight.addresses import is_loopback, parse_address
 from draftlight.api.errors import ApiError
-from draftlight_models.errors import DraftlightError
+
+from .access import ORIGIN, Access, name_in
 
 MAX_BODY_BYTES = 4 << 20
 MAX_FILE_BYTES = 256 << 20  # a long chat with its traces
-HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d+)?")
-ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^\s/*?#@]+")
-# An editor's web view has a random name under the editor's own scheme, which no web site can have.
-ANY_OF_A_SCHEME = re.compile(r"(?!https?:)[a-z][a-z0-9+.-]*://\*")
-OPEN_ROUTES = re.compile(
-    r"/|/health|/v1/(models(/.+)?|completions|chat/completions)|/ui/.+"
-    r"|/config|/theme\.css|/favicon\.ico|/manifest\.json|/(assets|static)/.+"
+API_ROUTES = {
+    "/v1/chat/completions": "POST",
+    "/v1/completions": "POST",
+    "/v1/models": "GET",
+    "/health": "GET",
+}
+PAGE_ROUTES = re.compile(r"/|/ui/.+|/config|/theme\.css|/(assets|static)/.+")
+SURROGATE = re.compile("[\ud800-\udfff]")
+# Browsers ask for these without cookies. They hold only the app's name and icon.
+PUBLIC_ROUTES = ("/manifest.json", "/favicon.ico")
+HOW_TO_GET_IN = (
+    "To get in, start Draftlight again, or open the address with ?key= that it printed in the terminal."
 )
 RESPONSE_HEADERS = {
     # Gradio needs inline scripts and eval. What this policy stops is any request to another origin.
@@ -37,69 +41,6 @@ RESPONSE_HEADERS = {
 }
 
 
-@dataclass(frozen=True)
-class Access:
-    host: str = "127.0.0.1"
-    api_key: str | None = None
-    allowed_hosts: tuple[str, ...] = ()
-    allowed_origins: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
-            raise DraftlightError("The API key must be printable ASCII with no spaces, and not empty.")
-        if not is_loopback(self.host) and not self.api_key:
-            raise DraftlightError(
-                f"Listening on {self.host!r} lets other machines in, so it needs --api-key."
-            )
-        for name in self.allowed_hosts:
-            if not re.fullmatch(r"[\w.:-]+", _name_in(name), re.ASCII):
-                raise DraftlightError(
-                    f"--allow-host takes a name such as host.docker.internal, not {name!r}."
-                )
-        for origin in self.allowed_origins:
-            if not (ORIGIN.fullmatch(_as_sent(origin)) or ANY_OF_A_SCHEME.fullmatch(_as_sent(origin))):
-                examples = "app://obsidian.md, http://localhost:3000 or vscode-webview://*"
-                raise DraftlightError(f"--allow-origin takes an origin such as {examples}, not {origin!r}.")
-
-    def knows(self, host_header: str) -> bool:
-        """Any other name that resolves here is DNS rebinding, which a bare address cannot be."""
-        name = _name_in(host_header)
-        if name in map(_name_in, self.allowed_hosts):
-            return True
-        if is_loopback(name) or is_loopback(self.host):
-            return is_loopback(name)
-        machine = socket.gethostname().lower()
-        return bool(name) and (
-            bool(parse_address(name)) or name in (self.host.lower(), machine, f"{machine}.local")
-        )
-
-    def allows(self, origin: str) -> bool:
-        origin = origin.lower()
-        names = {origin, origin.partition("://")[0] + "://*"}
-        return bool(ORIGIN.fullmatch(origin) and names & set(map(_as_sent, self.allowed_origins)))
-
-    def admits(self, authorization: str) -> bool:
-        """Programs send the key as a bearer token, and browsers as the password of any user name."""
-        if self.api_key is None:
-            return True
-        scheme, _, credentials = authorization.partition(" ")
-        offered = credentials.encode() if scheme.lower() == "bearer" else b""
-        if scheme.lower() == "basic":
-            with contextlib.suppress(ValueError):
-                offered = base64.b64decode(credentials).partition(b":")[2]
-        return secrets.compare_digest(offered, self.api_key.encode())
-
-
-def _name_in(host_header: str) -> str:
-    parts = HOST_HEADER.fullmatch(host_header.lower())
-    return (parts[1] or parts[2]) if parts else ""
-
-
-def _as_sent(origin: str) -> str:
-    """A browser sends an origin in lower case, with no closing slash and no usual port."""
-    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin.lower().removesuffix("/"))
-
-
 class Guard:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
@@ -109,26 +50,40 @@ class Guard:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
+        request = Request(scope, receive)
         path = scope["path"]
-        headers = Headers(scope=scope)
+        headers = request.headers
         origin = headers.get("origin", "")
         is_guest = path.startswith("/v1/") and self._access.allows(origin)
 
+        added_headers = RESPONSE_HEADERS | (_cors(headers) if is_guest else {})
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(RESPONSE_HEADERS | (_cors(headers) if is_guest else {}))
+                MutableHeaders(scope=message).update(added_headers)
             await send(message)
 
         app = self._app
         try:
             self._check_source(path, headers, is_guest)
-            if is_guest and scope["method"] == "OPTIONS":  # a browser asks this first, and without the key
+            if is_guest and request.method == "OPTIONS":  # a browser asks this first, and without the key
                 app = Response(status_code=204)
-            else:
-                self._check_key_and_route(path, headers)
-            limit = MAX_FILE_BYTES if path.startswith("/ui/files/") else MAX_BODY_BYTES
-            _check_size(int(headers.get("content-length", 0)), limit)
-            receive = await _with_body_read(receive, limit)
+            elif path == "/":
+                if self._is_owner(request) or self._brings_key(request):
+                    added_headers["Set-Cookie"] = self._access.page_key.cookie_header()
+                    app = _without_key(request) or app
+                else:
+                    app = PlainTextResponse(HOW_TO_GET_IN, 401, {"WWW-Authenticate": "Bearer"})
+            elif PAGE_ROUTES.fullmatch(path):
+                if not self._is_owner(request):
+                    raise _unauthorised(HOW_TO_GET_IN, "invalid_page_key")
+            elif path not in PUBLIC_ROUTES:
+                self._check_api(path, request)
+            is_file = path.startswith("/ui/files/")
+            body = await _read_body(request, MAX_FILE_BYTES if is_file else MAX_BODY_BYTES)
+            if not is_file:
+                _check_unicode(body)
+            receive = _replaying(body, receive)
         except ApiError as error:
             app = error.response()
         await app(scope, receive, send_with_headers)
@@ -136,7 +91,7 @@ class Guard:
     def _check_source(self, path: str, headers: Headers, is_guest: bool) -> None:
         host = headers.get("host", "")
         if not self._access.knows(host):
-            flag = f"--allow-host {_name_in(host) or 'NAME'}"
+            flag = f"--allow-host {name_in(host) or 'NAME'}"
             message = (
                 f"Draftlight does not answer to this host name. Use its address, or start it with {flag}."
             )
@@ -151,20 +106,47 @@ class Guard:
                 403, f"Other sites may not use Draftlight. To let one use /v1, start it with {flag}."
             )
 
-    def _check_key_and_route(self, path: str, headers: Headers) -> None:
-        # Browsers ask for the manifest without credentials. It holds only the app's name and icon.
-        if path != "/manifest.json" and not self._access.admits(headers.get("authorization", "")):
-            error = ApiError(
-                401,
-                "The API key is missing or wrong. In a browser, give it as the password.",
-                code="invalid_api_key",
+    def _is_owner(self, request: Request) -> bool:
+        key = self._access.page_key
+        return key.knows_cookie(request.cookies.get(key.cookie_name, "")) or key.matches(_bearer(request))
+
+    def _brings_key(self, request: Request) -> bool:
+        key = self._access.page_key
+        offered = request.query_params.get("key", "")
+        return key.matches(offered) or key.redeem(offered, request.client)
+
+    def _check_api(self, path: str, request: Request) -> None:
+        method = API_ROUTES.get("/v1/models" if path.startswith("/v1/models/") else path)
+        if method is None:
+            routes = ", ".join(f"{method} {route}" for route, method in API_ROUTES.items())
+            raise ApiError(
+                404, f"There is no such route. The API has {routes}. A client's base URL must end in /v1."
             )
-            error.headers["WWW-Authenticate"] = (
-                "Bearer" if path.startswith("/v1/") else 'Basic realm="Draftlight"'
-            )
+        if not self._access.admits_to_api(_bearer(request)):
+            raise _unauthorised("The API key is missing or wrong.", "invalid_api_key")
+        if request.method != method:
+            error = ApiError(405, f"This route takes {method} requests.")
+            error.headers["Allow"] = method
             raise error
-        if not OPEN_ROUTES.fullmatch(path):
-            raise ApiError(404, "There is no such route.")
+
+
+def _bearer(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token if scheme.lower() == "bearer" else ""
+
+
+def _unauthorised(message: str, code: str) -> ApiError:
+    error = ApiError(401, message, code=code)
+    error.headers["WWW-Authenticate"] = "Bearer"
+    return error
+
+
+def _without_key(request: Request) -> Response | None:
+    """Takes the key out of the address bar, where a screenshot or a copied link would show it."""
+    if "key" not in request.query_params:
+        return None
+    rest = urlencode([each for each in request.query_params.multi_items() if each[0] != "key"])
+    return RedirectResponse(f"/?{rest}".removesuffix("?"), 303)
 
 
 def _cors(asked: Headers) -> dict[str, str]:
@@ -178,23 +160,39 @@ def _cors(asked: Headers) -> dict[str, str]:
     }
 
 
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise ApiError(413, f"The body is larger than the limit of {limit >> 20} MiB.", code="body_too_large")
-
-
-async def _with_body_read(receive: Receive, limit: int) -> Receive:
-    """A chunked body does not declare its size, so it is counted as it arrives."""
+async def _read_body(request: Request, limit: int) -> bytes:
+    too_large = ApiError(
+        413, f"The body is larger than the limit of {limit >> 20} MiB.", code="body_too_large"
+    )
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
     body = bytearray()
-    while True:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ApiError(400, "The client hung up.")
-        body += message.get("body", b"")
-        _check_size(len(body), limit)
-        if not message.get("more_body"):
-            break
-    unread = [{"type": "http.request", "body": bytes(body)}]
+    try:
+        async for chunk in request.stream():  # a chunked body does not declare its size
+            body += chunk
+            if len(body) > limit:
+                raise too_large
+    except ClientDisconnect as error:
+        raise ApiError(400, "The client hung up.") from error
+    return bytes(body)
+
+
+def _check_unicode(body: bytes) -> None:
+    """JSON can spell a lone surrogate, which can be neither stored nor tokenised. No route is given one."""
+    with contextlib.suppress(ValueError, RecursionError):  # the route says what is wrong with such JSON
+        fields = json.loads(body)
+        if isinstance(fields, dict) and _has_surrogate(fields):
+            param = next((name for name, value in fields.items() if _has_surrogate(value)), None)
+            message = "The text is not valid Unicode: it holds half of a character, which may show as \ufffd."
+            raise ApiError(400, message, None if _has_surrogate(param) else param)
+
+
+def _has_surrogate(value: object) -> bool:
+    return bool(SURROGATE.search(json.dumps(value, ensure_ascii=False)))
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread = [{"type": "http.request", "body": body}]
 
     async def replay() -> Message:
         return unread.pop() if unread else await receive()

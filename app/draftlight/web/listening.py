@@ -5,7 +5,7 @@ import socket
 from draftlight_backend.requests import check_number
 from draftlight_models.errors import DraftlightError
 
-from .guard import Access
+from .access import Access
 
 USUAL_PORT = 7860
 

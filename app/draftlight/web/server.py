@@ -1,5 +1,6 @@
 """One port serves the page, the API and /health."""
 
+import mimetypes
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,13 +8,14 @@ import gradio as gr
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
 
 from draftlight.api.errors import ApiError
 from draftlight.api.routes import api_routes
 from draftlight.chats.conversation import Busy
 from draftlight.chats.storage.keeper import Keeper
 from draftlight.settings import ReplySettings
-from draftlight.ui.page import Page, appearance, edition
+from draftlight.ui.page import appearance, edition, frame, scripts_route
 from draftlight.ui.preferences import BadSetting, Preferences
 from draftlight.ui.routes import links
 from draftlight.ui.routes.chats import chat_routes
@@ -28,7 +30,8 @@ from draftlight_backend.serving.slot import Status
 from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
 
-from .guard import Access, Guard
+from .access import Access
+from .guard import Guard
 
 # The page clears such a refusal once its cause has gone (scripts/problems.js).
 CAUSES = {Busy: "busy", BadSetting: "setting"}
@@ -47,6 +50,8 @@ def create_server(
     app.include_router(setting_routes(tabs))
     app.include_router(unsent_routes(tabs))
     app.include_router(chat_routes(tabs, edition(), closing=lambda: server.should_exit))
+    mimetypes.add_type("text/javascript", ".js")  # Windows may say otherwise, and no module would then run
+    app.mount(scripts_route(), StaticFiles(directory=ASSETS / "scripts"))
 
     @app.exception_handler(DraftlightError)
     async def tell_the_page(request: Request, error: DraftlightError) -> JSONResponse:
@@ -63,7 +68,7 @@ def create_server(
 
     gr.mount_gradio_app(
         app,
-        Page(preferences).blocks,
+        frame(),
         "/",
         server_name=access.host,
         favicon_path=str(ASSETS / "html/icon.svg"),

@@ -1,10 +1,13 @@
 // The theme, and the habits of pointer and keyboard that hold all over the page.
+import { byId, intercept, on } from "./dom.js";
+import { closeChats, coveringPanel, showSettings } from "./panels.js";
+import { post } from "./requests.js";
+import { shown } from "./unsent.js";
+
 on("click", "#earlier", () => post("earlier"));
 
 on("click", "#theme", () => (localStorage.draftlightTheme = document.body.classList.toggle("dark") ? "dark" : "light"));
-mounted.then(() => {
-  if (localStorage.draftlightTheme) document.body.classList.toggle("dark", localStorage.draftlightTheme === "dark");
-});
+if (localStorage.draftlightTheme) document.body.classList.toggle("dark", localStorage.draftlightTheme === "dark");
 
 // A double click is one action: its second half would press whatever the first put there, as Stop after Send.
 const REPEATABLE = "[data-action=version], #earlier, #more-chats, #theme";
@@ -24,10 +27,11 @@ for (const type of ["keydown", "keypress"]) intercept(type, "body", isComposing)
 addEventListener("keydown", (event) => {
   if (event.key !== "Escape" || event.defaultPrevented || document.querySelector("dialog[open]")) return;
   const menu = document.querySelector("#chat-list details[open]");
+  const isBusy = document.body.classList.contains("dl-busy");
   if (menu) {
-    menu.open = false;
+    menu.removeAttribute("open");
     menu.firstElementChild.focus();
   } else if (coveringPanel() === byId("chats")) closeChats();
-  else if (isBusy() && !coveringPanel() && !byId("settings").contains(event.target)) byId("stop").click();
-  else if (areSettingsOpen()) toggleSettings();
+  else if (isBusy && !coveringPanel() && !byId("settings").contains(document.activeElement)) post("stop", {}, shown);
+  else if (!byId("settings").hidden) showSettings(false);
 });

@@ -1,4 +1,11 @@
 // Deleting chats, and bringing them back: by Undo at once, or from the bin for a day.
+import { byId, create, on } from "./dom.js";
+import { post } from "./requests.js";
+import { chatOf, listed } from "./sidebar.js";
+import { turns } from "./transcript.js";
+import { shown } from "./unsent.js";
+import { goTo } from "./visits.js";
+
 let undoable = []; // what this page has deleted, the latest last
 
 function offerUndo() {
@@ -9,8 +16,9 @@ function offerUndo() {
 }
 
 let binned = "";
-function drawDeleted(chats) {
-  if (binned === (binned = JSON.stringify(chats))) return;
+export function drawDeleted(chats) {
+  if (binned === JSON.stringify(chats)) return;
+  binned = JSON.stringify(chats);
   const bin = byId("bin");
   const hadFocus = bin.contains(document.activeElement);
   const rows = chats.map(({ id, title }) => {

@@ -1,4 +1,10 @@
 // Exporting and importing chats.
+import { byId, create, messageBox, on } from "./dom.js";
+import { closeChats, narrow } from "./panels.js";
+import { clearProblem, showProblem } from "./problems.js";
+import { accepted, address, answerTo, NO_ANSWER } from "./requests.js";
+import { chatOf } from "./sidebar.js";
+
 const MAX_IMPORT_BYTES = 256 << 20; // as in web/guard.py, which would cut the upload off
 
 // The file is fetched first, so that a refusal is shown and not saved as the export.

@@ -1,7 +1,14 @@
 // Attaching files to a message, and previewing the text that the model will get from one.
+import { focusBox, MESSAGE_BOX, placeOf, REPLY_BOX } from "./composer.js";
+import { byId, messageBox, on } from "./dom.js";
+import { clearProblem, showProblem } from "./problems.js";
+import { about, answerTo, inLine, post } from "./requests.js";
+import { shown } from "./unsent.js";
+
 const MAX_ATTACHED_BYTES = 20 << 20; // as in chats/documents/limits.py, which needs one byte more to name its limit
 
-function attach(place, files) {
+function attach(/** @type {string} */ box, /** @type {File[]} */ files) {
+  const place = box.endsWith(REPLY_BOX) ? MESSAGE_BOX : box; // a reply has no files
   const visit = shown;
   const faults = [];
   clearProblem();
@@ -67,11 +74,12 @@ async function preview(file, change) {
   if (change) return;
   choice.replaceChildren(...Object.entries(answer.encodings).map(([name, label]) => new Option(label, name)));
   choice.value = answer.encoding;
-  choice.parentNode.hidden = !choice.length;
+  choice.parentElement.hidden = !choice.length;
   dialog.showModal();
 }
 
 // These are the ways to give the model less of a file, or more room for it.
+/** @param {Answer} answer */
 function drawChoices({ fit, unit, span, can_narrow: canNarrow, first_part: firstPart, larger }) {
   Object.assign(byId("preview-fit"), { textContent: fit, hidden: !fit });
   byId("narrow").hidden = !canNarrow;
@@ -89,13 +97,11 @@ on("change", "#span", (box) => preview(previewed, { span: box.value }));
 on("submit", "#narrow", (_, event) => event.preventDefault()); // Enter, or leaving the box, is a change already
 on("click", "#first-part", (button) => preview(previewed, { span: button.value }));
 on("click", "#enlarge", async () => {
-  if (await post("unsent/enlarge", { place: previewed.place }, shown)) byId("preview").close();
+  if (await post("unsent/enlarge", { place: previewed.place, file: previewed.file }, shown)) byId("preview").close();
 });
 on("click", "#close-preview", () => byId("preview").close());
-mounted.then(() =>
-  byId("preview").addEventListener("close", () => {
-    clearProblem();
-    // A new encoding redraws the chip that opened the preview.
-    (document.querySelector(`[data-file="${previewed.file}"] [data-preview]`) ?? messageBox()).focus();
-  }),
-);
+byId("preview").addEventListener("close", () => {
+  clearProblem();
+  // A new encoding redraws the chip that opened the preview.
+  (document.querySelector(`[data-file="${previewed.file}"] [data-preview]`) ?? messageBox()).focus();
+});

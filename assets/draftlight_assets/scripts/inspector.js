@@ -1,6 +1,12 @@
-// The token inspector, and selecting a round of the timeline.
+// A token's hint and card, and selecting a round of the timeline.
+import { byId, create, on } from "./dom.js";
+import { ask } from "./requests.js";
+import { onPatch } from "./stream.js";
+import { scroller, turns } from "./transcript.js";
+
 const HOVER_MS = 450;
-let inspected = null; // { turn, index, pinned, text }
+/** @type {{ turn: string, index: string, text: HTMLElement } | null} */
+export let inspected = null;
 let hoverTimer;
 
 const tokensSelector = (turn, indices) =>
@@ -8,14 +14,14 @@ const tokensSelector = (turn, indices) =>
 
 // Marks are style rules, not classes: the stream replaces a span that differs from what it sent.
 function marker(declarations) {
-  const style = document.head.appendChild(document.createElement("style"));
+  const style = document.head.appendChild(create("style"));
   return (selector) => (style.textContent = selector ? `${selector}{${declarations}}` : "");
 }
 const markInspected = marker("outline:2px solid var(--dl-accent)");
 const markRoundTokens = marker("background:color-mix(in srgb,var(--dl-mark) 38%,transparent)!important");
-const markRoundBar = marker("background:var(--dl-line);outline:1px solid var(--dl-text)");
+const markRoundBar = marker("outline:1px solid var(--dl-text)");
 
-function closeInspector() {
+export function closeInspector() {
   if (byId("inspector").contains(document.activeElement)) inspected?.text.focus({ preventScroll: true });
   inspected = null;
   byId("inspector").hidden = true;
@@ -27,51 +33,69 @@ function placeInspector() {
   if (!span) return closeInspector();
   const [card, at] = [byId("inspector"), span.getBoundingClientRect()];
   const [roomAbove, roomBelow] = [at.top - 16, innerHeight - at.bottom - 16];
-  // A card that was clicked open can be scrolled, so it need never cover its token.
-  card.style.maxHeight = inspected.pinned ? Math.min(Math.max(roomAbove, roomBelow), innerHeight - 16) + "px" : "";
+  // The card can be scrolled, so it need never cover its token.
+  card.style.maxHeight = `${Math.min(Math.max(roomAbove, roomBelow), innerHeight - 16)}px`;
   const goesBelow = card.offsetHeight < roomBelow || roomAbove < roomBelow;
   const top = goesBelow ? at.bottom + 8 : at.top - 8 - card.offsetHeight;
-  card.style.top = Math.max(8, Math.min(top, innerHeight - 8 - card.offsetHeight)) + "px";
-  card.style.left = Math.max(8, Math.min(at.left - 40, innerWidth - 8 - card.offsetWidth)) + "px";
+  moveTo(card, at.left - 40, top);
 }
 
-async function inspect(span, pinned) {
-  clearTimeout(hoverTimer);
-  if (document.body.classList.contains("dl-unmarked") || !span.isConnected) return;
-  const turn = span.closest("article").dataset.turn;
-  const wanted = (inspected = { turn, index: span.dataset.token, pinned, text: span.closest(".dl-reply") });
-  const answer = await ask("token", { turn: wanted.turn, index: wanted.index });
+/** @type {(box: HTMLElement, left: number, top: number) => void} */
+function moveTo(box, left, top) {
+  box.style.top = `${Math.max(8, Math.min(top, innerHeight - 8 - box.offsetHeight))}px`;
+  box.style.left = `${Math.max(8, Math.min(left, innerWidth - 8 - box.offsetWidth))}px`;
+}
+
+const canInspect = (/** @type {Element} */ span) => span.isConnected && !document.body.classList.contains("dl-unmarked");
+const tokenOf = (/** @type {Element} */ span) => ({ turn: span.closest("article").dataset.turn, index: span.dataset.token });
+
+export async function inspect(/** @type {Element} */ span) {
+  hover(null);
+  if (!canInspect(span)) return;
+  const wanted = { ...tokenOf(span), text: span.closest(".dl-reply") };
+  inspected = wanted;
+  span.closest("details")?.toggleAttribute("data-touched", true);
+  const answer = await ask("token", tokenOf(span));
   if (!answer || inspected !== wanted) return;
   const hadFocus = byId("inspector").contains(document.activeElement);
   Object.assign(byId("inspector"), { innerHTML: answer.html, hidden: false });
-  Object.assign(byId("inspector").dataset, { of: wanted.turn, index: wanted.index, pinned });
+  Object.assign(byId("inspector").dataset, { of: wanted.turn, index: wanted.index });
   markInspected(tokensSelector(wanted.turn, [wanted.index]));
   placeInspector();
   // The user may have gone on to type while the server answered.
-  if (pinned && (hadFocus || wanted.text.contains(document.activeElement))) byId("inspector").focus({ preventScroll: true });
+  if (hadFocus || wanted.text.contains(document.activeElement)) byId("inspector").focus({ preventScroll: true });
 }
 
-// A move, not a mouseover: text that streams in under a resting pointer is no question.
 let hovered = null;
-document.addEventListener("mousemove", (event) => {
-  const span = event.buttons ? null : event.target.closest?.("article [data-token]");
-  if (span === hovered || inspected?.pinned) return;
+function hover(/** @type {Element} */ span) {
+  if (span === hovered) return;
   hovered = span;
   clearTimeout(hoverTimer);
-  if (span) hoverTimer = setTimeout(inspect, inspected ? 60 : HOVER_MS, span, false);
-  else if (inspected) closeInspector();
-});
+  if (span) hoverTimer = setTimeout(hint, byId("hint").hidden ? HOVER_MS : 60, span);
+  byId("hint").hidden = true;
+}
+
+async function hint(/** @type {Element} */ span) {
+  const answer = canInspect(span) && (await ask("token", tokenOf(span)));
+  if (!answer || span !== hovered) return;
+  const at = span.getBoundingClientRect();
+  Object.assign(byId("hint"), { textContent: `${answer.line} Click for why.`, hidden: false });
+  moveTo(byId("hint"), at.left - 20, at.top - 6 - byId("hint").offsetHeight);
+}
+// A move, not a mouseover: text that streams in under a resting pointer is no question.
+on("mousemove", "body", (_, { buttons, target }) => hover(buttons || inspected ? null : target.closest("article [data-token]")));
+
 function tokenAfter(rejected) {
   while (rejected?.matches("[data-rejected]")) rejected = rejected.nextElementSibling;
   return rejected;
 }
 on("click", "body", (_, { target }) => {
   const span = target.closest("article [data-token]") ?? tokenAfter(target.closest("[data-rejected]"));
-  if (span && !target.closest("a") && getSelection().isCollapsed) inspect(span, true);
+  if (span && !target.closest("a") && getSelection().isCollapsed) inspect(span);
   else if (inspected && !target.closest("#inspector")) closeInspector();
 });
 on("click", "#close-inspector", closeInspector);
-scroller.addEventListener("scroll", () => inspected && placeInspector());
+scroller.addEventListener("scroll", () => (inspected ? placeInspector() : hover(null)));
 onPatch("order", () => inspected && closeInspector());
 
 function stepped(items, current, event) {
@@ -84,7 +108,7 @@ function stepped(items, current, event) {
 }
 
 // Markdown can split a token over several spans.
-function firstSpans(within) {
+export function firstSpans(within) {
   const spans = [...within.querySelectorAll("[data-token]")];
   return spans.filter((span, at) => span.dataset.token !== spans[at - 1]?.dataset.token);
 }
@@ -93,19 +117,20 @@ function stepThroughTokens(text, event) {
   const firsts = firstSpans(text);
   const current = inspected?.text === text && firsts.find((span) => span.dataset.token === inspected.index);
   const next = stepped(firsts, current, event);
-  if (next) inspect(next, true);
+  if (next) inspect(next);
 }
 on("keydown", ".dl-reply", stepThroughTokens);
 on("keydown", "#inspector", (_, event) => {
   if (event.key === "Tab") closeInspector(); // so that it moves on from the reply
-  else stepThroughTokens(inspected.text, event);
+  else if (!event.target.matches("input")) stepThroughTokens(inspected.text, event);
 });
 
 let selectedRound = null; // { turn, number }
 async function selectRound(bar) {
   for (const caption of turns.querySelectorAll(".dl-round")) caption.textContent = "";
   const article = bar?.closest("article");
-  const wanted = (selectedRound = bar && { turn: article.dataset.turn, number: bar.dataset.round });
+  const wanted = bar && { turn: article.dataset.turn, number: bar.dataset.round };
+  selectedRound = wanted;
   const answer = wanted && (await ask("round", wanted));
   if (wanted !== selectedRound) return;
   markRoundBar(answer && `[data-turn="${wanted.turn}"] [data-round="${wanted.number}"]`);
@@ -123,7 +148,7 @@ on("keydown", ".dl-timeline", (strip, event) => {
 });
 
 on("keydown", "body", (_, event) => {
-  if (event.key !== "Escape" || !(inspected?.pinned || selectedRound)) return;
+  if (event.key !== "Escape" || !(inspected || selectedRound)) return;
   event.preventDefault();
   if (inspected) closeInspector();
   else selectRound(null);

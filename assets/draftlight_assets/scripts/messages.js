@@ -1,4 +1,10 @@
-// What can be done with a message: copy, edit, regenerate, continue, and go through its versions.
+// What can be done with a message: copy, edit, regenerate, continue, delete, and go through its versions.
+import { act, openEditor, REPLY_BOX } from "./composer.js";
+import { create, messageBox, on } from "./dom.js";
+import { ask, post } from "./requests.js";
+import { onPatch } from "./stream.js";
+import { turns } from "./transcript.js";
+
 async function copy(button, text) {
   if (navigator.clipboard) await navigator.clipboard.writeText(text);
   else {
@@ -35,19 +41,28 @@ onPatch("turns", () => {
   stepping = null;
 });
 
+// It cannot be undone, so the first press only asks.
+function askToDelete(/** @type {HTMLElement} */ button, /** @type {string} */ turn) {
+  if (button.classList.toggle("dl-asking")) {
+    button.textContent = "Delete this message and its reply?";
+    return button.focus();
+  }
+  messageBox().focus();
+  post("turns/delete", { turn });
+}
+on("focusout", "[data-action=delete]", (button) => Object.assign(button, { className: "", textContent: "Delete" }));
+
 on("click", "article [data-action]", async (button) => {
   const name = button.dataset.action;
   const turn = button.closest("article").dataset.turn;
   if (name === "version") return stepVersion(button);
-  if (name === "attach-again") {
-    messageBox().focus();
-    return post("unsent/attach-again", { turn }, shown);
-  }
+  if (name === "delete") return askToDelete(button, turn);
   if (name === "regenerate" || name === "continue") {
     messageBox().focus();
     return act({ name, turn });
   }
   const texts = await ask("text", { turn });
   if (texts && name === "edit") openEditor(turn, texts.message);
+  else if (texts && name === "edit-reply") openEditor(turn + REPLY_BOX, texts.answer);
   else if (texts) copy(button, name === "copy" ? texts.answer : texts.message);
 });

@@ -1,15 +1,17 @@
 // The list of chats and the settings open at the sides. The focus goes into each, and returns when it closes.
-const narrow = matchMedia("(max-width: 1000px)");
-const tiny = matchMedia("(max-width: 768px)"); // below this, Gradio lays the settings over the page
-const isListing = () => document.body.classList.contains("dl-listing");
-const areSettingsOpen = () => byId("settings").classList.contains("open");
+import { byId, messageBox, on } from "./dom.js";
+import { placeProblem } from "./problems.js";
 
-function coveringPanel() {
-  if (tiny.matches && areSettingsOpen()) return byId("settings");
+export const narrow = matchMedia("(max-width: 1000px)");
+const tiny = matchMedia("(max-width: 768px)"); // below this, the settings lie over the page
+const isListing = () => document.body.classList.contains("dl-listing");
+
+export function coveringPanel() {
+  if (tiny.matches && !byId("settings").hidden) return byId("settings");
   return narrow.matches && isListing() ? byId("chats") : null;
 }
 
-function focusFront() {
+export function focusFront() {
   const front = document.querySelector("dialog[open]") ?? coveringPanel();
   (front?.querySelector("input, button") ?? messageBox()).focus();
 }
@@ -23,14 +25,15 @@ tiny.addEventListener("change", coverPage);
 
 function showChats(open) {
   document.body.classList.toggle("dl-listing", open);
-  byId("toggle-chats").ariaExpanded = open;
+  byId("toggle-chats").ariaExpanded = String(open);
   coverPage();
 }
-const restoreChats = () => showChats(!narrow.matches && localStorage.draftlightSidebar !== "closed");
-mounted.then(restoreChats);
+export function restoreChats() {
+  showChats(!narrow.matches && localStorage.draftlightSidebar !== "closed");
+}
 narrow.addEventListener("change", restoreChats);
 
-function closeChats(next = byId("toggle-chats")) {
+export function closeChats(next = byId("toggle-chats")) {
   showChats(false);
   next.focus();
 }
@@ -41,19 +44,11 @@ on("click", "#toggle-chats, #close-chats, #chats-backdrop", () => {
   byId("chat-search").focus();
 });
 
-const settingsToggle = () => document.querySelector("#settings .toggle-button");
-const toggleSettings = () => settingsToggle().click();
-on("click", "#open-settings", toggleSettings);
-mounted.then(() => {
-  let wereOpen = false;
-  settingsToggle().ariaLabel = "Close the settings";
-  byId("open-settings").ariaExpanded = false;
-  new MutationObserver(() => {
-    if (wereOpen === areSettingsOpen()) return;
-    byId("open-settings").ariaExpanded = wereOpen = areSettingsOpen();
-    coverPage();
-    const hadFocus = document.activeElement === document.body || byId("settings").contains(document.activeElement);
-    if (wereOpen) settingsToggle().focus({ preventScroll: true });
-    else if (hadFocus) byId("open-settings").focus();
-  }).observe(byId("settings"), { attributeFilter: ["class"] });
-});
+export function showSettings(/** @type {boolean} */ open) {
+  const hadFocus = document.activeElement === document.body || byId("settings").contains(document.activeElement);
+  byId("settings").hidden = !open;
+  byId("open-settings").ariaExpanded = String(open);
+  coverPage();
+  if (open || hadFocus) byId(open ? "close-settings" : "open-settings").focus();
+}
+on("click", "#open-settings, #close-settings", () => showSettings(Boolean(byId("settings").hidden)));

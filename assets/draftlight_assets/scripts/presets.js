@@ -1,26 +1,31 @@
-// The presets, at the top of the settings. The server keeps them (ui/presets.py).
+// The presets. The server keeps them (ui/presets.py).
+import { byId, on, setField } from "./dom.js";
+import { post } from "./requests.js";
+import { drawSettings, fetchSettings } from "./settings.js";
+
 let presets = { names: [], chosen: "" };
 
-function drawPresets(latest) {
-  const { names, chosen, is_changed: isChanged } = (presets = latest);
+export function drawPresets(latest) {
+  presets = latest;
+  const { names, chosen, changed, is_changed: isChanged } = latest;
   const isSaved = names.includes(chosen);
   const options = [new Option("None", ""), ...names.map((name) => new Option(name, name))];
-  // The chat's own copy is an entry apart, so that choosing the preset again brings back what was saved.
-  if (isChanged) options.push(Object.assign(new Option(`${chosen} (${isSaved ? "changed" : "not saved"})`, chosen), { disabled: true }));
-  byId("preset").replaceChildren(...options);
-  byId("preset").selectedIndex = isChanged ? options.length - 1 : names.indexOf(chosen) + 1;
+  // The chat's own copies are entries apart, so that both they and what was saved can be chosen again.
+  const copies = changed.map((name) => new Option(`${name} (${names.includes(name) ? "changed" : "not saved"})`, name));
+  byId("preset").replaceChildren(...options, ...copies);
+  byId("preset").selectedIndex = isChanged ? options.length + changed.indexOf(chosen) : names.indexOf(chosen) + 1;
   byId("delete-preset").hidden = !isSaved;
-  byId("default-preset").parentNode.hidden = !isSaved;
+  byId("default-preset").parentElement.hidden = !isSaved;
   byId("default-preset").checked = latest.default === chosen;
 }
 
-async function changePresets(action, name) {
-  const answer = await post(`presets/${action}`, { name });
+async function changePresets(action, name, more) {
+  const answer = await post(`presets/${action}`, { name, ...more });
   if (answer) drawSettings(answer);
   else fetchSettings();
   return answer;
 }
-on("change", "#preset", (choice) => changePresets("use", choice.value));
+on("change", "#preset", (choice) => changePresets("use", choice.value, { as_changed: choice.selectedIndex > presets.names.length }));
 on("change", "#default-preset", (box) => changePresets("default", box.checked ? presets.chosen : ""));
 on("click", "#delete-preset", () => {
   byId("preset").focus();

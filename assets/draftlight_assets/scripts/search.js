@@ -1,7 +1,11 @@
 // Shows where a search matched, in the chat that was opened from it.
+import { on } from "./dom.js";
+import { onPatch } from "./stream.js";
+import { articleOf, scroller, stopFollowing } from "./transcript.js";
+
 let sought = null; // { turn, words }, until the stream has brought that turn
 
-function showMatch(match) {
+export function showMatch(match) {
   CSS.highlights?.delete("dl-match");
   sought = match;
   scrollToMatch();
@@ -14,8 +18,9 @@ function rangesOf(word, part) {
   let text = "";
   while (walker.nextNode()) {
     nodes.push({ node: walker.currentNode, start: text.length });
-    text += walker.currentNode.data;
+    text += walker.currentNode.textContent;
   }
+  /** @type {(offset: number) => [Node, number]} */
   const pointAt = (offset) => {
     const { node, start } = nodes.findLast((each) => each.start <= offset);
     return [node, offset - start];
@@ -36,7 +41,7 @@ function scrollToMatch() {
   sought = null;
   CSS.highlights?.set("dl-match", new Highlight(...ranges));
   const centre = () => {
-    following = false;
+    stopFollowing();
     const { top } = (ranges[0] ?? article).getBoundingClientRect();
     scroller.scrollTop += top - scroller.getBoundingClientRect().top - scroller.clientHeight / 3;
   };

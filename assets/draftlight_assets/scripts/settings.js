@@ -1,52 +1,58 @@
 // Connects the controls of ui/controls.py to the settings' owner, ui/preferences.py, which checks and saves them.
-const switchOf = (id) => document.querySelector(`#${id} input[type=checkbox]`);
-const setSwitch = (id, wanted) => switchOf(id).checked !== wanted && switchOf(id).click();
-const settingKey = (name) => `setting ${name}`;
+import { byId, create, on, setField, uniqueName } from "./dom.js";
+import { drawPresets } from "./presets.js";
+import { clearProblem } from "./problems.js";
+import { ask, inLine, isUnkept, keep } from "./requests.js";
+import { onPatch } from "./stream.js";
+
+const BODY_CLASSES = { highlights: ["dl-unmarked", false], rejected: ["dl-with-rejected", true], unsure: ["dl-unsure", true] };
+const settingKey = (/** @type {string} */ name) => `setting ${name}`;
+const inputsOf = (/** @type {string} */ name) => /** @type {HTMLInputElement[]} */ ([...byId(name).querySelectorAll("input, textarea, select")]);
+/** @type {Fields} */
+const values = {};
+let autoK = null;
 
 // The keystrokes that spell one value are one edit, so that a refused 99 does not leave its 9 saved.
 let edit = uniqueName();
 let typingIn = null;
-function changeSetting(name, entered) {
+function changeSetting(/** @type {string} */ name, /** @type {unknown} */ entered) {
   keep(settingKey(name), { route: "settings", fields: { name, entered, edit }, whenKept: drawSettings });
   clearProblem("setting");
+  if (entered !== null) drawValue(name, entered);
 }
+export const toggleSetting = (/** @type {string} */ name) => changeSetting(name, !values[name]);
 
-on("input", ".dl-setting :is(input, textarea)", (input) => {
-  if (isDrawing) return;
+on("input", ".dl-setting :is(input, textarea, select)", (input) => {
   const name = input.closest(".dl-setting").id;
   typingIn = input;
   changeSetting(name, input.type === "checkbox" ? input.checked : input.value);
-  if (name === "k") setSwitch("auto_k", false);
-  mirrorSwitches();
+  if (name === "k" && values.auto_k) changeSetting("auto_k", false);
 });
 on("change", ".dl-setting", () => {
   edit = uniqueName();
   typingIn = null;
 });
+on("click", "[data-reset]", (button) => changeSetting(button.closest(".dl-setting").id, null));
 
-// Gradio would reset a slider to its value at the app's start, and silently clamp a number that is left.
-intercept("click", ".dl-setting .reset-button", (button) => {
-  changeSetting(button.closest(".dl-setting").id, null);
-  return true;
+// There is one k on show: Auto's while that chooses, and else the user's.
+onPatch("chosen-k", (k) => {
+  autoK = k;
+  drawValue("k", values.k);
 });
-intercept("blur", ".dl-setting input[type=number]", () => true);
 
-function mirrorSwitches() {
-  document.body.classList.toggle("dl-unmarked", !switchOf("highlights").checked);
-  document.body.classList.toggle("dl-with-rejected", switchOf("rejected").checked);
-  document.body.classList.toggle("dl-unsure", switchOf("unsure").checked);
+function drawValue(/** @type {string} */ name, /** @type {any} */ value) {
+  values[name] = value;
+  const text = String((name === "k" && values.auto_k ? autoK : value) ?? "");
+  for (const input of inputsOf(name)) {
+    if (input.type === "checkbox") input.checked = value;
+    else if (input.type === "radio") input.checked = input.value === value;
+    else if (input !== typingIn) setField(input, input.type === "range" ? text || String(value) : text);
+  }
+  if (name === "auto_k") drawValue("k", values.k);
+  if (name in BODY_CLASSES) document.body.classList.toggle(BODY_CLASSES[name][0], value === BODY_CLASSES[name][1]);
 }
 
-function drawValue(name, value) {
-  const input = byId(name).querySelector("input, textarea");
-  if (input.type === "checkbox") setSwitch(name, value);
-  else if (input.type === "radio") {
-    const choice = [...byId(name).querySelectorAll("input")].find((each) => each.value === value);
-    if (!choice.checked) choice.click();
-  } else if (input !== typingIn) setField(input, String(value));
-}
-
-function drawFault(name, fault = "") {
+function drawFault(/** @type {string} */ name, fault = "") {
   const field = byId(name);
   const id = `${name}-fault`;
   if (!fault) byId(id)?.remove();
@@ -54,40 +60,43 @@ function drawFault(name, fault = "") {
   else {
     const note = create("p", { id, className: "dl-fault", role: "alert", textContent: fault });
     (field.closest("#steering") ?? field).append(note);
+    field.closest("details")?.setAttribute("open", "");
     if (field.contains(document.activeElement)) note.scrollIntoView({ block: "nearest" });
   }
-  const input = field.querySelector("input, textarea");
-  input.ariaInvalid = Boolean(fault);
-  input.setAttribute("aria-describedby", id);
+  inputsOf(name)[0].ariaInvalid = String(Boolean(fault));
+  inputsOf(name)[0].setAttribute("aria-describedby", id);
 }
 
-function drawSettings({ shown: values, faults, can_think: canThink, lacks_draft_model: lacksDraft, has_mtp: hasMtp, presets }) {
+function drawEfforts(/** @type {string[]} */ levels) {
+  const choice = byId("effort").querySelector("select");
+  byId("effort").hidden = !levels.length;
+  if (String([...choice.options].map((option) => option.value)) === String(["default", ...levels])) return;
+  choice.replaceChildren(new Option("The model's own", "default"), ...levels.map((level) => new Option(level)));
+}
+
+/** @param {Answer} settings */
+export function drawSettings({ shown, faults, can_think: canThink, lacks_draft_model: lacksDraft, has_mtp: hasMtp, presets, efforts }) {
   drawPresets(presets);
-  const drafters = byId("drafter").querySelectorAll("input");
-  for (const choice of drafters) choice.disabled = false; // or it could not be set
-  for (const [name, value] of Object.entries(values)) {
-    if (unkept.has(settingKey(name))) continue;
-    drawing(() => drawValue(name, value));
+  drawEfforts(efforts);
+  for (const [name, value] of Object.entries(shown)) {
+    if (isUnkept(settingKey(name))) continue;
+    drawValue(name, value);
     drawFault(name, faults[name]);
   }
-  for (const choice of drafters) choice.disabled = lacksDraft && !(hasMtp && choice.value !== "model");
-  document.body.classList.toggle("dl-lacks-draft", lacksDraft && !hasMtp);
-  document.body.classList.toggle("dl-has-mtp", hasMtp);
-  document.body.classList.toggle("dl-can-think", canThink);
-  mirrorSwitches();
+  for (const choice of inputsOf("drafter")) {
+    choice.disabled = lacksDraft && !(hasMtp && choice.value !== "model");
+    choice.parentElement.hidden = choice.value === "mtp" && !hasMtp && !choice.checked;
+  }
+  byId("no-draft").hidden = !lacksDraft || hasMtp;
+  byId("thinking").hidden = !canThink;
 }
 
-function fetchSettings() {
+export function fetchSettings() {
   inLine(async () => {
     const answer = await ask("settings");
     if (answer) drawSettings(answer);
   });
 }
 // Each model has defaults of its own, and a chat may have a preset. Both come with each connection too.
-onPatch("ready", fetchSettings);
-onPatch("chat", fetchSettings);
+for (const name of ["ready", "chat", "preset"]) onPatch(name, fetchSettings);
 on("click", "#open-settings", fetchSettings); // another tab may have changed the presets
-mounted.then(() => {
-  byId("drafter").append(create("p", { id: "no-draft", textContent: "No draft model is loaded, so drafts come from lookup." }));
-  mirrorSwitches();
-});

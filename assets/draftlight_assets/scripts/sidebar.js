@@ -1,5 +1,15 @@
 // The list of saved chats. Titles and snippets reach the page only as text nodes.
-let listed = [];
+import { drawDeleted } from "./deleting.js";
+import { byId, create, messageBox, on } from "./dom.js";
+import { closeChats, narrow } from "./panels.js";
+import { showProblem } from "./problems.js";
+import { ask, post } from "./requests.js";
+import { showMatch } from "./search.js";
+import { onPatch } from "./stream.js";
+import { shown, textsChanged } from "./unsent.js";
+import { goTo } from "./visits.js";
+
+export let listed = [];
 
 function when(seconds) {
   const date = new Date(1000 * seconds);
@@ -8,7 +18,7 @@ function when(seconds) {
 }
 
 function chatRow(chat) {
-  const row = byId("chat-row").firstElementChild.cloneNode(true);
+  const row = document.importNode(byId("chat-row").firstElementChild, true);
   row.dataset.chat = chat.id;
   row.querySelector("b").textContent = row.querySelector(".dl-open").title = chat.title;
   row.querySelector("small").textContent = chat.snippet || when(chat.updated);
@@ -18,6 +28,8 @@ function chatRow(chat) {
 function markOpenChat() {
   for (const row of byId("chat-list").children) row.toggleAttribute("aria-current", row.dataset.chat === shown.chat);
 }
+
+textsChanged.addEventListener("change", markOpenChat);
 
 // A menu that the user has just opened stays open when the list changes under it, and the focus stays too.
 const controlsOf = (row) => [...row.querySelectorAll("button, summary")];
@@ -38,7 +50,8 @@ const LISTED_AT_A_TIME = 50;
 let listLength = LISTED_AT_A_TIME;
 async function list(length = listLength) {
   const [number, query] = [++latestListing, byId("chat-search").value];
-  const answer = await ask("chats", { query, limit: (listLength = length) });
+  listLength = length;
+  const answer = await ask("chats", { query, limit: length });
   if (!answer || number !== latestListing || byId("chat-list").querySelector("input")) return;
   const before = JSON.stringify(listed);
   listed = answer.chats;
@@ -52,7 +65,7 @@ onPatch("listed", () => list());
 on("input", "#chat-search", () => list(LISTED_AT_A_TIME));
 on("click", "#more-chats", () => list(listLength + LISTED_AT_A_TIME));
 
-const chatOf = (inside) => inside.closest("[data-chat]").dataset.chat;
+export const chatOf = (inside) => inside.closest("[data-chat]").dataset.chat;
 on("click", "#chat-list .dl-open", async (button) => {
   const opening = goTo("chats/open", { chat: chatOf(button), query: byId("chat-search").value });
   if (narrow.matches) closeChats(messageBox());
@@ -63,7 +76,7 @@ on("click", "#chat-list .dl-open", async (button) => {
 on("click", "body", (_, { target }) => {
   for (const menu of byId("chat-list").querySelectorAll("details[open]")) {
     if (menu.lastElementChild.contains(document.activeElement)) menu.firstElementChild.focus();
-    menu.open = menu.firstElementChild.contains(target);
+    menu.toggleAttribute("open", menu.firstElementChild.contains(target));
   }
 });
 

@@ -1,39 +1,17 @@
 // Applies the server's patches to the chat.
-const scroller = element.querySelector(".dl-scroll");
-const turns = element.querySelector(".dl-turns");
-const TURN = `<div class="dl-files" data-part="files"></div><div class="dl-message" data-part="message"></div>
-<div class="dl-actions dl-asked" data-part="asked"></div>
-<details class="dl-thinking" hidden><summary>Reasoning</summary><div tabindex="0" data-part="thought"></div></details>
-<div class="dl-reply" tabindex="0" aria-description="The arrow keys inspect its tokens" data-part="reply"></div>
-<div class="dl-rounds"><div data-part="scale"></div>
-<div class="dl-timeline" tabindex="0" role="group" aria-label="Rounds; the arrow keys select one"><div data-part="timeline"></div></div></div>
-<output class="dl-round"></output><div class="dl-footer" data-part="footer"></div><div class="dl-actions" data-part="actions"></div>`;
+import { byId, create, on, show } from "./dom.js";
+import { onPatch } from "./stream.js";
 
-// Keeps the nodes that have not changed, so that a selection or a half-made click survives the stream.
-function morphChildren(shown, wanted) {
-  const nodes = [...wanted.childNodes];
-  nodes.forEach((node, index) => {
-    const old = shown.childNodes[index];
-    if (!old) shown.append(node);
-    else if (old.isEqualNode(node)) return;
-    else if (old.nodeType === Node.ELEMENT_NODE && old.cloneNode().isEqualNode(node.cloneNode())) {
-      morphChildren(old, node);
-    } else old.replaceWith(node);
-  });
-  while (shown.childNodes.length > nodes.length) shown.lastChild.remove();
-}
-
-function show(target, html) {
-  const template = document.createElement("template");
-  template.innerHTML = html;
-  morphChildren(target, template.content);
-}
-
-const articleOf = (id) => [...turns.children].find((article) => article.dataset.turn === id);
+export const scroller = document.querySelector(".dl-scroll");
+export const turns = document.querySelector(".dl-turns");
+export const articleOf = (/** @type {string} */ id) => [...turns.children].find((article) => article.dataset.turn === id);
 
 // The view follows the reply until the user scrolls up, and again once they are back at the bottom.
 let following = true;
 let lastTop = 0;
+export function stopFollowing() {
+  following = false;
+}
 scroller.addEventListener("scroll", () => {
   const atBottom = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
   following = atBottom || (following && scroller.scrollTop >= lastTop);
@@ -60,7 +38,7 @@ onPatch("order", (ids) => {
   for (const article of [...turns.children]) if (!ids.includes(article.dataset.turn)) article.remove();
   ids.forEach((id, index) => {
     if (turns.children[index]?.dataset.turn === id) return;
-    const article = Object.assign(document.createElement("article"), { innerHTML: TURN });
+    const article = document.importNode(byId("turn").content.firstElementChild, true);
     article.dataset.turn = id;
     turns.insertBefore(article, turns.children[index] ?? null);
   });
@@ -69,7 +47,7 @@ onPatch("order", (ids) => {
 
 function changePieces(part, [length, pieces]) {
   while (part.children.length > length) part.lastElementChild.remove();
-  while (part.children.length < length) part.append(document.createElement("div"));
+  while (part.children.length < length) part.append(create("div"));
   for (const [place, html] of Object.entries(pieces)) show(part.children[place], html);
 }
 
@@ -82,7 +60,7 @@ function changeText(part, [kept, pieces]) {
   let same = 0;
   while (same < pieces.length && shown[kept + same]?.html === pieces[same]) same++;
   for (const { nodes } of shown.splice(kept + same)) for (const node of nodes) node.remove();
-  const template = document.createElement("template");
+  const template = create("template");
   let parent = shown.at(-1)?.parent ?? part;
   for (const html of pieces.slice(same)) {
     let nodes = [];
@@ -106,26 +84,31 @@ onPatch("turns", (changes) => {
     }
     if (parts.thought || parts.reply) foldReasoning(article);
     if (parts.scale) scaleTimeline(article.querySelector(".dl-rounds"));
+    // A change of setting is a question about speed, which the timeline answers.
+    if (parts.stretches?.[0]) unfold(article.querySelector(".dl-more"), true);
   }
 });
 
 function scaleTimeline(rounds) {
-  for (const name of ["most", "longest"]) {
+  for (const name of ["most", "longest", "rounds"]) {
     rounds.style.setProperty(`--${name}`, rounds.querySelector(`[data-${name}]`)?.dataset[name] ?? "");
   }
 }
 
-// It is open while it is all there is, unless the user has had a say or is inspecting it.
+function unfold(fold, /** @type {boolean} */ isOpen) {
+  if (!fold.hasAttribute("data-touched")) fold.open = isOpen;
+}
+on("click", "article summary", (summary) => summary.parentNode.toggleAttribute("data-touched", true));
+
+// It is open while it is all there is, unless the user has had a say or has inspected it.
 function foldReasoning(article) {
   const fold = article.querySelector(".dl-thinking");
   const [thinks, answers] = ["thought", "reply"].map((name) => article.querySelector(`[data-part=${name}]`).hasChildNodes());
   if (!thinks) return;
   fold.hidden = false;
   fold.lastElementChild.className = "dl-reply";
-  if (inspected?.pinned && fold.contains(inspected.text)) fold.dataset.touched = "yes";
-  if (!fold.dataset.touched) fold.open = !answers;
+  unfold(fold, !answers);
 }
-on("click", ".dl-thinking summary", (summary) => (summary.parentNode.dataset.touched = "yes"));
 
 // The legend explains a chosen token only while there is one. Such a reply comes with a change of order.
 onPatch("order", () =>
@@ -135,6 +118,6 @@ onPatch("order", () =>
 onPatch("earlier", (count) => {
   Object.assign(byId("earlier"), { hidden: !count, textContent: `Show earlier messages (${2 * count})` });
 });
-onPatch("banner", (html) => show(element.querySelector(".dl-banner"), html));
-for (const id of ["model", "chosen-k", "context"]) onPatch(id, (html) => show(byId(id), html));
+onPatch("banner", (html) => show(document.querySelector(".dl-banner"), html));
+for (const id of ["model", "context"]) onPatch(id, (html) => show(byId(id), html));
 onPatch("busy", (busy) => document.body.classList.toggle("dl-busy", busy));

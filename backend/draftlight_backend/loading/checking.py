@@ -1,27 +1,30 @@
 """A pair is found and checked from its small files, so that a mistake costs no download of weights."""
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from draftlight_backend.machine.findings import Findings
-from draftlight_backend.machine.hardware import Fit, Machine
+from draftlight_backend.planning.hardware import Fit, Machine
 from draftlight_backend.requests import LoadOptions, Sampling
 from draftlight_backend.speculation.drafters.retelling import Language
 from draftlight_backend.speculation.drafters.spelling import Speller
 from draftlight_models.config.drafters import DrafterSpec, mismatch
 from draftlight_models.config.spec import ModelSpec
-from draftlight_models.config.tensors import weights_read_each_pass
-from draftlight_models.errors import Cancelled, DraftlightError, HubUnreachable, UnsuitableDraft
+from draftlight_models.config.tensors import HEAD, all_stacks, weights_read_each_pass
+from draftlight_models.errors import Cancelled, DamagedFile, DraftlightError, HubUnreachable, UnsuitableDraft
 from draftlight_models.hub.catalog import DRAFT_FOR, MODELS
 from draftlight_models.hub.choice import PairChoice
 from draftlight_models.hub.library import drafts_on_disk
-from draftlight_models.hub.sources import ModelSource, fetch_weights, locate, missing_weights
+from draftlight_models.hub.sources import ModelSource, fetch_weights, is_in_cache, locate, missing_weights
 from draftlight_models.hub.transfer import bytes_held, check_disk
+from draftlight_models.hub.verifying import how_to_mend
 from draftlight_models.progress import Report, ignore_progress
 from draftlight_models.text.template import ChatTemplate
 from draftlight_models.text.tokenizer import Tokenizer
 from draftlight_models.weights.checkpoint import with_stored_head
+from draftlight_models.weights.drafters import OWN_EMBEDDING
 
 from .networks import ModelToLoad
 
@@ -97,7 +100,7 @@ def check_pair(options: LoadOptions, machine: Machine, findings: Findings, repor
     for notice in target.source.notices:
         findings.tell(notice)
     end_tokens = defaults.end_tokens | template.end_tokens
-    sampling = _default_sampling(defaults.sampling, target.source.name)
+    sampling = _default_sampling(defaults.sampling, target.source.name, findings)
     _check_weights(target)  # so that the target's fault is named before the draft's
 
     draft = _find_draft(options, target, machine, findings, report) if options.load_draft else None
@@ -125,14 +128,39 @@ def _size_warning(draft: FoundModel, target: FoundModel) -> str:
 
 
 def _find(name: str, report: Report) -> FoundModel:
-    source = locate(name, report)
-    return FoundModel(source, source.reader.spec())
+    with _saying_how_to_mend(name):
+        source = locate(name, report)
+        spec = source.reader.spec()
+        if isinstance(spec, DrafterSpec) and spec.block:
+            spec = replace(spec, own_tables=_own_tables(source, spec))
+    return FoundModel(source, spec)
+
+
+def _own_tables(source: ModelSource, spec: DrafterSpec) -> int:
+    """A block drafter's config does not say whether it brings an embedding and a head."""
+    if not (missing := source.missing_weights()):
+        weights = source.reader.weights()
+        return sum(name in weights for name in (OWN_EMBEDDING, HEAD))
+    matrices = [*spec.further_matrices(), *(each for stack in all_stacks(spec) for each in stack)]
+    values = sum(file.size for file in missing) // 2 - sum(each.outputs * each.inputs for each in matrices)
+    return min(max(round(values / (spec.vocab_rows * spec.hidden)), 0), 2)  # by their size, in 16 bits
 
 
 def _check_weights(model: FoundModel) -> None:
     """Weights that are on disk are opened, which refuses a file that is cut short."""
     if not model.source.missing_weights():
-        model.source.reader.weights()
+        with _saying_how_to_mend(model.source.name):
+            model.source.reader.weights()
+
+
+@contextlib.contextmanager
+def _saying_how_to_mend(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DamagedFile as error:
+        if not is_in_cache(name):
+            raise
+        raise DamagedFile(f"{error} {how_to_mend(name)}") from error
 
 
 def _find_draft(
@@ -164,12 +192,12 @@ def _find_draft(
 
 
 def _draft_on_disk(target: FoundModel, machine: Machine) -> FoundModel | None:
-    """Gives the best one that costs the target neither precision nor context."""
-    setting = machine.fit([target.spec]).setting
+    """Gives the best one that costs the target neither precision nor its usual context."""
+    setting = machine.least_fit([target.spec]).setting
     for name in drafts_on_disk(target.source):
         with contextlib.suppress(DraftlightError):
             draft = _as_draft(_find(name, ignore_progress), target)
-            if machine.fit([target.spec, draft.spec]).setting == setting:
+            if machine.least_fit([target.spec, draft.spec]).setting == setting:
                 return draft
     return None
 
@@ -200,8 +228,12 @@ def _made_for(drafter: FoundModel) -> str | None:
     return known.made_for if known else None
 
 
-def _default_sampling(settings: dict[str, float], model: str) -> Sampling:
-    try:
-        return replace(Sampling(), **settings)  # type: ignore[arg-type]
-    except DraftlightError as error:
-        raise DraftlightError(f"In the sampling defaults of {model}, {error}") from None
+def _default_sampling(settings: dict[str, float], model: str, findings: Findings) -> Sampling:
+    """A bad value is no reason to refuse a model, whose files the user may have no way to change."""
+    sampling = Sampling()
+    for name, value in settings.items():
+        try:
+            sampling = replace(sampling, **{name: value})  # type: ignore[arg-type]
+        except DraftlightError as error:
+            findings.tell(f"One of the sampling defaults of {model} is not used: {error}")
+    return sampling

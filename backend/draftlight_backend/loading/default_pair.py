@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from draftlight_backend.backends.interface import NetworkPlan
 from draftlight_backend.machine.findings import Findings
-from draftlight_backend.machine.hardware import Machine
+from draftlight_backend.planning.hardware import Machine
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.cache import free_disk_bytes
@@ -33,7 +34,7 @@ def with_default_pair(options: LoadOptions, machine: Machine, findings: Findings
         refuse_missing_choice()
         return with_pair_on_disk(options, remembered.chosen, findings)
     best = best_pair(machine)
-    if remembered.first_run and not remembered.pending:
+    if remembered.first_run and not (remembered.pending or remembered.paused):
         return replace(options, model=best.target.name)
 
     on_disk = (pair for pair in PAIRS if is_downloaded(pair.target.name) and _suits(pair, machine))
@@ -69,9 +70,9 @@ def best_pair(machine: Machine) -> KnownPair:
 
 def _as_gguf(pair: KnownPair, machine: Machine) -> list[KnownPair]:
     """Where a pair would be quantised anyway, its maker's GGUF files are a far smaller download."""
-    if not (machine.gpu_kernels and machine.gpu_kernels.block_bytes):
+    if not (machine.device.is_gpu and machine.backends[0].runs_blocks):
         return []
-    quant = machine.fit(pair.specs).setting.quant
+    quant = machine.least_fit(pair.specs).setting.quant
     files = [each for each in PAIRS if each.target.stands_for == (pair.target.name, quant)]
     return [each for each in files if _suits(each, machine)]
 
@@ -79,7 +80,7 @@ def _as_gguf(pair: KnownPair, machine: Machine) -> list[KnownPair]:
 def _suits(pair: KnownPair, machine: Machine) -> bool:
     specs = pair.specs
     try:
-        setting, needed = machine.fit(specs)
+        setting, needed = machine.least_fit(specs)
     except DraftlightError:
         return False
     if not machine.device.is_gpu:
@@ -88,5 +89,5 @@ def _suits(pair: KnownPair, machine: Machine) -> bool:
     budget = machine.budget(specs)
     if not budget.roomy(machine.options.quant, machine.options.context):
         return False
-    weights = budget.weights(pair.target.spec, setting.quant, is_draft=False)
+    weights = machine.backends[0].weight_bytes(NetworkPlan(pair.target.spec, setting.quant))
     return not machine.gpu_bytes_per_s or machine.gpu_bytes_per_s / weights >= LEAST_TOK_S

@@ -3,60 +3,46 @@
 import contextlib
 import importlib
 import threading
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from draftlight_backend.machine.findings import Findings
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.errors import DoesNotFit, DraftlightError, HubUnreachable, NoSuchDevice
-from draftlight_models.hub.catalog import DRAFT_FOR, KnownPair
-from draftlight_models.hub.choice import PairChoice, RunSettings
+from draftlight_models.hub.catalog import DRAFT_FOR
+from draftlight_models.hub.choice import PairChoice
 from draftlight_models.hub.sources import is_downloaded
 from draftlight_models.progress import Progress, Report
 
-from .remembered import (
-    note_that_it_ran,
-    pair_named_by,
-    refuse_missing_choice,
-    settings_of,
-    with_pair_on_disk,
-    with_remembered_settings,
-)
+from . import remembered
 
 if TYPE_CHECKING:
-    from draftlight_backend.machine.hardware import Machine
+    from draftlight_backend.planning.hardware import Machine
     from draftlight_backend.reply.engine import ReplyEngine
 
     from .checking import CheckedPair
+
+Overrides = Mapping[str, Any]  # fields of RunSettings, which go before the flags and model.json
 
 
 class Loader:
     """A choice of None stands for the pair that the options name. Their other fields hold for every pair."""
 
-    def __init__(self, options: LoadOptions, for_page: bool = False) -> None:
-        """The page's settings hold for the page, and for any other front end that names no model."""
-        self.flags = options
-        self.options = with_remembered_settings(options) if for_page or options.model is None else options
+    def __init__(self, flags: LoadOptions, for_page: bool = False) -> None:
+        """The saved settings hold for the page, and for any other front end that names no model."""
+        self.flags = flags
+        self.options = remembered.with_saved_settings(flags) if for_page or flags.model is None else flags
         self.machine: Machine | None = None  # as it was before the last load
         self.first_pair: PairChoice | None = None  # what a choice of None has turned out to mean
-        self._recalled = self.options  # these settings give way if they no longer work
         self._why_set_aside = ""
         self._other_devices: dict[str, Machine] = {}
         self._probing = threading.Lock()
 
-    @property
-    def settings(self) -> RunSettings:
-        return settings_of(self.options)
-
-    def use(self, settings: RunSettings) -> None:
-        """Sets what the next load runs with."""
-        self.options = replace(self.options, **settings._asdict())
-        self._why_set_aside = ""
-
-    def check(self, choice: PairChoice, report: Report, settings: RunSettings | None = None) -> "CheckedPair":
+    def check(self, choice: PairChoice, report: Report, **overrides: Any) -> "CheckedPair":
         """Fetches only small files. It touches no model, so any thread may call it."""
-        machine = self.machine_for(settings, report)
+        machine = self.machine_for(overrides, report)
         from .checking import check_pair
 
         # Left unnamed, the catalogue's draft gives way to lookup when the hub cannot be reached.
@@ -64,9 +50,9 @@ class Loader:
         options = replace(machine.options, model=choice.model, draft_model=draft)
         return check_pair(replace(options, load_draft=bool(choice.draft)), machine, Findings(), report)
 
-    def download(self, choice: PairChoice, report: Report, settings: RunSettings | None = None) -> PairChoice:
+    def download(self, choice: PairChoice, report: Report, **overrides: Any) -> PairChoice:
         """Does all that can be done while the old pair still answers. Any thread may call it."""
-        checked = self.check(choice, report, settings)
+        checked = self.check(choice, report, **overrides)
         found = checked.choice()
         try:
             checked.download(report)
@@ -75,21 +61,23 @@ class Loader:
                 raise
         return found._replace(draft=found.draft or choice.draft)
 
-    def load(self, choice: PairChoice | None, report: Report) -> "ReplyEngine":
+    def load(self, choice: PairChoice | None, report: Report, **overrides: Any) -> "ReplyEngine":
         """Call this on the thread that will own the models, once the old pair has been dropped."""
-        if not choice and self.options.model is None:
-            refuse_missing_choice()  # before torch, which takes seconds
+        if choice:
+            remembered.refuse_missing([choice.model])  # `download` has fetched it, unless it has gone since
+        elif self.flags.model is None:
+            remembered.refuse_missing_choice()  # before torch, which takes seconds
         try:
-            return self._load(choice, report)
+            return self._load(choice, report, overrides)
         except DoesNotFit as error:
-            if choice or not self._set_settings_aside(error):
+            if choice or overrides or not self._set_saved_settings_aside(error):
                 raise
-        return self._load(choice, report)
+        return self._load(choice, report, overrides)
 
-    def machine_for(self, settings: RunSettings | None, report: Report) -> "Machine":
-        """Gives the machine as a load with these settings would find it. Any thread may call it."""
-        machine = self._probed(report, afresh=False)
-        options = replace(self.options, **settings._asdict()) if settings else self.options
+    def machine_for(self, overrides: Overrides | None, report: Report) -> "Machine":
+        """Gives the machine as a load would find it, or with None as the last one did. For any thread."""
+        machine = self.machine or self._probe(overrides or {}, report, afresh=False)
+        options = machine.options if overrides is None else replace(self.options, **overrides)
         if not _goes_by(machine, options.device):
             machine = replace(self._other_device(options.device, report), memory=machine.memory)
         return replace(machine, options=options)
@@ -97,48 +85,37 @@ class Loader:
     def has_probed(self, device: str) -> bool:
         return device in self._other_devices or bool(self.machine and _goes_by(self.machine, device))
 
-    def recommended_pair(self) -> KnownPair | None:
-        """Gives the catalogue's best pair for this machine, once that has been probed."""
-        if not self.machine:
-            return None
-        from .default_pair import best_pair
-
-        return best_pair(self.machine)
-
-    def _load(self, choice: PairChoice | None, report: Report) -> "ReplyEngine":
-        machine = self._probed(report, afresh=True)
+    def _load(self, choice: PairChoice | None, report: Report, overrides: Overrides) -> "ReplyEngine":
+        machine = self._probe(overrides, report, afresh=True)
         from .default_pair import with_default_pair
         from .pipeline import load_engine
 
         findings = deepcopy(machine.findings)
-        if self._why_set_aside:
+        if self._why_set_aside and not overrides:
             findings.tell(f"The settings chosen under Models are not in use. {self._why_set_aside}")
         if choice:
-            options = with_pair_on_disk(
-                replace(self.options, draft_model=None, load_draft=True), choice, findings
-            )
+            options = replace(machine.options, draft_model=None, load_draft=True)
+            options = remembered.with_pair_on_disk(options, choice, findings)
         else:
-            options = with_default_pair(self.options, machine, findings)
-            self.first_pair = pair_named_by(options)
+            options = with_default_pair(machine.options, machine, findings)
+            self.first_pair = remembered.pair_named_by(options)
         engine = load_engine(options, report, replace(machine, findings=findings))
-        if not choice and self.options.model is None:
+        if not choice and self.flags.model is None:
             with contextlib.suppress(DraftlightError):  # a folder that cannot be written to
-                note_that_it_ran(engine.info.model)
+                remembered.note_that_it_ran(engine.info.model)
         return engine
 
-    def _set_settings_aside(self, error: DraftlightError) -> bool:
-        """Goes back to the flags, if the settings in use are only those remembered from an earlier start."""
-        if self.options is not self._recalled or self.options == self.flags:
+    def _set_saved_settings_aside(self, error: DraftlightError) -> bool:
+        """Goes back to the flags alone. Returns False if that changes nothing."""
+        if self.options == self.flags:
             return False
         self.options = self.flags
         self._why_set_aside = str(error)
         return True
 
-    def _probed(self, report: Report, afresh: bool) -> "Machine":
+    def _probe(self, overrides: Overrides, report: Report, afresh: bool) -> "Machine":
         if not self.machine:
             report(Progress("Starting PyTorch"))
-        elif not afresh:
-            return self.machine
         with self._probing:
             # This brings torch. The lock keeps two threads from importing it at once.
             importlib.import_module(".pipeline", __package__)
@@ -150,11 +127,11 @@ class Loader:
                 release_memory()
             if afresh or not self.machine:
                 try:
-                    check_device_name(self.options.device)
+                    if self.flags.device == "auto" and "device" not in overrides:
+                        check_device_name(self.options.device)  # it is the saved one, which may have gone
                 except NoSuchDevice as error:
-                    if self.flags.device != "auto" or not self._set_settings_aside(error):
-                        raise
-                self.machine = probe_machine(self.options, report)
+                    self._set_saved_settings_aside(error)
+                self.machine = probe_machine(replace(self.options, **overrides), report)
                 self._other_devices.clear()
             return self.machine
 

@@ -1,35 +1,48 @@
 """This loads a pair's weights into the kernels that the plan names, and turns on its fast paths."""
 
-import errno
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import torch
 
-from draftlight_backend.machine.budget import bits_for, cache_bytes, keeps_blocks, kept_bytes
+from draftlight_backend.backends.interface import Backend, NetworkPlan
+from draftlight_backend.backends.native import NativeBackend
+from draftlight_backend.machine.device import is_out_of_memory
 from draftlight_backend.machine.findings import Findings
-from draftlight_backend.machine.plan import Plan
-from draftlight_backend.running.prompt_cache import PromptCache, prompt_cache_budget
+from draftlight_backend.planning.plan import Plan
+from draftlight_backend.running.prompt_cache import PromptCache
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.running.steps.eager import EagerStep
-from draftlight_backend.running.steps.native import NativeStep
+from draftlight_backend.speculation.drafters.retelling import Languages
+from draftlight_backend.speculation.drafters.trained import (
+    AssistantDrafter,
+    BlockDrafter,
+    MtpDrafter,
+    TrainedDrafter,
+)
 from draftlight_backend.speculation.pair import Pair
+from draftlight_backend.steps.drafter import DrafterStep
+from draftlight_backend.steps.static import SPARE_SLOTS
+from draftlight_backend.steps.step import Step
 from draftlight_models.config.drafters import DrafterSpec, mtp_spec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.cpu.formats import needs_rounding
 from draftlight_models.kernels.cpu.native import NativeKernels
-from draftlight_models.kernels.glue import GluedKernels
-from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.transformer import Transformer
 from draftlight_models.progress import Progress, Report, size_in_words
 from draftlight_models.readers.gguf.tensors import GgufWeights
 from draftlight_models.weights.assembly import TensorLoader, load_transformer
 from draftlight_models.weights.checkpoint import Checkpoint, Weights
-from draftlight_models.weights.drafters import has_mtp_head
+from draftlight_models.weights.drafters import DrafterLoader, LoadedTarget, has_mtp_head
 from draftlight_models.weights.packed_cache import PackedCache
 
-from .drafters import load_drafter, tapped_channels, taps_of
+DRAFTER_OF: dict[str, Callable[[DrafterStep, Runner, slice], TrainedDrafter]] = {
+    "mtp": MtpDrafter,
+    "assistant": AssistantDrafter,
+    "dflash": BlockDrafter,
+    "dspark": BlockDrafter,
+}
 
 
 class ModelToLoad(NamedTuple):
@@ -39,33 +52,34 @@ class ModelToLoad(NamedTuple):
 
 
 def load_pair(
-    models: Sequence[ModelToLoad], vocabulary: int, plan: Plan, findings: Findings, report: Report
+    models: Sequence[ModelToLoad],
+    vocabulary: int,
+    plan: Plan,
+    findings: Findings,
+    report: Report,
+    languages: Languages | None = None,
 ) -> Pair:
     """`models` holds the target, and then any draft model or trained drafter."""
     # Beside the native kernels PyTorch only samples, and its idle threads would spin on their cores.
-    torch.set_num_threads(1 if plan.pool else plan.threads)
+    torch.set_num_threads(1 if isinstance(plan.backend, NativeBackend) else plan.threads)
     target = models[0]
     whole = [model for model in models if not isinstance(model.spec, DrafterSpec)]
     trained = [*models[len(whole) :], *_own_head(target, findings)]
     trained_specs = [model.spec for model in trained if isinstance(model.spec, DrafterSpec)]
+    target_taps = [layer % len(target.spec.layers) for spec in trained_specs for layer in spec.taps]
     budgets = _prompt_cache_budgets([model.spec for model in whole], plan)
     runners: list[Runner] = []
     drafters = []
     try:
         for model, budget in zip(whole, budgets, strict=True):
             context = min(plan.setting.context, model.spec.max_context)
-            taps = () if runners else taps_of(trained_specs, target.spec)
+            taps = () if runners else target_taps
             step = load_step(model, context, target.spec if runners else None, plan, findings, report, taps)
-            runners.append(Runner(step, context, vocabulary, PromptCache(step.cache, budget)))
-        for model, channels in zip(trained, tapped_channels(trained_specs), strict=True):
-            # An MTP head lies in its target's file, and keeps that file's numbers if the target does.
-            keep_blocks = keeps_blocks(target.spec, plan.setting.quant, False, plan.gpu_kernels)
-            kernels = _kernels_for(model.spec, target.spec, plan)
-            tensors = TensorLoader(model.weights, model.spec, kernels, keep_blocks)
-            drafters.append(
-                load_drafter(tensors, runners[0], target.weights, channels, _ticker(model, report))
-            )
-        pair = Pair(runners, plan, findings, drafters)
+            size = len(languages[1].speller.bytes_of) if runners and languages else vocabulary
+            runners.append(Runner(step, context, size, PromptCache(step.cache, budget)))
+        for model, channels in zip(trained, _tapped_channels(trained_specs), strict=True):
+            drafters.append(_load_trained(model, target, runners[0], channels, plan, report))
+        pair = Pair(runners, plan, findings, drafters, languages)
         pair.fast_paths.start(report)
     except Exception as error:
         if not is_out_of_memory(error):
@@ -74,20 +88,34 @@ def load_pair(
     return pair
 
 
+def _tapped_channels(drafters: Sequence[DrafterSpec]) -> list[slice]:
+    """Says where each drafter finds its own part of the target's tapped states."""
+    ends = accumulate((len(spec.taps) * spec.target_hidden for spec in drafters), initial=0)
+    return [slice(*each) for each in pairwise(ends)]
+
+
+def _load_trained(
+    model: ModelToLoad, target: ModelToLoad, runner: Runner, channels: slice, plan: Plan, report: Report
+) -> TrainedDrafter:
+    """Loads a trained drafter onto the target, which is already in `runner`."""
+    spec = model.spec
+    assert isinstance(spec, DrafterSpec)
+    backend = plan.backend
+    wanted = NetworkPlan(spec, plan.setting.quant, target.spec)
+    tensors = TensorLoader(model.weights, spec, backend.kernels(wanted), backend.keeps_blocks(wanted))
+    step = runner.step
+    loaded = LoadedTarget(step.network, target.weights, step.cache.layers, step.cache.masks)
+    network = DrafterLoader(
+        spec, tensors, loaded, runner.context + SPARE_SLOTS, _ticker(model, report)
+    ).network()
+    drafter_step = DrafterStep(network, runner.context, step.device, backend.executor)
+    return DRAFTER_OF[spec.kind](drafter_step, runner, channels)
+
+
 def _prompt_cache_budgets(specs: Sequence[ModelSpec], plan: Plan) -> list[float]:
     """Shares the budget out so that each model can keep as many tokens."""
-    total = prompt_cache_budget(reserved_bytes=0 if plan.device.place.type == "cuda" else plan.needed_bytes)
-    sizes = [cache_bytes(spec, plan.setting.context, 2) for spec in specs]
-    return [total * size / sum(sizes) for size in sizes]
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """A GPU, Python, mmap and PyTorch's CPU allocator each refuse in their own way."""
-    return (
-        isinstance(error, torch.OutOfMemoryError | MemoryError)
-        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
-        or "DefaultCPUAllocator" in str(error)
-    )
+    sizes = [plan.backend.cache_bytes(spec, plan.setting.context) for spec in specs]
+    return [plan.prompt_cache_bytes * size / sum(sizes) for size in sizes]
 
 
 def _own_head(target: ModelToLoad, findings: Findings) -> list[ModelToLoad]:
@@ -101,16 +129,6 @@ def _own_head(target: ModelToLoad, findings: Findings) -> list[ModelToLoad]:
     return [ModelToLoad(f"the MTP head of {target.name}", mtp_spec(target.spec), target.weights)]
 
 
-def _kernels_for(spec: ModelSpec, drafts_for: ModelSpec | None, plan: Plan) -> NativeKernels | TorchKernels:
-    device = plan.device.place
-    if plan.pool and (bits := bits_for(plan.setting.quant, spec, drafts_for)):
-        return (GluedKernels if isinstance(spec, DrafterSpec) else NativeKernels)(spec, plan.pool, bits)
-    if kernel_set := plan.gpu_kernels:
-        formats = kernel_set.formats_for(plan.setting.quant, is_draft=drafts_for is not None)
-        return kernel_set.build(spec, device, plan.dtype, formats)
-    return TorchKernels(spec, device, plan.dtype)
-
-
 def load_step(
     model: ModelToLoad,
     context: int,
@@ -119,41 +137,45 @@ def load_step(
     findings: Findings,
     report: Report,
     taps: Sequence[int] = (),
-) -> NativeStep | EagerStep:
-    is_draft = drafts_for is not None
-    keep_blocks = keeps_blocks(model.spec, plan.setting.quant, is_draft, plan.gpu_kernels)
-    _tell_of_conversion(model, keep_blocks, is_draft, plan, findings)
-    kernels = _kernels_for(model.spec, drafts_for, plan)
+) -> Step:
+    backend = plan.backend
+    wanted = NetworkPlan(model.spec, plan.setting.quant, drafts_for)
+    keep_blocks = backend.keeps_blocks(wanted)
+    _tell_of_conversion(model.name, wanted, backend, findings)
+    kernels = backend.kernels(wanted)
     on_layer = _ticker(model, report)
     if isinstance(kernels, NativeKernels):
-        network = _packed_network(model, kernels, keep_blocks, is_draft, findings, on_layer)
-        return NativeStep(network, kernels, context, taps)
-    network = load_transformer(model.weights, model.spec, kernels, on_layer, keep_blocks)
-    return EagerStep(network, context, plan.device.place, taps)
+        network = _packed_network(model, kernels, keep_blocks, drafts_for is not None, findings, on_layer)
+    else:
+        network = load_transformer(model.weights, model.spec, kernels, on_layer, keep_blocks)
+    return Step([backend.stage(network, context)], context, taps)
 
 
 def _ticker(model: ModelToLoad, report: Report) -> Callable[[int], None]:
     return lambda done: report(Progress(f"Loading {model.name}", done, len(model.spec.layers)))
 
 
-def _tell_of_conversion(
-    model: ModelToLoad, keep_blocks: bool, is_draft: bool, plan: Plan, findings: Findings
-) -> None:
+def _tell_of_conversion(name: str, plan: NetworkPlan, backend: Backend, findings: Findings) -> None:
     """Tells the user wherever a quantised file does not run as it is stored."""
-    if not (storage := model.spec.storage):
+    if not (storage := plan.spec.storage):
         return
+    quant = plan.quant
+    keep_blocks = backend.keeps_blocks(plan)
     if keep_blocks and (types := storage.widened_types()):
-        memory = size_in_words(kept_bytes(model.spec, plan.gpu_kernels))
+        memory = size_in_words(backend.weight_bytes(plan))
         findings.tell(
-            f"{model.name} has weights in {', '.join(types)}, for which there is no kernel. They are widened "
+            f"{name} has weights in {', '.join(types)}, for which there is no kernel. They are widened "
             f"to int8, so the model takes {memory} of memory. A Q4_K_M file would run as it is."
         )
-    elif not keep_blocks and not is_draft:
-        quant = plan.setting.quant
+    elif plan.drafts_for:
+        return
+    elif keep_blocks and quant == "int8":
+        findings.tell(f"{name} runs as its file has it, in {storage.label}; {quant} would gain nothing.")
+    elif not keep_blocks:
         change = "widened to floating point" if quant == "none" else f"rounded again, to {quant}"
-        lacks_kernels = plan.gpu_kernels and not plan.gpu_kernels.block_bytes
+        lacks_kernels = backend.device.is_gpu and not backend.runs_blocks
         cause = ", since this GPU has no kernels for them" if lacks_kernels else ""
-        findings.tell(f"The {storage.label} weights of {model.name} are {change}{cause}.")
+        findings.tell(f"The {storage.label} weights of {name} are {change}{cause}.")
 
 
 def _packed_network(
@@ -164,7 +186,7 @@ def _packed_network(
     findings: Findings,
     on_layer: Callable[[int], None],
 ) -> Transformer:
-    cache = _packed_cache(model, kernels)
+    cache = _packed_cache(model, kernels, keep_blocks)
     if cache and (network := cache.read(on_layer)):
         return network
     network = load_transformer(model.weights, model.spec, kernels, on_layer, keep_blocks)
@@ -181,11 +203,11 @@ def _packed_network(
     return network
 
 
-def _packed_cache(model: ModelToLoad, kernels: NativeKernels) -> PackedCache | None:
+def _packed_cache(model: ModelToLoad, kernels: NativeKernels, keep_blocks: bool) -> PackedCache | None:
     """A file whose blocks are only rearranged loads quickly as it is, so it gets no second copy on disk."""
     weights = model.weights
     if isinstance(weights, Checkpoint):
         return PackedCache(weights.folder, kernels)
-    if isinstance(weights, GgufWeights) and needs_rounding(model.spec, kernels.bits):
+    if isinstance(weights, GgufWeights) and needs_rounding(model.spec, keep_blocks):
         return PackedCache(weights.files[0], kernels, weights.files)
     return None

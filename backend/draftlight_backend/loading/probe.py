@@ -5,25 +5,28 @@ from dataclasses import replace
 
 import torch
 
+from draftlight_backend.backends.gpu import GpuBackend, TritonBackend
+from draftlight_backend.backends.interface import Backend
+from draftlight_backend.backends.native import NativeBackend
+from draftlight_backend.backends.pytorch import TorchBackend
 from draftlight_backend.machine.device import CPU, PLAIN_PYTORCH, Device, check_device_name, open_device
+from draftlight_backend.machine.faults import GpuFaulted, reason_to_skip, watching
 from draftlight_backend.machine.findings import FastPath, Findings
-from draftlight_backend.machine.hardware import Machine, dtype_for, wants_cpu_kernels
-from draftlight_backend.machine.host_memory import host_memory
+from draftlight_backend.machine.host import automatic_threads, host_memory
 from draftlight_backend.machine.nvidia import unused_card
-from draftlight_backend.machine.threads import automatic_threads
+from draftlight_backend.planning.hardware import Machine, dtypes_for, wants_cpu_kernels
 from draftlight_backend.requests import LoadOptions
 from draftlight_backend.running.selfcheck.compare import Mismatch
 from draftlight_backend.running.selfcheck.probes import (
+    check_against_float32,
     check_device,
     check_formats,
-    check_native_kernels,
     check_triton,
 )
+from draftlight_backend.running.tuning import with_faster_padding
 from draftlight_models.folders import cache_folder
 from draftlight_models.kernels.cpu.build import KernelBuildError
-from draftlight_models.kernels.cpu.pool import Pool
-from draftlight_models.kernels.cpu.variants import best_variant
-from draftlight_models.kernels.gpu.kernel_set import KernelSet, triton_kernel_set
+from draftlight_models.kernels.gpu.formats import FormatSet
 from draftlight_models.kernels.gpu.triton.toolchain import explain, prepare_triton
 from draftlight_models.progress import Progress, Report, ignore_progress
 
@@ -41,7 +44,7 @@ def probe_machine(options: LoadOptions, report: Report = ignore_progress) -> Mac
     if not device.is_gpu:
         return _on_cpu(options, findings, _why_no_gpu(options, findings))
 
-    gpu = _on_gpu(options, device, findings, report)
+    gpu = _on_gpu(options, _without_skipped_paths(options, device, findings), findings, report)
     is_surely_faster = FastPath.TRITON in findings.paths_that("passed") and not device.shares_memory
     if is_surely_faster or options.device != "auto" or not wants_cpu_kernels(options):
         return gpu
@@ -51,14 +54,30 @@ def probe_machine(options: LoadOptions, report: Report = ignore_progress) -> Mac
 def _working_device(options: LoadOptions, findings: Findings) -> Device:
     try:
         device = open_device(options.device)
+        if device.is_gpu and (reason := reason_to_skip(device, FastPath.DEVICE)):
+            findings.failed(FastPath.DEVICE, RuntimeError(reason))
+            return CPU
         if device.is_gpu:
-            findings.passed(FastPath.DEVICE, check_device(device.place, dtype_for(options, device)))
+            with watching(device, FastPath.DEVICE):
+                difference = max(check_device(device, dtype) for dtype in dtypes_for(options, device))
+            findings.passed(FastPath.DEVICE, difference)
+    except GpuFaulted as fault:  # the CPU needs no restart
+        findings.failed(FastPath.DEVICE, RuntimeError(fault.__cause__))
+        return CPU
     except Exception as error:  # a driver or a build that does not suit the card
         findings.failed(FastPath.DEVICE, error)
         return CPU
     if options.device == "auto" and not device.is_gpu and (card := unused_card()):
         findings.tell(card)
     return device
+
+
+def _without_skipped_paths(options: LoadOptions, device: Device, findings: Findings) -> Device:
+    asked = "--no-compile was given" if options.compile is False else None
+    if device.new_capture and (reason := asked or reason_to_skip(device, FastPath.GRAPHS)):
+        findings.skip(FastPath.GRAPHS, reason, tell=True)
+        device = replace(device, new_capture=None)
+    return replace(device, no_triton=device.no_triton or asked or reason_to_skip(device, FastPath.TRITON))
 
 
 def _why_no_gpu(options: LoadOptions, findings: Findings) -> str:
@@ -71,58 +90,71 @@ def _why_no_gpu(options: LoadOptions, findings: Findings) -> str:
 
 def _on_cpu(options: LoadOptions, findings: Findings, reason: str) -> Machine:
     threads = options.threads or automatic_threads()
-    pool = _working_pool(options, threads, findings) if wants_cpu_kernels(options) else None
-    return Machine(options, CPU, host_memory(), threads, pool, findings, reason=reason)
+    backends: list[Backend] = [NativeBackend(threads), TorchBackend(CPU, dtypes_for(options, CPU)[0])]
+    if wants_cpu_kernels(options) and not _native_works(backends[0], options, findings):
+        del backends[0]
+    return Machine(options, backends, host_memory(), threads, findings, reason)
 
 
 def _on_gpu(options: LoadOptions, device: Device, findings: Findings, report: Report) -> Machine:
-    dtype = dtype_for(options, device)
-    kernels = _working_triton(device, dtype, findings, report)
-    if kernels:
-        reason = "The GPU runs Draftlight's Triton kernels, which passed their check."
-    else:
-        kernels = _working_built_in(device, dtype, findings)
-        fast = " and ".join((*kernels.fast_quants, "unquantised"))
+    dtypes = dtypes_for(options, device)
+    dtype = dtypes[0]
+    backend: Backend = TritonBackend(device, dtype)
+    reason = "The GPU runs Draftlight's Triton kernels, which passed their check."
+    if not _triton_works(backend, findings, report):
+        offered = _working_built_in(device, dtypes, findings)
+        backend = GpuBackend(device, dtype, offered)
+        fast = " and ".join((*offered.fast_quants, "unquantised"))
         cause = findings.checks[FastPath.TRITON].detail
         reason = (
             f"The GPU runs PyTorch's kernels, which are fast for {fast} weights, "
             f"because Triton's are off ({cause})."
         )
-    threads = options.threads or automatic_threads()
-    return Machine(options, device, host_memory(), threads, None, findings, kernels, reason)
+    return Machine(
+        options, [backend], host_memory(), options.threads or automatic_threads(), findings, reason
+    )
 
 
-def _working_triton(
-    device: Device, dtype: torch.dtype, findings: Findings, report: Report
-) -> KernelSet | None:
+def _triton_works(backend: Backend, findings: Findings, report: Report) -> bool:
+    device = backend.device
     if device.no_triton:  # an Apple GPU never has it, so there it is no fallback
         findings.skip(FastPath.TRITON, device.no_triton, tell=device.place.type != "mps")
-        return None
+        return False
     report(Progress("Compiling and checking the Triton kernels"))
-    kernels = triton_kernel_set(device.matrix_units)
     try:
-        prepare_triton()
-        findings.passed(FastPath.TRITON, check_triton(kernels, device.place, dtype))
+        with watching(device, FastPath.TRITON):
+            prepare_triton()
+            findings.passed(FastPath.TRITON, check_triton(backend))
+    except GpuFaulted:
+        raise
     except Exception as error:
         findings.failed(FastPath.TRITON, explain(error))
-        return None
-    return kernels
+        return False
+    return True
 
 
-def _working_built_in(device: Device, dtype: torch.dtype, findings: Findings) -> KernelSet:
+def _working_built_in(device: Device, dtypes: list[torch.dtype], findings: Findings) -> FormatSet:
+    path = FastPath.QUANTISED_KERNEL
     if not device.built_in.formats:
-        findings.skip(FastPath.QUANTISED_KERNEL, "PyTorch has none for this GPU")
+        findings.skip(path, "PyTorch has none for this GPU")
+        return PLAIN_PYTORCH
+    if reason := reason_to_skip(device, path):
+        findings.skip(path, reason, tell=True)
         return PLAIN_PYTORCH
     try:
-        findings.passed(FastPath.QUANTISED_KERNEL, check_formats(device.built_in, device.place, dtype))
+        with watching(device, path):
+            offered = with_faster_padding(device.built_in, device.place, dtypes[0])
+            findings.passed(path, max(check_formats(offered, device.place, dtype) for dtype in dtypes))
+    except GpuFaulted:
+        raise
     except Exception as error:
-        findings.failed(FastPath.QUANTISED_KERNEL, error)
+        findings.failed(path, error)
         return PLAIN_PYTORCH
-    return device.built_in
+    return offered
 
 
 def _the_faster_of(gpu: Machine, cpu: Machine, report: Report) -> Machine:
-    if not cpu.pool:
+    if FastPath.CPU_KERNELS not in cpu.findings.paths_that("passed"):
         return gpu
     report(Progress("Timing the GPU against the CPU"))
     try:
@@ -144,13 +176,13 @@ def _the_faster_of(gpu: Machine, cpu: Machine, report: Report) -> Machine:
     return replace(cpu, reason=reason)
 
 
-def _working_pool(options: LoadOptions, threads: int, findings: Findings) -> Pool | None:
+def _native_works(backend: Backend, options: LoadOptions, findings: Findings) -> bool:
     if options.dtype != "auto":
         findings.tell("--dtype has no effect on the CPU's quantised kernels; it applies to --quant none.")
     try:
-        pool = Pool(best_variant(), threads)
-        findings.passed(FastPath.CPU_KERNELS, check_native_kernels(pool, 4 if options.quant == "int4" else 8))
+        quant = "int4" if options.quant == "int4" else "int8"
+        findings.passed(FastPath.CPU_KERNELS, check_against_float32(backend, quant))
     except (KernelBuildError, Mismatch, OSError) as error:
         findings.failed(FastPath.CPU_KERNELS, error)
-        return None
-    return pool
+        return False
+    return True

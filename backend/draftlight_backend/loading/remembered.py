@@ -1,6 +1,7 @@
-"""This applies what was chosen on the page to a load's options. It imports no torch."""
+"""This applies model.json to a load's options, and keeps unfinished downloads in it. It imports no torch."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import replace
 
 from draftlight_backend.machine.findings import Findings
@@ -11,18 +12,19 @@ from draftlight_models.hub.choice import (
     PairChoice,
     Remembered,
     RunSettings,
-    end_first_run,
-    load_choice,
     load_remembered,
     save_choice,
+    save_fields,
+    update_remembered,
 )
 from draftlight_models.hub.identity import lasting_name
 from draftlight_models.hub.sources import is_downloaded
 
 CHOOSE_AGAIN = "Choose a model under Models in the app, or name one with --model."
+MOST_PAUSED = 8
 
 
-def remembered_or_nothing() -> Remembered:
+def read() -> Remembered:
     """A file that cannot be read is reported by the load, and by the next choice."""
     try:
         return load_remembered()
@@ -34,24 +36,27 @@ def settings_of(options: LoadOptions) -> RunSettings:
     return RunSettings(options.device, options.quant, options.context)
 
 
-def with_remembered_settings(options: LoadOptions) -> LoadOptions:
+def with_saved_settings(options: LoadOptions) -> LoadOptions:
     """A flag goes before the setting of the same name."""
     with contextlib.suppress(DraftlightError):  # a value that only a later version knows
-        return replace(options, **remembered_or_nothing().settings.given() | settings_of(options).given())
+        return replace(options, **read().settings.given() | settings_of(options).given())
     return options
 
 
 def refuse_missing_choice() -> None:
     """Another model is never downloaded in place of the one that was chosen."""
-    try:
-        chosen = load_choice()
-    except DraftlightError:  # the load goes on, and reports it
-        return
-    if chosen and not is_downloaded(chosen.model):
+    if (chosen := read().chosen) and not is_downloaded(chosen.model):
         raise DraftlightError(
             f"The model last chosen is no longer on disk: {chosen.model}. "
             f"It may have been moved or removed, or its drive unplugged. {CHOOSE_AGAIN}"
         )
+
+
+def refuse_missing(names: Iterable[str]) -> None:
+    """Call this for models that are expected on disk, whose loading would otherwise download them."""
+    for name in names:
+        if not is_downloaded(name):
+            raise DraftlightError(f"{name} is no longer on disk. It may have been moved or removed.")
 
 
 def with_pair(options: LoadOptions, pair: PairChoice) -> LoadOptions:
@@ -82,7 +87,51 @@ def pair_named_by(options: LoadOptions) -> PairChoice:
 
 def note_that_it_ran(model: str) -> None:
     """Ends the first run, after a start that named no model. That may have finished a pending choice."""
-    pending = load_remembered().pending
-    if pending and pending.model == model and all(map(is_downloaded, pending.names())):
+    pending = read().pending
+    if pending and pending.model == model and is_on_disk(pending):
         save_choice(pending)
-    end_first_run()
+    save_fields(first_run=False)
+
+
+def is_on_disk(pair: PairChoice) -> bool:
+    return all(map(is_downloaded, pair.names()))
+
+
+def unfinished_pairs() -> list[PairChoice]:
+    """Lists the pairs that were chosen and still have something to download, the latest first."""
+    saved = read()
+    return [pair for pair in (saved.pending, *saved.paused) if pair and not is_on_disk(pair)]
+
+
+def set_pending(pair: PairChoice) -> None:
+    update_remembered(lambda saved: replace(_with_paused(saved, saved.pending), pending=pair))
+
+
+def give_up(pair: PairChoice | None, can_resume: bool) -> None:
+    def change(saved: Remembered) -> Remembered:
+        if pair and saved.pending and saved.pending.model == pair.model:
+            saved = replace(saved, pending=None)
+        return _with_paused(saved, pair) if can_resume else saved
+
+    update_remembered(change)
+
+
+def forget(name: str) -> None:
+    """Call this when a model is removed, so that no later start or Resume brings it back."""
+
+    def change(saved: Remembered) -> Remembered:
+        chosen = saved.chosen
+        if chosen and name in chosen.names():
+            chosen = None if name == chosen.model else PairChoice(chosen.model)
+        pending = None if saved.pending and name in saved.pending.names() else saved.pending
+        paused = tuple(each for each in saved.paused if name not in each.names())
+        return replace(saved, chosen=chosen, pending=pending, paused=paused)
+
+    update_remembered(change)
+
+
+def _with_paused(saved: Remembered, pair: PairChoice | None) -> Remembered:
+    if not pair or is_on_disk(pair):
+        return saved
+    others = [each for each in saved.paused if each.model != pair.model]
+    return replace(saved, paused=(pair, *others)[:MOST_PAUSED])

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from draftlight_backend.machine.device import is_out_of_memory
 from draftlight_backend.machine.findings import Findings
-from draftlight_backend.machine.hardware import Machine
+from draftlight_backend.planning.hardware import Machine
 from draftlight_backend.reply.engine import ReplyEngine
 from draftlight_backend.running.prompt_cache import PromptCache
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.running.steps.eager import EagerStep
-from draftlight_backend.running.steps.static import GPU_SHAPES, StaticStep
-from draftlight_backend.speculation.drafters.retelling import Language
+from draftlight_backend.speculation.drafters.retelling import Languages
+from draftlight_backend.steps.stage import GPU_SHAPES
 from draftlight_models.config.drafters import DrafterSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.identity import lasting_name
@@ -18,17 +18,15 @@ from draftlight_models.hub.sources import is_downloaded
 from draftlight_models.progress import Report, size_in_words
 
 from .checking import check_pair
-from .networks import is_out_of_memory, load_step
+from .networks import load_step
 
 NOT_ON_DISK = "It is not on this machine. `draftlight models pull` downloads a model."
-TRAINED = (
-    "It drafts from the target's hidden states, which no saved reply holds. Load it, and use Tune k or bench."
-)
+TRAINED = "It drafts from the target's hidden states, so it can be tried only while it is the loaded draft."
 
 
 class TrialDraft(NamedTuple):
     runner: Runner
-    languages: tuple[Language, Language] | None  # the target's and its own, if they differ
+    languages: Languages | None
     memory_bytes: int  # what it would add to the target's, at the context in use
 
 
@@ -64,8 +62,8 @@ def load_trial_draft(name: str, engine: ReplyEngine, machine: Machine, report: R
             raise
         raise DraftlightError("Memory ran out while it was loaded beside the pair in use.") from error
     runner = Runner(step, context, vocabulary, PromptCache(step.cache, budget_bytes=0))
-    if plan.device.is_gpu and isinstance(step, EagerStep):
-        runner.step = StaticStep(step, GPU_SHAPES[1], pair.fast_paths.capture)
+    if machine.device.is_gpu:
+        runner.step = step.in_shapes(GPU_SHAPES[1], pair.fast_paths.capture)
     return TrialDraft(runner, languages, memory)
 
 

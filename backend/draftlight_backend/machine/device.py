@@ -1,6 +1,7 @@
 """This finds a device, and says what it offers."""
 
 import ctypes
+import errno
 import gc
 import importlib.util
 import re
@@ -9,20 +10,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import psutil
 import torch
 
 from draftlight_models.errors import NoSuchDevice
 from draftlight_models.kernels.gpu.builtin import CHANNEL_INT8, PACKED_INT4
-from draftlight_models.kernels.gpu.kernel_set import KernelSet
+from draftlight_models.kernels.gpu.formats import FormatSet
 
 from .graphs import Capture, CudaCapture
 from .nvidia import is_under_windows, reported_free_bytes, unused_card
+from .timing import synchronize
 
-AMD_WITH_MATRIX_UNITS = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
-PLAIN_PYTORCH = KernelSet()
-NVIDIA_BUILT_IN = KernelSet({4: PACKED_INT4}, fast_quants=("int4",))
+AMD_WITH_TENSOR_CORES = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
+PLAIN_PYTORCH = FormatSet({})
+NVIDIA_BUILT_IN = FormatSet({4: PACKED_INT4}, fast_quants=("int4",))
 # Metal's int4 kernel reads the weights once for each row, so verifying a draft would save nothing.
-APPLE_BUILT_IN = KernelSet({8: CHANNEL_INT8, 4: PACKED_INT4}, fast_quants=("int8",))
+APPLE_BUILT_IN = FormatSet({8: CHANNEL_INT8, 4: PACKED_INT4}, fast_quants=("int8",))
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,20 @@ class Device:
     dtype: torch.dtype = torch.float32  # most CPUs emulate the 16-bit types, slowly
     free_bytes: int = 0
     total_bytes: int = 0
+    wide_dtype: torch.dtype = torch.float32  # takes the place of float16 for a model that would overflow it
     new_capture: Callable[[], Capture] | None = None  # each pair has its own, so its graphs go with it
     no_triton: str | None = None  # why Triton cannot run here
-    matrix_units: bool = True  # whether Triton can use tensor cores here
-    built_in: KernelSet = PLAIN_PYTORCH  # what PyTorch offers here in place of Triton
+    tensor_cores: bool = True  # whether Triton can use tensor cores here
+    multiprocessors: int = 1
+    built_in: FormatSet = PLAIN_PYTORCH  # what PyTorch offers here in place of Triton
     shares_memory: bool = False  # it reads the CPU's memory, and so may be no faster
+
+    def has_faulted(self) -> bool:
+        try:
+            synchronize(self.place)
+        except RuntimeError:
+            return True
+        return False
 
 
 CPU = Device(torch.device("cpu"), "CPU")
@@ -77,7 +89,9 @@ def _apple_gpu() -> Device:
         "Apple GPU",
         is_gpu=True,
         dtype=torch.float16,
-        free_bytes=total - torch.mps.driver_allocated_memory(),
+        wide_dtype=torch.bfloat16,
+        # Metal counts only this process, and other programs use the same memory.
+        free_bytes=min(total - torch.mps.driver_allocated_memory(), psutil.virtual_memory().available),
         total_bytes=total,
         no_triton="Triton does not run on Apple GPUs",
         built_in=APPLE_BUILT_IN,
@@ -97,7 +111,7 @@ def _card(index: int | None) -> Device:
     torch.cuda.empty_cache()
 
     is_amd = torch.version.hip is not None
-    matrix_units = card.gcnArchName.startswith(AMD_WITH_MATRIX_UNITS) if is_amd else card.major >= 8
+    tensor_cores = card.gcnArchName.startswith(AMD_WITH_TENSOR_CORES) if is_amd else card.major >= 8
     no_triton = None
     if not importlib.util.find_spec("triton"):
         no_triton = "Triton is not installed" + " (its package is triton-windows)" * (sys.platform == "win32")
@@ -115,14 +129,25 @@ def _card(index: int | None) -> Device:
         place,
         card.name,
         is_gpu=True,
-        dtype=torch.bfloat16 if matrix_units else torch.float16,
+        dtype=torch.bfloat16 if tensor_cores else torch.float16,
         free_bytes=free,
         total_bytes=total,
         new_capture=partial(CudaCapture, place),
         no_triton=no_triton,
-        matrix_units=matrix_units,
-        built_in=NVIDIA_BUILT_IN if matrix_units and not is_amd else PLAIN_PYTORCH,
+        tensor_cores=tensor_cores,
+        multiprocessors=card.multi_processor_count,
+        built_in=NVIDIA_BUILT_IN if tensor_cores and not is_amd else PLAIN_PYTORCH,
         shares_memory=bool(card.is_integrated),
+    )
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """PyTorch, cuBLAS, a graph, Triton, Python and mmap each refuse in their own way."""
+    return error is not None and (
+        isinstance(error, torch.OutOfMemoryError | MemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or bool(re.search("DefaultCPUAllocator|out of memory|_STATUS_ALLOC_FAILED", str(error)))
+        or is_out_of_memory(error.__context__)  # ending a failed capture raises an error of its own
     )
 
 

@@ -1,9 +1,13 @@
 """The findings record what the self-check made of each fast path, and what the user must be told."""
 
+import logging
+import traceback
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from draftlight_backend.events import Check
+
+log = logging.getLogger(__name__)
 
 
 class FastPath(StrEnum):
@@ -27,6 +31,10 @@ FALLBACKS = {
 }
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__
+
+
 @dataclass
 class Findings:
     checks: dict[FastPath, Check] = field(default_factory=dict)
@@ -45,7 +53,10 @@ class Findings:
 
     def failed(self, path: FastPath, error: Exception) -> str:
         """Records the failure, and returns the notice that tells the user of it."""
-        reason = str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__
+        reason = first_line(error)
+        if error.__traceback__ and path is not FastPath.CPU_KERNELS:  # whose notice has the whole cause
+            # As text, since a handler that kept the error would keep the models that its frames hold.
+            log.error("What failed: %s\n%s", path, "".join(traceback.format_exception(error)))
         self.checks[path] = Check(path.value, "failed", reason)
         self.tell(f"{FALLBACKS[path]}. What failed: {path} ({reason}).")
         return self.notices[-1]

@@ -1,5 +1,6 @@
 """Work on fixed buffers is captured once as a CUDA graph, and replayed from then on."""
 
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -8,6 +9,15 @@ from torch import Tensor
 
 Work = Callable[[], None]
 Capture = Callable[[Work], Work]  # gives what replays the work
+
+
+# Metal copies from the host's own memory when the queue gets there. A round has far fewer uploads than this,
+# and ends by waiting for them all.
+_on_their_way: deque[Tensor] = deque(maxlen=1024)
+
+
+class GraphFailed(RuntimeError):
+    """The work is sound, but could not be captured or replayed."""
 
 
 class Replayer:
@@ -21,12 +31,22 @@ class Replayer:
         `key` must hold every Python value that it depends on, because a replay sees none of them again.
         """
         self.prepare(key, work)
-        self._replays.get(key, work)()
+        if not self._capture:
+            work()
+            return
+        try:
+            self._replays[key]()
+        except Exception as error:
+            raise GraphFailed(error) from error
 
     def prepare(self, key: Hashable, work: Work) -> None:
         """Captures the work if that has not been done, so that a later `run` only replays it."""
         if self._capture and key not in self._replays:
-            self._replays[key] = self._capture(work)
+            try:
+                self._replays[key] = self._capture(work)
+            except Exception as error:
+                work()  # if this fails too, the graph is not to blame
+                raise GraphFailed(error) from error
 
 
 class CudaCapture:
@@ -61,4 +81,7 @@ class CudaCapture:
 
 def upload(values: Sequence[Any], device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
     """A blocking copy would wait for all that is queued on the card. CUDA stages the values at once."""
-    return torch.tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
+    on_host = torch.tensor(values, dtype=dtype)
+    if device.type == "mps":
+        _on_their_way.append(on_host)
+    return on_host.to(device, non_blocking=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from draftlight_backend.events import Event, Finished, Round, Stats
+from draftlight_backend.events import Event, Finished, Round, Stats, Token
 from draftlight_backend.requests import Request, Sampling, Speculation
 
 SWEPT_LENGTHS = (1, 2, 3, 4, 6, 8)
@@ -13,13 +13,19 @@ SWEPT_LENGTHS = (1, 2, 3, 4, 6, 8)
 class Run:
     """A run collects the events of one reply."""
 
-    token_ids: list[int] = field(default_factory=list)
+    tokens: list[Token] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)  # for each token, the seconds since the first
     rounds: list[Round] = field(default_factory=list)
     stats: Stats = field(default_factory=Stats)
 
+    @property
+    def token_ids(self) -> list[int]:
+        return [token.id for token in self.tokens]
+
     def receive(self, event: Event) -> None:
         if isinstance(event, Round | Finished):
-            self.token_ids += [token.id for token in event.tokens]
+            self.tokens += event.tokens
+            self.times += [event.stats.decode_s] * len(event.tokens)
             self.stats = event.stats
         if isinstance(event, Round):
             self.rounds.append(event)

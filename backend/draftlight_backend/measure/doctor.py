@@ -10,14 +10,13 @@ import torch
 from draftlight_backend.loading.default_pair import best_pair, with_default_pair
 from draftlight_backend.loading.pipeline import load_engine, load_random_pair
 from draftlight_backend.loading.probe import probe_machine
-from draftlight_backend.loading.remembered import with_remembered_settings
+from draftlight_backend.loading.remembered import is_on_disk, pair_named_by, with_saved_settings
 from draftlight_backend.loading.speed_trial import forget_trials
+from draftlight_backend.machine.faults import forget_faults
 from draftlight_backend.machine.findings import FastPath, Findings
 from draftlight_backend.machine.nvidia import unused_card
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.errors import DraftlightError
-from draftlight_models.hub.catalog import DRAFT_FOR
-from draftlight_models.hub.sources import is_downloaded
 from draftlight_models.progress import Report
 
 PACKAGES = ("draftlight", "triton", "triton-windows", "gradio", "huggingface-hub", "tokenizers", "ziglang")
@@ -49,14 +48,9 @@ def describe_software() -> str:
     return f"{', '.join([f'torch {torch.__version__}', *versions])} on {platform.system()}"
 
 
-def _is_on_disk(options: LoadOptions) -> bool:
-    draft = options.draft_model or DRAFT_FOR.get(options.model or "")
-    return all(map(is_downloaded, filter(None, (options.model, draft if options.load_draft else None))))
-
-
 @torch.inference_mode()
 def diagnose(options: LoadOptions, report: Report) -> dict[str, Any]:
-    """Loads as the app would, but times the devices afresh. A failure to load is part of the diagnosis."""
+    """Loads as the app would, but tries each fast path afresh. A failure to load is part of the result."""
     facts: dict[str, Any] = {
         "machine": {},
         "model": options.model,
@@ -67,8 +61,9 @@ def diagnose(options: LoadOptions, report: Report) -> dict[str, Any]:
     try:
         facts["machine"] = describe_machine()
         forget_trials()
+        forget_faults()
         if options.model is None:
-            options = with_remembered_settings(options)
+            options = with_saved_settings(options)
         machine = probe_machine(options, report)
         choosing = Findings()
         try:
@@ -77,7 +72,7 @@ def diagnose(options: LoadOptions, report: Report) -> dict[str, Any]:
             choosing.tell(str(error))
             chosen = replace(options, model=best_pair(machine).target.name)
         facts["model"] = chosen.model
-        if options.model is None and not _is_on_disk(chosen):
+        if options.model is None and not is_on_disk(pair_named_by(chosen)):
             facts["model"] = f"tiny random weights, since the default pair ({chosen.model}) is not downloaded"
             paths = load_random_pair("tiny", machine, report).fast_paths
         else:

@@ -2,35 +2,57 @@
 
 import statistics
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 
 import torch
 
+from draftlight_backend.backends.native import NativeBackend
 from draftlight_backend.events import Check
 from draftlight_backend.loading.pipeline import load_random_pair
 from draftlight_backend.loading.probe import probe_machine
 from draftlight_backend.machine.findings import FastPath
-from draftlight_backend.machine.timing import REPEATS, WARM_UPS
-from draftlight_backend.requests import MAX_K, LoadOptions, Sampling, Speculation, Steering
-from draftlight_backend.running.steps.eager import EagerStep
-from draftlight_backend.running.steps.native import NativeStep
-from draftlight_backend.speculation.decode import decode
+from draftlight_backend.machine.timing import REPEATS, time_in_turns
+from draftlight_backend.requests import MAX_K, LoadOptions, Sampling
+from draftlight_backend.running.runner import Runner
+from draftlight_backend.speculation.costs import expected_tokens
+from draftlight_backend.speculation.decode import fixed_rounds
 from draftlight_backend.speculation.drafters.interface import Drafter
-from draftlight_backend.speculation.outcome import Outcome
 from draftlight_backend.speculation.pair import Pair
+from draftlight_backend.steps.interface import Pass
+from draftlight_backend.steps.step import Step
 from draftlight_models.errors import DraftlightError
 from draftlight_models.progress import Progress, Report
 
-from .bandwidth import measure_traffic
 from .bench import SWEPT_LENGTHS
 from .doctor import describe_software
-from .pass_costs import ContextCost, PrefillCost, pass_ms, time_contexts, time_prefills
-from .peak_memory import PeakMemory
+from .memory import PeakMemory, measure_traffic
 
+CONTEXTS = (128, 4096, 32768)
+VERIFIED_ROWS = 8
+PROMPT_SIZES = (32, 33, 512, 4096)  # 33 is the first that no CUDA graph serves
+LONGEST_PREFILL_S = 30
+REPEATED_BELOW_S = 2
+WARM_UPS = 2
 PROMPT_TOKENS = 128
 ROWS = (1, 2, 3, 4, 5, 9, MAX_K + 1)
 COMPARED_K = 4
 ACCEPTANCES = (0.6, 0.7, 0.8)
-CONTEXT_NEEDED = PROMPT_TOKENS + (WARM_UPS + REPEATS + 1) * (max(SWEPT_LENGTHS) + 1)
+CONTEXT_NEEDED = PROMPT_TOKENS + (REPEATS + 1) * (max(SWEPT_LENGTHS) + 1)
+
+
+@dataclass(frozen=True)
+class ContextCost:
+    context: int
+    one_row_ms: float
+    eight_rows_ms: float
+    read_gb: float  # the weights and the filled cache
+
+
+@dataclass(frozen=True)
+class PrefillCost:
+    tokens: int
+    ms: float | None  # None if it would have taken too long
 
 
 @dataclass(frozen=True)
@@ -73,22 +95,21 @@ class ShapeReport:
     drafters: list[DrafterCost]
 
 
-def tokens_per_round(k: int, acceptance: float) -> float:
-    """Assumes that each draft token is accepted with this chance, whatever became of the ones before."""
-    return sum(acceptance**kept for kept in range(k + 1))
-
-
 def round_cost(k: int, ms: float, plain_ms: float) -> RoundCost:
-    needed = ms / plain_ms
-    break_even = next((a / 100 for a in range(101) if tokens_per_round(k, a / 100) >= needed), None)
-    return RoundCost(k, ms, break_even, {a: tokens_per_round(k, a) / needed for a in ACCEPTANCES})
+    def speedup(acceptance: float) -> float:
+        return expected_tokens([acceptance] * k)[-1] * plain_ms / ms
+
+    break_even = next((percent / 100 for percent in range(101) if speedup(percent / 100) >= 1), None)
+    return RoundCost(k, ms, break_even, {acceptance: speedup(acceptance) for acceptance in ACCEPTANCES})
 
 
 @torch.inference_mode()
-def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Report) -> ShapeReport:
+def time_shape(
+    shape: str, options: LoadOptions, sampling: Sampling, report: Report, file_type: str | None = None
+) -> ShapeReport:
     machine = probe_machine(options, report)
     peak = PeakMemory(machine.device.place)
-    pair = load_random_pair(shape, machine, report, trained=True)
+    pair = load_random_pair(shape, machine, report, trained=True, file_type=file_type)
     peak.end_loading()
     paths = pair.fast_paths
     target = pair.target
@@ -97,17 +118,16 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
     assert pair.draft
 
     report(Progress("Timing passes"))
-    eager = paths.eager.get(target)
-    owner = eager or target.step
-    assert isinstance(owner, EagerStep | NativeStep)
-    contexts = time_contexts(target, owner.cache)
-    verify_ms = {rows: pass_ms(target.step, PROMPT_TOKENS, rows) for rows in ROWS}
-    one_row = {"eager": pass_ms(eager, PROMPT_TOKENS, 1)} if eager else {"native": verify_ms[1]}
+    contexts = _time_contexts(target)
+    verify_ms = {rows: _pass_ms(target.step, PROMPT_TOKENS, rows) for rows in ROWS}
+    one_row = {"native": verify_ms[1]}
+    if not isinstance(paths.plan.backend, NativeBackend):
+        one_row = {"eager": _pass_ms(target.step.in_shapes(), PROMPT_TOKENS, 1)}
     one_row |= {path.value: verify_ms[1] for path in paths.active & {FastPath.GRAPHS, FastPath.COMPILED}}
-    draft_ms = pass_ms(pair.draft.step, PROMPT_TOKENS, 1)
+    draft_ms = _pass_ms(pair.draft.step, PROMPT_TOKENS, 1)
 
     report(Progress("Timing prompts"))
-    prefills = time_prefills(target)
+    prefills = _time_prefills(target)
 
     report(Progress("Timing rounds"))
     _, draft, *trained = pair.drafters
@@ -124,9 +144,7 @@ def time_shape(shape: str, options: LoadOptions, sampling: Sampling, report: Rep
         notices=paths.findings.notices,
         checks=list(paths.findings.checks.values()),
         plain_tok_s=1000 / plain_ms,
-        weights_gb=traffic.weights_gb,
-        bandwidth_gb_s=traffic.bandwidth_gb_s,
-        bandwidth_share=traffic.bandwidth_share,
+        **traffic._asdict(),
         peak_gb=peak_bytes / 1e9,
         estimated_gb=paths.plan.needed_bytes / 1e9,
         one_row_ms=one_row,
@@ -149,15 +167,67 @@ def _drafter_cost(pair: Pair, drafter: Drafter, sampling: Sampling, plain_ms: fl
 
 
 def _round_ms(pair: Pair, drafter: Drafter, k: int, sampling: Sampling) -> float:
-    """Times the real decode loop, with drafting, sampling and the host read. It leaves no other drafter."""
-    pair.drafters[:] = [drafter]
+    """Times the real decode loop, with drafting, sampling and the host read."""
     drafter.assume_usual_text()
     prompt = list(range(PROMPT_TOKENS))
-    times = []
-    limit = pair.target.context - PROMPT_TOKENS
-    for event in decode(pair, prompt, limit, replace(sampling, seed=k), Steering(Speculation(k))):
-        if isinstance(event, Outcome) and event.num_drafted == k:
-            times.append(1000 * event.timing.total_s)
-        if len(times) == WARM_UPS + REPEATS:
-            break
-    return statistics.median(times[WARM_UPS:])
+    rounds = fixed_rounds(pair.with_only(drafter), prompt, k, pair.target.context, replace(sampling, seed=k))
+    seconds = (each.timing.total_s for each in rounds if each.num_drafted == k)
+    return _median_ms(list(islice(seconds, REPEATS)))
+
+
+def _median_ms(seconds: list[float]) -> float:
+    return 1000 * statistics.median(seconds[WARM_UPS:])
+
+
+def _pass_ms(step: Step, start: int, rows: int) -> float:
+    """A recurrent model's time includes absorbing as many rows from the round before."""
+    forward = Pass(torch.arange(rows, device=step.device), start, rows)
+
+    def run() -> None:
+        step.cache.num_settled = max(start - rows, 0)
+        step(forward)
+
+    return _median_ms(*time_in_turns([run], step.device))
+
+
+def _time_contexts(runner: Runner) -> list[ContextCost]:
+    """The cache is filled directly, since a pass takes the same time whatever it holds."""
+    cache = runner.step.cache
+    for tensor in cache.tensors():
+        tensor.fill_(1)  # pages that were never written would all be the same page
+    runner.invalidate()
+    network = runner.step.network
+    return [
+        ContextCost(
+            context,
+            one_row_ms=_pass_ms(runner.step, context - 1, 1),
+            eight_rows_ms=_pass_ms(runner.step, context - VERIFIED_ROWS, VERIFIED_ROWS),
+            read_gb=(network.bytes_read_each_pass() + cache.bytes_read(context)) / 1e9,
+        )
+        for context in _within(CONTEXTS, runner.context)
+    ]
+
+
+def _time_prefills(runner: Runner) -> list[PrefillCost]:
+    def prefill(size: int) -> None:
+        runner.invalidate()
+        for _ in runner.prefill([0] * (size + 1)):
+            pass
+
+    costs = []
+    ms_per_token = 0.0
+    for size in _within(PROMPT_SIZES, runner.context):
+        if size * ms_per_token > 1000 * LONGEST_PREFILL_S:
+            costs.append(PrefillCost(size, None))
+            continue
+        (seconds,) = time_in_turns([partial(prefill, size)], runner.step.device, repeats=1)
+        if seconds[0] < REPEATED_BELOW_S:
+            (seconds,) = time_in_turns([partial(prefill, size)], runner.step.device, repeats=3)
+        ms = 1000 * statistics.median(seconds)
+        costs.append(PrefillCost(size, ms))
+        ms_per_token = ms / size
+    return costs
+
+
+def _within(sizes: tuple[int, ...], context: int) -> list[int]:
+    return sorted({min(size, context) for size in sizes})

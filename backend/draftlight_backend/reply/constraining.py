@@ -1,26 +1,31 @@
 """This compiles a grammar for one tokenizer. It imports llguidance only when a reply first needs it."""
 
+import random
 import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
+from types import ModuleType
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from draftlight_backend.sampling.constraint import Constraint, GrammarFailed
 from draftlight_backend.structure import BadSchema
 from draftlight_models.errors import DraftlightError
+from draftlight_models.text.lark import NO_FORCING, NoGrammar
 from draftlight_models.text.tokenizer import Tokenizer, pattern_for
+
+from .trial import STACK_BYTES, TOO_COMPLEX, is_within_limits, new_matcher
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
 SPECIAL = b"\xff"  # llguidance's mark for a token that no text can hold
 SENTINEL = "\x02"
-STACK_BYTES = 128 << 20  # of addresses; only what is used takes memory
+PROBED_TOKENS = 8
 _stack_size_lock = threading.Lock()
-# The library's words for a fault, where they do not name the schema's keyword.
-KEYWORDS = {"regex": "pattern", "Pointer": "$ref", "Resource": "$ref"}
 
 
 class Constrainer:
@@ -32,13 +37,37 @@ class Constrainer:
         self._end_tokens = frozenset(token for token in end_tokens if token < vocabulary)
         self._indexed: LLTokenizer | None = None
         self._lock = threading.Lock()
+        self.can_follow = lru_cache(maxsize=1024)(self._can_follow)
 
     def constraint(self, grammar: str, written: Sequence[int]) -> Constraint:
         """`written` is the start of the reply, if it is being continued."""
+        if not is_within_limits(grammar):
+            raise NoGrammar(TOO_COMPLEX)
+        matcher = _on_deep_stack(partial(new_matcher, self._index(), grammar))
+        if matcher.is_error():
+            raise NoGrammar(_cause(matcher.get_error()))
+        if not matcher.consume_tokens(list(written)):
+            raise BadSchema("The reply that is to be continued does not follow the schema.")
+        constraint = Constraint(matcher, self._end_tokens)
         try:
-            import llguidance
-        except ImportError as error:
-            raise DraftlightError("Schemas and required tool calls need the package llguidance.") from error
+            constraint.allowed(())  # some faults show only now
+        except GrammarFailed as error:
+            raise NoGrammar(error.cause) from error
+        return constraint
+
+    def _can_follow(self, grammar: str) -> bool:
+        """Some patterns compile, but are too much for the lexer after a few words. So this writes a few."""
+        matcher = _llguidance().LLMatcher(self._index(), NO_FORCING + grammar, log_level=0)
+        chance = random.Random(0)
+        for _ in range(PROBED_TOKENS):
+            allowed = np.frombuffer(matcher.compute_logit_bias(), np.uint8).nonzero()[0]
+            if matcher.is_stopped():
+                break
+            matcher.consume_token(int(allowed[chance.randrange(len(allowed))]))
+        return not matcher.is_error()
+
+    def _index(self) -> "LLTokenizer":
+        llguidance = _llguidance()
         if not self._end_tokens:
             raise BadSchema("This model has no end token, so it cannot be held to a schema.")
         with self._lock:
@@ -47,20 +76,19 @@ class Constrainer:
                     _Vocabulary(self._tokenizer, self._vocabulary, self._end_tokens)
                 )
                 self._indexed = llguidance.LLTokenizer(wrapped, eos_token=sorted(self._end_tokens))
-        limits = llguidance.LLParserLimits(verbose_errors=False)
-        matcher = _on_deep_stack(
-            partial(llguidance.LLMatcher, self._indexed, grammar, log_level=0, limits=limits)
-        )
-        if matcher.is_error():
-            raise BadSchema(f"The schema cannot be enforced: {_cause(matcher.get_error())}")
-        if not matcher.consume_tokens(list(written)):
-            raise BadSchema("The reply that is to be continued does not follow the schema.")
-        constraint = Constraint(matcher, self._end_tokens)
-        try:
-            constraint.allowed(())  # some faults show only now, as of a schema that is nothing but itself
-        except GrammarFailed as error:
-            raise BadSchema(str(error)) from error
-        return constraint
+            return self._indexed
+
+
+def lark_pattern(pattern: str) -> str:
+    return f"/{_llguidance().regex_to_lark(pattern, 'dw')}/"
+
+
+def _llguidance() -> ModuleType:
+    try:
+        import llguidance
+    except ImportError as error:
+        raise DraftlightError("Schemas and required tool calls need the package llguidance.") from error
+    return llguidance
 
 
 class _Vocabulary:
@@ -110,6 +138,6 @@ def _on_deep_stack(compile_grammar: Callable[[], "LLMatcher"]) -> "LLMatcher":
 def _cause(error: str) -> str:
     """Leaves out the excerpt of the grammar, which the user never wrote."""
     text = re.split(r"\n +\d+ \| |<backtrace>", error)[0].rpartition("failed to compile JSON schema: ")[2]
+    text = re.sub(r"^at \d+\(\d+\): ", "", text)
     text = " ".join(text.replace("^", "").partition(" Enable '")[0].split())[:300].removesuffix(".")
-    keyword = next((keyword for word, keyword in KEYWORDS.items() if word in text), None)
-    return f"{text}." if keyword is None or keyword in text else f"in {keyword!r}, {text}."
+    return text + "."

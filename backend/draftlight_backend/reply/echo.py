@@ -1,6 +1,7 @@
 """This gives a raw prompt back as tokens, with the target's log-probability of each if they are wanted."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from draftlight_backend.events import Echo, Logprob, Notice, Prefill, Token
 from draftlight_backend.machine.graphs import upload
@@ -8,9 +9,7 @@ from draftlight_backend.requests import MAX_K, Steering
 from draftlight_backend.running.step_down import with_step_down
 from draftlight_backend.sampling.readout import TopTokens, logprob_table, read_pairs
 from draftlight_backend.speculation.pair import Pair
-from draftlight_models.text.tokenizer import Tokenizer
-
-from .text_stream import TextStream
+from draftlight_models.text.tokenizer import TextStream, Tokenizer
 
 
 def echo(
@@ -29,7 +28,7 @@ def echo(
         if steering.cancelled:
             return
         count = 1 + min(logprobs, pair.target.vocabulary)
-        yield from with_step_down(pair.fast_paths, prompt[: len(tops)], score_more(count))
+        yield from with_step_down(pair.fast_paths, prompt[: len(tops)], partial(score_more, count))
 
     # A raw prompt writes its control tokens by name. The tokenizer's own first token is not the caller's.
     names = {token: name for name, token in tokenizer.controls.items() if token not in tokenizer.start_ids}

@@ -48,12 +48,17 @@ class ReplyEngine:
             notices=tuple(paths.findings.notices),
             checks=tuple(paths.findings.checks.values()),
             can_switch_thinking=self.template.can_switch_thinking,
-            on_cpu=not paths.plan.device.is_gpu,
+            on_cpu=not paths.plan.backend.device.is_gpu,
             reason=paths.plan.reason,
             drafters=tuple(drafter.name for drafter in self.pair.drafters),
             reasons=self.template.reasoning_tags is not None,
             call_format=self.template.call_format,
+            efforts=self.template.efforts,
         )
+
+    @property
+    def needs_new_plan(self) -> bool:
+        return self.pair.fast_paths.needs_new_plan
 
     @cached_property
     def _preparer(self) -> Preparer:
@@ -72,9 +77,12 @@ class ReplyEngine:
         prompt = prepared.prompt
         if request.cold:
             self.pair.invalidate_caches()
+        for runner in self.pair.runners:
+            runner.enter_scope(request.cache_scope)
         yield Started(tuple(prompt), prepared.left_out, sampling, self._num_cached(request, prompt))
         if prepared.left_out:
             yield Notice(LEFT_OUT_NOTICE.format(prepared.left_out))
+        yield from map(Notice, prepared.notices)
         if request.echo:
             yield from echo(self.pair, self.tokenizer, prompt, request.logprobs, steering)
 
@@ -96,7 +104,9 @@ class ReplyEngine:
             if not isinstance(event, Outcome):
                 yield event
                 continue
-            if event.num_drafted and event.speculation.rule in LOSSY_RULES and not tally.lossy_rule:
+            # At temperature 0 every rule keeps the target's likeliest token and no other.
+            is_lossy = event.speculation.rule in LOSSY_RULES and not self.pair.sampler.is_greedy
+            if event.num_drafted and is_lossy and not tally.lossy_rule:
                 tally.lossy_rule = event.speculation.rule
                 yield Notice(LOSSY_NOTICE.format(tally.lossy_rule))
             length += len(event.judgement.committed)
@@ -121,7 +131,9 @@ class ReplyEngine:
 
     def _round_event(self, outcome: Outcome, shown: ReplyTokens, tally: Tally, start: int, end: int) -> Round:
         tokens, rejected = shown.read(outcome, tally.rounds_played, self.pair.sampler.is_greedy)
-        tally.add_round(rejected, time.perf_counter())
+        tally.add_round(
+            rejected, time.perf_counter(), outcome.timing.verify_s if outcome.num_drafted else None
+        )
         tally.add_tokens(tokens)
         if shown.met_end_token:
             tally.add_end_token()
@@ -136,8 +148,12 @@ class ReplyEngine:
             auto=outcome.speculation.k == AUTO and tally.rounds_played > 1,  # the first is never drafted
             alternatives=len(outcome.judgement.alternatives),
             alternatives_won=outcome.num_accepted - outcome.judgement.num_passed,
+            k=None if outcome.speculation.k == AUTO else int(outcome.speculation.k),
+            last_origin=outcome.origins[-1],
         )
 
     def _stats(self, tally: Tally, start: int, end: int) -> Stats:
         """Compares the reply with plain decoding at the context length halfway through it."""
-        return tally.stats(self.pair.chooser.plain_speed.round_seconds((start + end) // 2))
+        plain_speed = self.pair.chooser.plain_speed
+        context = (start + end) // 2
+        return tally.stats(plain_speed.round_seconds(context), plain_speed.is_rough(context))

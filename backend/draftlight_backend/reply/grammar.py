@@ -1,73 +1,93 @@
-"""This writes the grammar that a reply must follow: any reasoning, then JSON or tool calls."""
+"""This writes the grammar that a reply must follow: any reasoning, then JSON, a pattern or tool calls."""
 
-import json
-from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from draftlight_backend.structure import Structure
 from draftlight_models.text.calls.interface import CallFormat
-from draftlight_models.text.lark import ANY_TEXT, NOTHING, Rules, literal, one_of
+from draftlight_models.text.lark import ANY_TEXT, NO_FORCING, NOTHING, Rules, literal, one_of
 from draftlight_models.text.markers import ReasoningTags
-from draftlight_models.text.message import Schema, Tool
+from draftlight_models.text.schemas.members import Order
+from draftlight_models.text.schemas.values import answer_grammar
+
+from .constraining import lark_pattern
+from .enforcing import Enforcer
 
 # Whether the prompt has opened the reasoning, the model may open it, or there will be none.
 Reasoning = Literal["open", "possible", "none"]
 SPACE = r"/[ \t\r\n]*/"
+# llguidance spells out all of a forced text, and tokenises it at each position. Past this, nothing is forced.
+LONGEST_FORCED = 16_000
+ORDER_NOTICE = "One object's keys must come in their listed order, which its other keywords need."
 
 
-def reply_grammar(
-    structure: Structure, calls: CallFormat, tags: ReasoningTags | None, reasoning: Reasoning, prefix: str
-) -> str:
-    """`prefix` is the space that some tokenizers put before a text, which the reply may begin with."""
+class Dialect(NamedTuple):
+    """This is how one model writes its reply to one prompt."""
+
+    calls: CallFormat
+    tags: ReasoningTags | None
+    reasoning: Reasoning
+    prefix: str  # the space that some tokenizers put before a text, which the reply may begin with
+
+
+def reply_grammar(structure: Structure, dialect: Dialect, enforcer: Enforcer) -> str:
     rules = Rules()
-    answers = []
-    if structure.schema is not None and not structure.must_call:
-        # A model that is denied the line break after its first bracket writes nonsense, unless keys lead it.
-        has_keys = '"properties": {"' in json.dumps(structure.schema)
-        answers.append(rules.json(structure.schema, on_one_line=has_keys))
-    if structure.callable:
-        # An opening tag at the very start can only be the reasoning's.
-        unless = f" & ~({SPACE} {literal(tags.open)} {ANY_TEXT})" if tags and reasoning == "possible" else ""
-        answers.append(_calls(structure, calls, rules, unless))
-    answer = one_of(answers)
+    grammar = rules.grammar(_reply(one_of(_answers(structure, dialect, enforcer, rules)), dialect, rules))
+    if rules.fixes_order:
+        enforcer.notices.append(ORDER_NOTICE)
+    return NO_FORCING + grammar if enforcer.longest_forced > LONGEST_FORCED else grammar
+
+
+def _reply(answer: str, dialect: Dialect, rules: Rules) -> str:
+    _, tags, reasoning, prefix = dialect
     start = f"{literal(prefix)}? " if prefix else ""
     if not tags or reasoning == "none":
-        return rules.grammar(start + answer)
-
+        return start + answer
     opening = "" if reasoning == "open" else f"{start}{literal(tags.open)} "
     thought = rules.shortest(f"{opening}{ANY_TEXT} {literal(tags.close)}")
     thought = f'{thought} ("\\n" | "\\n\\n")?'
     before = thought if reasoning == "open" else one_of([thought, start or NOTHING])
-    return rules.grammar(f"{before} {answer}")
+    return f"{before} {answer}"
 
 
-def _calls(structure: Structure, calls: CallFormat, rules: Rules, unless: str) -> str:
-    is_free = structure.schema is None and not structure.must_call
-    tools = structure.callable if structure.must_call else _loosened(structure.callable)
-    rest = rules.add(f"{one_of(calls.body_grammar(tool, rules) for tool in tools)} {literal(calls.closer)}")
+def _answers(structure: Structure, dialect: Dialect, enforcer: Enforcer, rules: Rules) -> list[str]:
+    calls, tags, reasoning, _ = dialect
+    opener = literal(calls.opener)
+    # An opening tag at the very start can only be the reasoning's.
+    unless = [f"{SPACE} {literal(tags.open)} {ANY_TEXT}"] if tags and reasoning == "possible" else []
+    after_opener = _calls(structure, calls, enforcer, rules) if structure.callable else None
+    called = [f"{opener} {after_opener}"] if after_opener else []
+    if structure.must_call:
+        return called
+    if structure.schema is not None:
+        document = enforcer.document(structure.schema, "The schema", structure.strict)
+        # The model may not have seen this schema, so the required keys lead it, in the order that was chosen.
+        return [
+            answer_grammar(document, rules, Order.LISTED if structure.strict else Order.REQUIRED),
+            *called,
+        ]
+    if structure.pattern is not None:
+        enforcer.note_pattern(structure.pattern)
+        return [rules.terminal(lark_pattern(structure.pattern), unless), *called]
+    if not after_opener:
+        # Without its last character too, or a model that means to call would write all the rest.
+        begun_call = f"{ANY_TEXT} {literal(calls.opener[:-1])} {ANY_TEXT}"
+        return [rules.terminal(ANY_TEXT, [*unless, begun_call]) + "?"]
+    text_then_opener = rules.shortest(rules.terminal(f"({ANY_TEXT} {opener})", unless))
+    return [f"{text_then_opener} {after_opener}", rules.terminal(ANY_TEXT, unless) + "?"]
+
+
+def _calls(structure: Structure, calls: CallFormat, enforcer: Enforcer, rules: Rules) -> str:
+    """Gives what follows the first call's opener."""
+    bodies = []
+    for tool in structure.callable:
+        owner = f"The schema of the tool {tool.name!r}"
+        parameters = enforcer.document(tool.parameters, owner, tool.strict, structure.must_call)
+        bodies.append(
+            calls.body_grammar(tool.name, parameters, Order.LISTED if tool.strict else Order.ANY, rules)
+        )
+    rest = rules.add(f"{one_of(bodies)} {literal(calls.closer)}")
+    if structure.parallel_calls is False:
+        return rest
     # A model may write the separator and mean to go on in words. That must not force another call on it.
     gap = literal(calls.separator)
-    more = f" ({gap} {literal(calls.opener)} {rest})* {gap}?" if structure.parallel_calls is not False else ""
-    if not is_free:
-        return f"{literal(calls.opener)} {rest}{more}"
-    text_then_opener = rules.shortest(f"({ANY_TEXT} {literal(calls.opener)}){unless}")
-    return f"{text_then_opener} {rest}{more} | {rules.terminal(ANY_TEXT + unless)}?"
-
-
-def _loosened(tools: Sequence[Tool]) -> list[Tool]:
-    """A call that the model chooses to make is held to its schema only if the tool is strict."""
-    return [tool if tool.strict else Tool(tool.name, "", _names_only(tool)) for tool in tools]
-
-
-def _names_only(tool: Tool) -> Schema:
-    """Keeps what a call's format needs of a schema, and nothing that might be impossible to enforce."""
-    properties = tool.parameters.get("properties")
-    if not isinstance(properties, dict) or not properties:
-        return {}
-    listed = tool.parameters.get("required")
-    required = [name for name in properties if isinstance(listed, list) and name in listed]
-    return {"properties": {name: _kind_only(part) for name, part in properties.items()}, "required": required}
-
-
-def _kind_only(schema: object) -> Schema:
-    return {"type": "string"} if isinstance(schema, dict) and schema.get("type") == "string" else {}
+    return f"{rest} ({gap} {literal(calls.opener)} {rest})* {gap}?"

@@ -32,6 +32,11 @@ class Prompt(NamedTuple):
     left_out: int  # how many of the oldest messages
 
 
+def prompt_room(context: int, limit: int | None = None) -> int:
+    """Counts the tokens that a prompt may have, beside a reply of at most `limit`."""
+    return context - min(limit or REPLY_ROOM, REPLY_ROOM, max(context // 4, 1))
+
+
 def fit_prompt(messages: Sequence[Message], encode: Encode, context: int, limit: int | None) -> Prompt:
     """Leaves out the oldest turns until there is room to reply. The system prompt and last turn stay.
 
@@ -40,7 +45,7 @@ def fit_prompt(messages: Sequence[Message], encode: Encode, context: int, limit:
     and it follows from the messages alone, so a seed still repeats its reply.
     """
     check_characters([message.content for message in messages[-1:]], context)
-    room = context - min(limit or REPLY_ROOM, REPLY_ROOM, max(context // 4, 1))
+    room = prompt_room(context, limit)
     system = [message for message in messages[:1] if message.role == "system"]
     history = messages[len(system) :]
     turn_starts = [0, *(index for index, message in enumerate(history) if index and message.role == "user")]

@@ -6,12 +6,13 @@ from draftlight_backend.events import Logprob, Token
 from draftlight_backend.requests import Request
 from draftlight_backend.speculation.outcome import Outcome
 from draftlight_models.text.template import ChatTemplate
-from draftlight_models.text.tokenizer import Tokenizer
+from draftlight_models.text.tokenizer import TextStream, Tokenizer
 
 from .reasoning import ReasoningSplitter
 from .stop_strings import StopStrings
-from .text_stream import TextStream
 from .tracing import traces
+
+END_OF_REPLY = "(end of reply)"
 
 
 class Shown(NamedTuple):
@@ -50,7 +51,7 @@ class ReplyTokens:
         tokens: list[Token] = []
         spell = self._tokenizer.token_bytes
         rejected = 0
-        traced = iter(traces(outcome, round_number, greedy, spell))
+        traced = iter(traces(outcome, round_number, greedy, self._named))
         judgement = outcome.judgement
         for token, origin, top in zip(judgement.committed, outcome.origins, judgement.logprobs, strict=True):
             if origin != "accepted":
@@ -68,6 +69,11 @@ class ReplyTokens:
         """Gives what was held back. An unfinished character's bytes are dropped."""
         tokens = self._split(self._turn_end.finish()) + (self._splitter.finish() if self._splitter else [])
         return self._before_stop(tokens) + self._stops.finish()
+
+    def _named(self, token: int) -> bytes:
+        """A control token has no text, so a trace names it."""
+        name = END_OF_REPLY if token in self._end_tokens else None
+        return self._tokenizer.token_bytes(token) or (name or self._tokenizer.pieces.get(token, "")).encode()
 
     def _split(self, tokens: list[Token]) -> list[Token]:
         return self._splitter.push(tokens) if self._splitter else tokens

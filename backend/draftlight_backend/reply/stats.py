@@ -1,8 +1,13 @@
 """This counts a reply's rounds into the figures that every front end shows."""
 
+import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from draftlight_backend.events import Stats, Token
+
+RECENT_PASSES = 31
+TIMING_NOISE = 1.1
 
 
 class Tally:
@@ -13,9 +18,12 @@ class Tally:
         self._compiled = compiled
         self.lossy_rule: str | None = None
         self._round_ends: list[float] = []
+        self._verify_s: list[float] = []  # of the rounds that had a draft
         self._tokens = self._accepted = self._rejected = self._end_tokens = 0
 
-    def add_round(self, rejected: int, ended_at: float) -> None:
+    def add_round(self, rejected: int, ended_at: float, verify_s: float | None) -> None:
+        """`verify_s` is None if nothing was drafted."""
+        self._verify_s += [] if verify_s is None else [verify_s]
         self._rejected += rejected
         self._round_ends.append(ended_at)
 
@@ -31,26 +39,42 @@ class Tally:
         self._tokens += len(tokens)
         self._accepted += sum(token.origin == "accepted" for token in tokens)
 
-    def stats(self, plain_round_seconds: float | None) -> Stats:
+    def stats(self, plain_s: float | None, plain_is_rough: bool) -> Stats:
+        # A pass of one row cannot take longer than one of several, unless it was timed in a busy spell.
+        ceiling = statistics.median(self._verify_s[-RECENT_PASSES:]) if self._verify_s else None
+        if plain_s and ceiling and plain_s > ceiling:
+            plain_is_rough |= plain_s > TIMING_NOISE * ceiling
+            plain_s = ceiling
         ends = self._round_ends
         decoded = self._tokens - 1 + self._end_tokens
-        rounds = max(len(ends) - 1, 0)
-        drafted = self._accepted + self._rejected
-        speed = decoded / (ends[-1] - ends[0]) if decoded > 0 and ends[-1] > ends[0] else None
-        plain = 1 / plain_round_seconds if plain_round_seconds else None
-        return Stats(
+        counts = Stats(
             tokens=self._tokens,
-            decode_tok_s=speed,
             first_token_s=ends[0] - self._started_at if ends else None,
-            rounds=rounds,
-            drafted=drafted,
+            rounds=max(len(ends) - 1, 0),
+            drafted=self._accepted + self._rejected,
             accepted=self._accepted,
-            tokens_per_pass=decoded / rounds if speed else None,
-            plain_tok_s=plain,
-            speedup=speed / plain if speed and plain and drafted else None,
             compiled=self._compiled,
             lossy_rule=self.lossy_rule,
+            plain_is_rough=plain_is_rough,
         )
+        plain = 1 / plain_s if plain_s else None
+        return with_rates(counts, decoded, ends[-1] - ends[0] if ends else 0, plain, bool(self._verify_s))
+
+
+def with_rates(
+    counts: Stats, decoded: int, seconds: float, plain_tok_s: float | None, has_drafted: bool
+) -> Stats:
+    """Adds the figures that follow from having decoded so many tokens in that time."""
+    if decoded < 1 or seconds <= 0:
+        return replace(counts, plain_tok_s=plain_tok_s)
+    speed = decoded / seconds
+    return replace(
+        counts,
+        decode_tok_s=speed,
+        tokens_per_pass=decoded / counts.rounds,
+        plain_tok_s=plain_tok_s,
+        speedup=speed / plain_tok_s if plain_tok_s and has_drafted else None,
+    )
 
 
 def joined(earlier: Stats, later: Stats) -> Stats:
@@ -59,21 +83,17 @@ def joined(earlier: Stats, later: Stats) -> Stats:
         return earlier if earlier.tokens else later
     timed = [part for part in (earlier, later) if part.decode_s]
     decoded = sum(part.decoded for part in timed)
-    rounds = earlier.rounds + later.rounds
-    drafted = earlier.drafted + later.drafted
-    speed = decoded / sum(part.decode_s for part in timed) if timed else None
     plain_seconds = [part.decoded / part.plain_tok_s for part in timed if part.plain_tok_s]
     plain = decoded / sum(plain_seconds) if timed and len(plain_seconds) == len(timed) else None
-    return Stats(
+    counts = Stats(
         tokens=earlier.tokens + later.tokens,
-        decode_tok_s=speed,
         first_token_s=earlier.first_token_s,
-        rounds=rounds,
-        drafted=drafted,
+        rounds=earlier.rounds + later.rounds,
+        drafted=earlier.drafted + later.drafted,
         accepted=earlier.accepted + later.accepted,
-        tokens_per_pass=decoded / rounds if speed else None,
-        plain_tok_s=plain,
-        speedup=speed / plain if speed and plain and drafted else None,
         compiled=later.compiled,
         lossy_rule=later.lossy_rule or earlier.lossy_rule,
+        plain_is_rough=earlier.plain_is_rough or later.plain_is_rough,
     )
+    has_drafted = bool(earlier.speedup or later.speedup)
+    return with_rates(counts, decoded, sum(part.decode_s for part in timed), plain, has_drafted)

@@ -5,11 +5,7 @@ from collections.abc import Callable
 
 from draftlight_backend.sampling.readout import Evidence, TopTokens
 from draftlight_backend.speculation.outcome import Outcome
-from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
-
-
-def spelling(data: bytes) -> str:
-    return data.decode(errors="backslashreplace")
+from draftlight_backend.traces import Alternative, Candidate, Guess, Trace, spelling
 
 
 def traces(

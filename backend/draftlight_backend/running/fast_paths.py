@@ -1,26 +1,38 @@
 """This turns on each fast path that passes its check, and can turn one off again."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext
+from copy import deepcopy
 
-import torch
-
-from draftlight_backend.machine.findings import FastPath, Findings
+from draftlight_backend.backends.gpu import TritonBackend
+from draftlight_backend.machine import faults
+from draftlight_backend.machine.device import is_out_of_memory
+from draftlight_backend.machine.findings import FastPath, Findings, first_line
 from draftlight_backend.machine.graphs import Capture
-from draftlight_backend.machine.plan import Plan
+from draftlight_backend.planning.plan import Plan
 from draftlight_backend.sampling.sampler import Sampler
-from draftlight_models.errors import Cancelled
+from draftlight_backend.steps.drafter import DrafterStep
+from draftlight_backend.steps.stage import CPU_SHAPES, GPU_SHAPES
+from draftlight_backend.steps.step import Step
+from draftlight_models.errors import Cancelled, DraftlightError
 from draftlight_models.progress import Progress, Report
 
 from .compiler import compile_layer
 from .runner import Runner
-from .selfcheck.drafters import check_drafter_graphs
 from .selfcheck.kernels import check_kernels
 from .selfcheck.sampling import check_sampler
-from .selfcheck.steps import check_compiled, check_graphs
-from .steps.drafter import DrafterStep
-from .steps.eager import EagerStep
-from .steps.static import CPU_SHAPES, GPU_SHAPES, StaticStep
+from .selfcheck.steps import (
+    check_compiled,
+    check_drafter_graphs,
+    check_drafter_kernels,
+    check_graphs,
+    run_plainly,
+)
 from .tuning import choose_direct_rows
+
+
+class TritonFailed(DraftlightError):
+    """The kernels passed the probe, but not on this model."""
 
 
 class FastPaths:
@@ -34,11 +46,14 @@ class FastPaths:
     ) -> None:
         self.plan = plan
         self.findings = findings
-        self.eager = {runner: runner.step for runner in runners if isinstance(runner.step, EagerStep)}
+        self.has_faulted = False
+        self._runners = runners
         self._sampler = sampler
-        self._drafters = drafters if self.eager else ()  # on the CPU kernels they have one way to run
+        self._drafters = drafters
+        self._undo: dict[FastPath, ExitStack] = {}
+        device = plan.backend.device
         # It is kept even once the graphs are off, since dropping it frees memory that cuBLAS may still use.
-        self._capture = plan.device.new_capture() if plan.device.new_capture else None
+        self._capture = device.new_capture() if device.new_capture else None
 
     @property
     def active(self) -> frozenset[FastPath]:
@@ -48,31 +63,54 @@ class FastPaths:
     def capture(self) -> Capture | None:
         return self._capture if FastPath.GRAPHS in self.active else None
 
+    @property
+    def needs_new_plan(self) -> bool:
+        """The weights are in Triton's tiles, which PyTorch can only dequantise at every pass."""
+        return isinstance(self.plan.backend, TritonBackend) and FastPath.TRITON not in self.active
+
     def start(self, report: Report) -> None:
         if FastPath.TRITON in self.active:
             report(Progress("Compiling and checking the Triton kernels"))
             self._try(FastPath.TRITON, self._check_triton)
+        if self.needs_new_plan:
+            raise TritonFailed(self.findings.notices[-1])
         if self._capture:
             self._try(FastPath.GRAPHS, lambda: self._capture_graphs(report))
         elif self.plan.compile:
             self._try(FastPath.COMPILED, lambda: self._compile(report))
-        else:
+        elif self.plan.backend.device.is_gpu:
             self._use_steps(capture=None)
 
     def turn_off(self, path: FastPath, error: Exception) -> str:
         """Goes on without this path and with all the others. Returns the notice that says so."""
+        self._undo[path] = undo = ExitStack()
+        undo.callback(self._restorer())
         notice = self.findings.failed(path, error)
         if path is FastPath.TRITON:
-            self.eager = {runner: eager.on_reference_kernels() for runner, eager in self.eager.items()}
+            # The next plan is made without it, since the probe would pass as it did before.
+            reason = f"Triton's failed on a model ({first_line(error)})"
+            undo.callback(faults.record(self.plan.backend.device, path, reason))
+            for runner in self._runners:
+                runner.step = runner.step.on_reference_kernels()
             for drafter in self._drafters:
                 drafter.use_reference_kernels()
         self._use_steps(self.capture)
         self.clear_caches()
         return notice
 
+    def turn_on_again(self, path: FastPath) -> str:
+        """Undoes the latest `turn_off`. Returns the notice that says so."""
+        self._undo.pop(path).close()
+        self.clear_caches()
+        return f"That was not the cause, so it is on again: {path}."
+
+    @property
+    def target(self) -> Runner:
+        return self._runners[0]
+
     def clear_caches(self) -> None:
-        for runner, eager in self.eager.items():
-            eager.cache.clear()
+        for runner in self._runners:
+            runner.step.cache.clear()
             runner.invalidate()
         for drafter in self._drafters:
             drafter.clear()
@@ -80,31 +118,49 @@ class FastPaths:
     def describe(self) -> str:
         """Names the device, the precision and the kernels, for the user to read."""
         plan = self.plan
-        quant = plan.file_type or plan.setting.quant
-        parts = [plan.device.name, str(plan.dtype).removeprefix("torch.") if quant == "none" else quant]
-        if plan.device.is_gpu:
-            parts.append("Triton kernels" if FastPath.TRITON in self.active else "PyTorch kernels")
-            parts += ["CUDA graphs"] if FastPath.GRAPHS in self.active else []
-            return ", ".join(parts)
-        if plan.pool:
-            parts.append(f"{plan.pool.variant.upper().replace('PORTABLE', 'portable')} kernels")
-        else:
-            parts.append("compiled" if FastPath.COMPILED in self.active else "eager")
-        return ", ".join([*parts, f"{plan.threads} thread{'s' * (plan.threads > 1)}"])
+        parts = [plan.backend.device.name, plan.precision, *plan.backend.describe(self.active)]
+        threads = [] if plan.backend.device.is_gpu else [f"{plan.threads} thread{'s' * (plan.threads > 1)}"]
+        return ", ".join([*parts, *threads])
+
+    def _restorer(self) -> Callable[[], None]:
+        """Gives a function that puts back the present steps, whose graphs are captured already."""
+        findings = deepcopy(self.findings)
+        steps = [runner.step for runner in self._runners]
+        drafters = [(drafter.network, drafter.executors) for drafter in self._drafters]
+
+        def restore() -> None:
+            self.findings.checks, self.findings.notices = findings.checks, findings.notices
+            self._sampler.use_graphs(self.capture)
+            for runner, step in zip(self._runners, steps, strict=True):
+                runner.step = step
+            for drafter, parts in zip(self._drafters, drafters, strict=True):
+                drafter.network, drafter.executors = parts
+
+        return restore
 
     def _try(self, path: FastPath, check: Callable[[], float]) -> None:
+        device = self.plan.backend.device
         try:
-            self.findings.passed(path, check())
-        except (Cancelled, torch.OutOfMemoryError):  # a slower path would help with neither
+            with faults.watching(device, path) if device.is_gpu else nullcontext():
+                self.findings.passed(path, check())
+        except (Cancelled, faults.GpuFaulted):
             raise
         except Exception as error:
+            if is_out_of_memory(error):  # a slower path needs no less
+                raise
+            # If this fails too, the path is not to blame.
+            run_plainly([runner.step for runner in self._runners], self._drafters)
             self.turn_off(path, error)
         self.clear_caches()
 
     def _check_triton(self) -> float:
-        for eager in self.eager.values():
-            choose_direct_rows(eager)
-        return max(map(check_kernels, self.eager.values()))
+        stages = [stage for runner in self._runners for stage in runner.step.stages]
+        for stage in stages:
+            choose_direct_rows(stage.network)
+        difference = max(map(check_kernels, stages))
+        for drafter in self._drafters:
+            check_drafter_kernels(drafter)
+        return difference
 
     def _capture_graphs(self, report: Report) -> float:
         check_sampler(self._sampler.vocabulary, self._sampler.device, self._capture)
@@ -113,23 +169,22 @@ class FastPaths:
         return max([difference, *map(check_drafter_graphs, self._drafters)])
 
     def _compile(self, report: Report) -> float:
-        for (runner, eager), shapes in zip(self.eager.items(), CPU_SHAPES, strict=False):
-            runner.step = StaticStep(eager, shapes, layer=compile_layer())
+        for runner, shapes in zip(self._runners, CPU_SHAPES, strict=False):
+            runner.step = runner.step.in_shapes(shapes, layer=compile_layer())
         return self._check_each_shape("Compiling the decode steps", check_compiled, report)
 
     def _use_steps(self, capture: Capture | None) -> None:
         """A GPU keeps to fixed shapes even without graphs, since Metal builds a program for each new one."""
         self._sampler.use_graphs(capture)
         for drafter in self._drafters:
-            drafter.use_graphs(capture)
-        for (runner, eager), shapes in zip(self.eager.items(), GPU_SHAPES, strict=False):
-            runner.step = StaticStep(eager, shapes, capture) if self.plan.device.is_gpu else eager
+            drafter.executors = drafter.new_executors(capture)
+        for runner, shapes in zip(self._runners, GPU_SHAPES, strict=False):
+            is_gpu = self.plan.backend.device.is_gpu
+            runner.step = runner.step.in_shapes(shapes, capture) if is_gpu else runner.step.in_shapes()
 
-    def _check_each_shape(
-        self, label: str, check: Callable[[StaticStep, int], float], report: Report
-    ) -> float:
-        steps = [runner.step for runner in self.eager if isinstance(runner.step, StaticStep)]
-        shapes = [(step, rows) for step in steps for rows in step.shapes.row_counts]
+    def _check_each_shape(self, label: str, check: Callable[[Step, int], float], report: Report) -> float:
+        steps = [runner.step for runner in self._runners]
+        shapes = [(step, rows) for step in steps for rows in step.stages[0].shapes.row_counts]
         differences = []
         for done, (step, rows) in enumerate(shapes):
             report(Progress(label, done, len(shapes)))

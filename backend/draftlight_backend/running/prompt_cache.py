@@ -3,39 +3,15 @@
 It also keeps the checkpoints that let a ring or a recurrent state go back to an earlier turn.
 """
 
-import math
-import os
 from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from draftlight_backend.machine.host_memory import host_memory
-from draftlight_models.errors import DraftlightError
+from draftlight_backend.planning.budget import MOST_CHATS
+from draftlight_backend.steps.cache import Cache, SavedSlots, StateCheckpoint
 
-from .prefixes import shared_prefix
-from .steps.cache import Cache, SavedSlots, StateCheckpoint
-
-BUDGET_VARIABLE = "DRAFTLIGHT_PROMPT_CACHE_GB"
-USUAL_BUDGET = 2e9
-SHARE_OF_SPARE_MEMORY = 0.25
-MOST_CHATS = 32
 MOST_CHECKPOINTS = 8  # for one chat
 WORTH_COPYING = 32  # tokens; fewer are read again in a pass
-
-
-def prompt_cache_budget(reserved_bytes: int) -> float:
-    """Gives the bytes for a pair's copies. `reserved_bytes` are free now, but the pair will use them."""
-    if (given := os.environ.get(BUDGET_VARIABLE, "").strip()) == "":
-        return min(USUAL_BUDGET, SHARE_OF_SPARE_MEMORY * max(host_memory().free - reserved_bytes, 0))
-    try:
-        gigabytes = float(given)
-    except ValueError:
-        gigabytes = math.nan
-    if not 0 <= gigabytes < math.inf:
-        raise DraftlightError(
-            f"{BUDGET_VARIABLE} must be a number of gigabytes, such as 2 or 0.5, not {given!r}."
-        )
-    return gigabytes * 1e9
 
 
 @dataclass(eq=False)
@@ -46,6 +22,7 @@ class CachedChat:
     segments: list[SavedSlots] = field(default_factory=list)  # each holds until the next one's first slot
     num_copied: int = 0  # slots that the segments hold
     checkpoints: list[StateCheckpoint] = field(default_factory=list)
+    scope: str = ""  # set as it is saved
 
     def up_to(self, length: int) -> "CachedChat":
         return CachedChat(
@@ -64,6 +41,7 @@ class PromptCache:
     def __init__(self, cache: Cache, budget_bytes: float) -> None:
         self._cache = cache
         self._budget_bytes = budget_bytes
+        self._scope = ""
         self._live = CachedChat()
         self._saved: list[CachedChat] = []  # the least recently used first
 
@@ -77,6 +55,17 @@ class PromptCache:
     def clear(self) -> None:
         self._live = CachedChat()
         self._saved = []
+
+    def enter_scope(self, scope: str, cached: list[int]) -> list[int]:
+        """Puts the chats of every other scope out of reach, and gives what is left of `cached`.
+
+        A reply's cached share, and its speed, would otherwise tell one client what another has sent.
+        """
+        if scope == self._scope:
+            return cached
+        self.switch(cached, [], 0)
+        self._scope = scope
+        return []
 
     def reusable(self, cached: list[int], wanted: list[int], at_most: int) -> int:
         """Says how many of the wanted tokens `switch` would keep, where the cache now holds `cached`."""
@@ -118,7 +107,7 @@ class PromptCache:
         if best < self._cache.earliest_start:
             best = _served(source, best)
         for chat in self._saved if at_most - best >= WORTH_COPYING else ():
-            length = min(shared_prefix(chat.tokens, wanted), at_most)
+            length = min(shared_prefix(chat.tokens, wanted), at_most) if chat.scope == self._scope else 0
             length = _served(chat, length) if self._cache.needs_checkpoints else length
             if length > best and (source is not self._live or length - best >= WORTH_COPYING):
                 source = chat
@@ -129,9 +118,14 @@ class PromptCache:
         """Copies only the slots that an earlier save has not."""
         if self._cache.segment_bytes(0, len(tokens)) >= self._budget_bytes:
             return
-        self._saved = [other for other in self._saved if other.tokens != tokens[: len(other.tokens)]]
+        self._saved = [
+            other
+            for other in self._saved
+            if other.scope != self._scope or other.tokens != tokens[: len(other.tokens)]
+        ]
         self._trim(room=self._cache.segment_bytes(chat.num_copied, len(tokens)))
         chat.tokens = list(tokens)
+        chat.scope = self._scope
         if chat.num_copied < len(tokens):
             chat.segments.append(self._cache.save_segment(chat.num_copied, len(tokens)))
             chat.num_copied = len(tokens)
@@ -180,3 +174,16 @@ def _thin(checkpoints: list[StateCheckpoint]) -> None:
         return (lengths[index + 1] - lengths[index]) / (lengths[-1] - lengths[index + 1] + 1)
 
     del checkpoints[min(range(len(checkpoints) - 1), key=loss)]
+
+
+def shared_prefix(a: list[int], b: list[int]) -> int:
+    """Finds the common prefix's length by bisection. Comparing slices is far quicker than a loop."""
+    low = 0
+    high = min(len(a), len(b))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if a[low:middle] == b[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from draftlight_backend.machine.graphs import upload
 from draftlight_backend.machine.timing import synchronize
+from draftlight_backend.steps.interface import ROOT, Pass, Scores
+from draftlight_backend.steps.step import Step
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS
 
-from .prefixes import shared_prefix
-from .prompt_cache import WORTH_COPYING, PromptCache
-from .steps.interface import ROOT, Pass, Scores, Step
+from .prompt_cache import WORTH_COPYING, PromptCache, shared_prefix
 
 # A template writes a past turn without the tags that opened it, so the next prompt may lack these tokens.
 PROMPT_TAIL = 16
@@ -87,6 +87,12 @@ class Runner:
             self._tell_listeners(kept, self._pending_states[rows])
         self._cached += kept
         self._drop_pending()
+
+    def enter_scope(self, scope: str) -> None:
+        """From here on, only what was read in this scope counts as cached."""
+        if self.prompt_cache:
+            with self._invalidating_on_error():
+                self._cached = self.prompt_cache.enter_scope(scope, self._cached)
 
     def invalidate(self) -> None:
         """Forgets every chat. Call it for a cold start, or when something else has written to the cache."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from draftlight_backend.requests import MAX_K
 from draftlight_models.errors import DraftlightError
 
 if TYPE_CHECKING:
@@ -20,10 +21,14 @@ RULED_OUT = -1e9  # a bias that no temperature undoes
 class GrammarFailed(DraftlightError):
     """The grammar has met a limit of its parser, or has no way to go on."""
 
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"The schema cannot be enforced: {cause}")
+        self.cause = cause
+
 
 class _Place(NamedTuple):
     allowed: Mask
-    forced: Path  # the tokens that must come next
+    forced: Path  # the tokens that must come next, as many as a draft can hold
     is_complete: bool  # whether only an end token may
 
 
@@ -69,11 +74,11 @@ class Constraint:
             if not before or not before.allowed[path[-1]] or path[-1] in self._end_tokens:
                 return None
         self._move_to(path)
+        forced = tuple(self._matcher.compute_ff_tokens()[:MAX_K])  # first, since the mask then reuses them
         allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8) != 0
         if self._matcher.is_error():
-            cause = self._matcher.get_error().partition("\n")[0]
-            raise GrammarFailed(f"The schema cannot be enforced: {cause}")
-        return _Place(allowed, tuple(self._matcher.compute_ff_tokens()), self._matcher.is_stopped())
+            raise GrammarFailed(self._matcher.get_error().partition("\n")[0])
+        return _Place(allowed, forced, self._matcher.is_stopped())
 
     def _move_to(self, path: Path) -> None:
         shared = 0

@@ -1,4 +1,4 @@
-"""Under the coupled rule both models draw with the same noise, and a guess stays if the draws agree.
+"""Under the coupled rule both models draw with the same noise, and a draft token stays if they agree.
 
 Every token is the target's own draw, so for one seed the text is the same whatever drafts it.
 """

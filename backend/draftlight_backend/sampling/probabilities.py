@@ -80,6 +80,8 @@ def penalised(
 
 def to_probabilities(logits: Tensor, parameters: Tensor, stages: Stages) -> Tensor:
     """Applies temperature and truncation to penalised logits."""
+    if stages.greedy:
+        return logits.softmax(-1)
     temperature, top_k, top_p, min_p = parameters[3:].unbind()
     # The top is subtracted first, so that a tiny temperature cannot overflow.
     probabilities = ((logits - logits.amax(-1, keepdim=True)) / temperature).softmax(-1)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .coupled import chance_of_agreeing
 from .probabilities import CHUNK
-from .verify import Draft, Verdict, leftover
+from .verify import Draft, Verdict, residual
 
 LEAST_LOGPROB = -9999.0  # JSON has no infinity
 TOP_TOKENS = 5
@@ -17,7 +17,7 @@ TopTokens = list[tuple[int, float]]  # tokens with their probabilities or log-pr
 
 
 class Evidence(NamedTuple):
-    """This is what stood behind a position's token. Without a guess, only `q`, `noise` and `target` hold."""
+    """What stood behind a position's token. Without a draft token, only `q`, `noise` and `target` hold."""
 
     q: float
     p: float
@@ -50,24 +50,24 @@ def logprob_table(logits: Tensor, chosen: Tensor, count: int) -> Tensor:
 def evidence_table(draft: Draft, q: Tensor, verdict: Verdict, noise: Tensor | None) -> Tensor:
     k = len(draft.tokens)
     chosen = chosen_tokens(draft, verdict)
-    guesses = draft.tokens.unsqueeze(1)
+    drafted = draft.tokens.unsqueeze(1)
     p = draft.probabilities
-    values = _target_evidence(q, chosen, noise)
+    values = _target_values(q, chosen, noise)
     if k:
         values |= {"p": p.gather(1, chosen[:k]), "draft": likeliest(p)}
-        values |= {"guess_q": q.gather(1, guesses), "guess_p": p.gather(1, guesses)}
+        values |= {"guess_q": q.gather(1, drafted), "guess_p": p.gather(1, drafted)}
     if noise is not None:
-        values["guess_noise"] = noise.gather(1, guesses)
+        values["guess_noise"] = noise.gather(1, drafted)
         values["chance"] = chance_of_agreeing(draft, q).unsqueeze(1)
     elif k:
-        probabilities = F.normalize(leftover(draft, q, verdict.accepted), p=1, dim=0).unsqueeze(0)
+        probabilities = F.normalize(residual(draft, q, verdict.accepted), p=1, dim=0).unsqueeze(0)
         values["leftover"] = likeliest(probabilities).expand(k, -1)
         values["leftover_share"] = probabilities.index_select(1, verdict.token).expand(k, -1)
     return _tabulated(values)
 
 
-def unguessed_evidence_table(q: Tensor, chosen: Tensor, noise: Tensor | None) -> Tensor:
-    return _tabulated(_target_evidence(q, chosen, noise))
+def target_evidence_table(q: Tensor, chosen: Tensor, noise: Tensor | None) -> Tensor:
+    return _tabulated(_target_values(q, chosen, noise))
 
 
 def read_evidence(row: list[float]) -> Evidence:
@@ -92,7 +92,7 @@ def likeliest(probabilities: Tensor) -> Tensor:
     return _paired(best.gather(1, top.indices // CHUNK) * CHUNK + top.indices % CHUNK, top.values)
 
 
-def _target_evidence(q: Tensor, chosen: Tensor, noise: Tensor | None) -> dict[str, Tensor]:
+def _target_values(q: Tensor, chosen: Tensor, noise: Tensor | None) -> dict[str, Tensor]:
     values = {"q": q.gather(1, chosen), "target": likeliest(q)}
     return values if noise is None else values | {"noise": noise.gather(1, chosen)}
 

@@ -1,4 +1,4 @@
-"""The sampler draws and judges tokens on the device, in fixed buffers, with one host read a round."""
+"""The sampler draws and verifies tokens on the device, with one host read a round."""
 
 import random
 from collections.abc import Hashable, Sequence
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from draftlight_backend.machine.graphs import Capture, Replayer, Work, upload
-from draftlight_backend.requests import AUTO, MAX_K, MAX_TOP_LOGPROBS, Sampling, Speculation
+from draftlight_backend.requests import MAX_K, Sampling, Speculation
 
 from .constraint import UNGUIDED, Constraint, Guidance, Path
 from .coupled import noise_at
@@ -23,8 +23,8 @@ from .probabilities import (
     to_probabilities,
     top_token,
 )
-from .readout import EVIDENCE_WIDTH, chosen_tokens, evidence_table, logprob_table, unguessed_evidence_table
-from .rules import Randomness, apply_rule, draw_guess, draw_unguessed
+from .readout import chosen_tokens, evidence_table, logprob_table, target_evidence_table
+from .rules import Randomness, apply_rule, draw_draft, draw_target
 from .tree import Tree
 from .verify import Draft, keep_agreeing
 
@@ -34,12 +34,14 @@ REPLY_COUNTS = 1
 
 
 class Sampler:
-    """At temperature 0 every rule keeps a guess just if it is the target's top token.
+    """At temperature 0 every rule keeps a draft token just if it is the target's top token.
 
     The probabilities are then only for `auto` and the trace, and are those at temperature 1.
 
-    In each buffer the chain has the first rows and the alternatives the last, so that a graph for the one
-    does not depend on the number of the other.
+    A draft token is drawn in one graph, whatever its place, since a draft's pass is too short to hide the
+    launches. Verifying needs no graph: its launches queue while the card is busy with the target's pass.
+
+    In each buffer the chain has the first rows and the alternatives the last.
 
     Under a constraint, every row of logits is masked by what the grammar allows after that row's tokens.
     Those must be read first, so only then does a round read the device more than once.
@@ -49,7 +51,8 @@ class Sampler:
         self.vocabulary = vocabulary
         self.device = device
         zeros = partial(torch.zeros, device=device)
-        self._logits = zeros(MAX_ROWS, vocabulary)
+        self._draft_logits = zeros(1, vocabulary)
+        self._draft_index = zeros(1, dtype=torch.int64)
         self._draft = Draft(zeros(MAX_K, dtype=torch.int64), zeros(MAX_K, vocabulary))
         self._token_counts = zeros(2, vocabulary)
         self._bias = zeros(vocabulary)
@@ -61,14 +64,10 @@ class Sampler:
         self._threshold = self._round_inputs[-1]
         draft_uniforms, target_uniforms = self._round_inputs[:-1].chunk(2)
         self._randomness = Randomness(draft_uniforms, target_uniforms, zeros(MAX_ROWS, vocabulary))
-        self._lineages = zeros(MAX_K, MAX_K)
-        self._num_passed = zeros(1)
-        self._table = zeros(MAX_ROWS, 1 + 2 * (MAX_TOP_LOGPROBS + 1) + EVIDENCE_WIDTH)
         self.use_graphs(capture)
 
     def use_graphs(self, capture: Capture | None) -> None:
         self._replayer = Replayer(capture)
-        self._captured: set[Hashable] | None = set() if capture else None
         self.host_reads_are_free = self.device.type == "cpu" and capture is None
 
     def begin_reply(
@@ -105,10 +104,8 @@ class Sampler:
         # They have 24 bits, so that none rounds up to 1 in float32.
         self._uniforms = [self._random.getrandbits(24) / 2**24 for _ in range(2 * MAX_ROWS)]
         self._round_inputs.copy_(upload([*self._uniforms, speculation.threshold], self.device, torch.float32))
-        if speculation.k == AUTO:
-            self._capture_graphs(MAX_K, most_nodes=MAX_K - 1 if speculation.tree else 0)
-        else:
-            self._capture_graphs(speculation.k, most_nodes=0)
+        if speculation.k:  # before the round is timed
+            self._replayer.prepare(*self._drawing())
 
     def draft(self, length: int) -> Draft:
         """Gives this round's first `length` draws. The next round overwrites them."""
@@ -116,11 +113,12 @@ class Sampler:
 
     def draw_draft_token(self, logits: Tensor, index: int) -> Tensor:
         if not self._drew_on_host(logits, index):
-            self._logits[:1].copy_(logits)
-            self._load_noise(index, index)
+            self._draft_logits.copy_(logits)
+            self._draft_index.fill_(index)
+            self._load_noise(0, index)
             if self.constraint:
                 self._load_masks(0, [self._drafted(index)])
-            self._replayer.run(*self._drawing(index))
+            self._replayer.run(*self._drawing())
         return self._draft.tokens[index : index + 1]
 
     def draft_forced_token(self, index: int) -> bool:
@@ -142,52 +140,24 @@ class Sampler:
     def judge(self, logits: Tensor, tree: Tree) -> Judgement:
         """Applies the round's rule to the chain, then walks the alternatives. This is the one host read."""
         k = len(tree.chain.tokens)
-        num_nodes = len(tree.nodes)
-        tokens = self._draft.tokens[: k + num_nodes]
-        tokens.copy_(tree.tokens())
-        self._draft.probabilities[:k].copy_(tree.chain.probabilities)
-        self._logits[: k + 1].copy_(logits[: k + 1])
-        for index in range(k + 1):
-            self._load_noise(index, index)
+        tokens = tree.tokens()
         if self.constraint:
-            drafted = self._drafted(k + num_nodes)
+            drafted = tuple(tokens.tolist())
             self._load_masks(0, [drafted[:length] for length in range(k + 1)])
-            self._load_masks(MAX_ROWS - num_nodes, [node.tokens for node in tree.tried(drafted)])
-        self._replayer.run(*self._judging(k))
-        if num_nodes:
-            self._load_nodes(logits[k + 1 :], tree)
-            self._replayer.run(*self._following(num_nodes))
-
-        table = self._table[:, : 1 + 2 * self._num_logprobs + self._traced * EVIDENCE_WIDTH]
-        rows = torch.cat([table[: k + 1], table[MAX_ROWS - num_nodes :]])
-        result = torch.cat([logits.sum().isnan()[None], self._num_passed, tokens, rows.flatten()])
+            self._load_masks(MAX_ROWS - len(tree.nodes), [node.tokens for node in tree.tried(drafted)])
+        num_passed, table = self._verify(logits[: k + 1], tree.chain)
+        if tree.nodes:
+            table = torch.cat([table, self._follow(logits[k + 1 :], tree, tokens)])
+        result = torch.cat([logits.sum().isnan()[None], num_passed, tokens, table.flatten()])
         judgement = read_judgement(result.tolist(), tree, self._uniforms[MAX_ROWS:], self._num_logprobs)
         self._count_tokens(REPLY_COUNTS, judgement.committed)
         return judgement
 
-    def _capture_graphs(self, longest_draft: int, most_nodes: int) -> None:
-        """Captures all that these settings may need at once, so that no timed round has to."""
-        key = (self._judging(longest_draft)[0], most_nodes)
-        if self._captured is None or key in self._captured:
-            return
-        for index in range(longest_draft):
-            self._replayer.prepare(*self._drawing(index))
-        for k in range(longest_draft + 1):
-            self._replayer.prepare(*self._judging(k))
-        for num_nodes in range(1, most_nodes + 1):
-            self._replayer.prepare(*self._following(num_nodes))
-        self._captured.add(key)
+    def noise_at(self, position: int) -> Tensor:
+        return noise_at(self._seed, position, self.vocabulary, self.device)
 
-    def _drawing(self, index: int) -> tuple[Hashable, Work]:
-        return ("draft", index, self._stages, self._rule == "coupled"), partial(self._draw_into, index)
-
-    def _judging(self, k: int) -> tuple[Hashable, Work]:
-        key = ("verify", k, self._stages, self._rule, self._num_logprobs, self._traced)
-        return key, partial(self._judge_into, k)
-
-    def _following(self, num_nodes: int) -> tuple[Hashable, Work]:
-        key = ("follow", num_nodes, self._stages, self._rule, self._num_logprobs, self._traced)
-        return key, partial(self._follow_into, num_nodes)
+    def _drawing(self) -> tuple[Hashable, Work]:
+        return (self._stages, self._rule == "coupled"), self._draw
 
     def _drew_on_host(self, logits: Tensor, index: int) -> bool:
         """Takes the quicker way, where it applies."""
@@ -206,65 +176,72 @@ class Sampler:
         self._draft.tokens.numpy()[index] = token
         return True
 
-    def _draw_into(self, index: int) -> None:
-        logits = self._adjusted_logits(slice(1), self._draft.tokens[:index])
-        p = to_probabilities(logits, self._parameters, self._stages.for_draft())[0]
-        token = top_token(logits) if self.is_greedy else draw_guess(self._rule, p, self._randomness, index)
-        self._draft.probabilities[index].copy_(p)
-        self._draft.tokens[index : index + 1].copy_(token)
-
-    def _judge_into(self, k: int) -> None:
-        draft = self.draft(k)
-        rows = k + 1
-        logits = self._adjusted_logits(slice(rows), draft.tokens)
-        q = self._target_probabilities(logits)
+    def _draw(self) -> None:
+        index = self._draft_index
+        earlier = (
+            (torch.arange(MAX_K, device=self.device) < index).float()[None]
+            if self._stages.penalised
+            else None
+        )
+        logits = self._adjusted(self._draft_logits, slice(1), self._draft.tokens, earlier)
+        p = to_probabilities(logits, self._parameters, self._stages.for_draft())
         if self.is_greedy:
-            verdict = keep_agreeing(draft, top_token(logits))
+            token = top_token(logits)
+        else:
+            randomness = self._randomness._replace(draft=self._randomness.draft.index_select(0, index))
+            token = draw_draft(self._rule, p[0], randomness, 0)
+        self._draft.probabilities.index_copy_(0, index, p)
+        self._draft.tokens.index_copy_(0, index, token)
+
+    def _verify(self, logits: Tensor, draft: Draft) -> tuple[Tensor, Tensor]:
+        """Gives how many of the chain's tokens pass, and the table of its rows."""
+        rows = slice(len(logits))
+        for index in range(len(logits)):
+            self._load_noise(index, index)
+        adjusted = self._adjusted(logits, rows, draft.tokens)
+        q = self._target_probabilities(adjusted)
+        if self.is_greedy:
+            verdict = keep_agreeing(draft, top_token(adjusted))
         else:
             verdict = apply_rule(self._rule, draft, q, self._randomness, self._threshold)
-        evidence = evidence_table(draft, q, verdict, self._noise_of(slice(rows))) if self._traced else None
-        self._num_passed.copy_(verdict.accepted)
-        self._fill_table(slice(rows), chosen_tokens(draft, verdict), evidence)
+        evidence = evidence_table(draft, q, verdict, self._noise_of(rows)) if self._traced else None
+        return verdict.accepted, self._table(logits, chosen_tokens(draft, verdict), evidence)
 
-    def _follow_into(self, num_nodes: int) -> None:
+    def _follow(self, logits: Tensor, tree: Tree, tokens: Tensor) -> Tensor:
         """Draws the target's own token after each alternative, in case that alternative wins."""
-        rows = slice(-num_nodes, None)
-        logits = self._adjusted_logits(rows, self._draft.tokens, self._lineages[rows])
-        q = self._target_probabilities(logits)
+        rows = slice(-len(logits), None)
+        for row, node in enumerate(tree.nodes, rows.start):
+            self._load_noise(row, len(node.lineage))
+        lineages = (
+            upload(tree.lineage_table(), self.device, torch.float32) if self._stages.penalised else None
+        )
+        adjusted = self._adjusted(logits, rows, tokens, lineages)
+        q = self._target_probabilities(adjusted)
         if self.is_greedy:
-            chosen = top_token(logits).unsqueeze(1)
+            chosen = top_token(adjusted).unsqueeze(1)
         else:
-            chosen = draw_unguessed(self._rule, q, self._randomness, rows)
-        evidence = unguessed_evidence_table(q, chosen, self._noise_of(rows)) if self._traced else None
-        self._fill_table(rows, chosen, evidence)
+            chosen = draw_target(self._rule, q, self._randomness, rows)
+        evidence = target_evidence_table(q, chosen, self._noise_of(rows)) if self._traced else None
+        return self._table(logits, chosen, evidence)
 
     def _target_probabilities(self, logits: Tensor) -> Tensor:
         is_needed = self._traced or not self.is_greedy
         return to_probabilities(logits, self._parameters, self._stages) if is_needed else logits
 
-    def _fill_table(self, rows: slice, chosen: Tensor, evidence: Tensor | None) -> None:
+    def _table(self, logits: Tensor, chosen: Tensor, evidence: Tensor | None) -> Tensor:
         columns = [chosen.float()]  # ids are exact in float32
         if self._num_logprobs:
-            columns.append(logprob_table(self._logits[rows], chosen, self._num_logprobs))
+            columns.append(logprob_table(logits, chosen, self._num_logprobs))
         if evidence is not None:
             columns.append(evidence)
-        filled = torch.cat(columns, dim=1)
-        self._table[rows, : filled.shape[1]].copy_(filled)
-
-    def _load_nodes(self, logits: Tensor, tree: Tree) -> None:
-        first = -len(tree.nodes)
-        self._logits[first:].copy_(logits)
-        if self._stages.penalised:
-            self._lineages[first:].copy_(upload(tree.lineage_table(), self.device, torch.float32))
-        for row, node in enumerate(tree.nodes, first):
-            self._load_noise(row, len(node.lineage))
+        return torch.cat(columns, dim=1)
 
     def _load_noise(self, row: int, depth: int) -> None:
         if self._rule != "coupled":
             return
         position = self._position + depth
         if position not in self._noise:
-            self._noise[position] = noise_at(self._seed, position, self.vocabulary, self.device)
+            self._noise[position] = self.noise_at(position)
         self._randomness.noise[row].copy_(self._noise[position])
 
     def _noise_of(self, rows: slice) -> Tensor | None:
@@ -282,9 +259,9 @@ class Sampler:
             else:
                 self._allowed[row].copy_(torch.from_numpy(allowed), non_blocking=self.device.type == "cuda")
 
-    def _adjusted_logits(self, rows: slice, draft: Tensor, lineages: Tensor | None = None) -> Tensor:
-        """Applies the bias, the penalties and the mask. The buffer keeps the model's own logits."""
-        logits = self._logits[rows] + self._bias if self._stages.biased else self._logits[rows]
+    def _adjusted(self, logits: Tensor, rows: slice, draft: Tensor, lineages: Tensor | None = None) -> Tensor:
+        """Applies the bias, the penalties and the masks of these rows."""
+        logits = logits + self._bias if self._stages.biased else logits
         logits = penalised(logits, self._token_counts, draft, self._parameters, self._stages, lineages)
         return torch.where(self._allowed[rows], logits, -torch.inf) if self._stages.masked else logits
 

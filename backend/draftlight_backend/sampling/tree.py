@@ -11,8 +11,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from draftlight_backend.requests import MAX_K
-
 from .verify import Draft
 
 
@@ -47,7 +45,8 @@ class Tree(NamedTuple):
 
     def lineage_table(self) -> list[list[bool]]:
         """Says for each node which of the draft's tokens lead up to it, itself included."""
-        return [[number in node.lineage for number in range(MAX_K)] for node in self.nodes]
+        numbers = range(len(self.chain.tokens) + len(self.nodes))
+        return [[number in node.lineage for number in numbers] for node in self.nodes]
 
     def tried(self, tokens: Sequence[int]) -> list[Tried]:
         return [Tried(tuple(tokens[number] for number in node.lineage), node.drafter) for node in self.nodes]

@@ -31,20 +31,20 @@ def verify(draft: Draft, target: Tensor, uniforms: Tensor) -> Verdict:
     )
     passed = uniforms[:k].unsqueeze(1) * p_of_token < q_of_token
     accepted = passed.long().cumprod(0).sum(0)
-    return Verdict(accepted, draw(leftover(draft, target, accepted), uniforms[k]))
+    return Verdict(accepted, draw(residual(draft, target, accepted), uniforms[k]))
 
 
-def leftover(draft: Draft, target: Tensor, accepted: Tensor) -> Tensor:
+def residual(draft: Draft, target: Tensor, accepted: Tensor) -> Tensor:
     """Gives the residual that the target's own token is drawn from: max(q - p, 0), or q for a bonus."""
     k = len(draft.tokens)
     q = target.index_select(0, accepted)[0]
     p = draft.probabilities.index_select(0, accepted.clamp(max=k - 1))[0] * (accepted < k)
     excess = (q - p).clamp(min=0)
-    # Nothing is left over only where p and q differ by rounding alone.
+    # The residual is 0 only where p and q differ by rounding alone.
     return torch.where(excess.sum() > 0, excess, q)
 
 
 def keep_agreeing(draft: Draft, own: Tensor) -> Verdict:
-    """Accepts the guesses that equal the target's `own` tokens, which are settled, as at temperature 0."""
+    """Accepts the draft tokens that equal the target's `own`, which are settled, as at temperature 0."""
     accepted = (own[:-1] == draft.tokens).long().cumprod(0).sum(0, keepdim=True)
     return Verdict(accepted, own.gather(0, accepted))

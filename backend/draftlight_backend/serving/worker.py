@@ -13,8 +13,7 @@ from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import Request, Steering
 from draftlight_models.errors import Cancelled, DraftlightError
 
-from .attempt import Attempt, failure_of
-from .slot import CLOSED, POLL_S, Slot, Status
+from .slot import CLOSED, POLL_S, Attempt, Slot, Status, message_of
 
 if TYPE_CHECKING:
     from draftlight_backend.reply.engine import ReplyEngine
@@ -39,8 +38,8 @@ class Job:
 
 
 @dataclass(frozen=True, eq=False)
-class Errand:
-    """An errand is work other than a reply that needs the models. It must heed its steering itself."""
+class Task:
+    """A task is work other than a reply that needs the models. It must heed its steering itself."""
 
     work: Callable[["ReplyEngine"], None]
     steering: Steering
@@ -49,9 +48,9 @@ class Errand:
 
 class Worker:
     def __init__(self, loader: Loader, on_status: Callable[[Status], None]) -> None:
-        self._queue: queue.SimpleQueue[Job | Errand | Attempt | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[Job | Task | Attempt | None] = queue.SimpleQueue()
         self.slot = Slot(loader, on_status, self._queue.put)
-        self._unfinished: set[Job | Errand] = set()
+        self._unfinished: set[Job | Task] = set()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="draftlight-engine", daemon=True)
 
@@ -62,7 +61,7 @@ class Worker:
     def start(self) -> None:
         self._thread.start()
 
-    def submit(self, job: Job | Errand) -> None:
+    def submit(self, job: Job | Task) -> None:
         """The job's last event is Finished or Failed. Jobs sent during loading wait for it."""
         with self._lock:
             if self.slot.closing:
@@ -91,7 +90,7 @@ class Worker:
     def with_models(self, work: Callable[["ReplyEngine"], None], steering: Steering) -> None:
         """Queues the work behind any replies, and waits until it ends, or is cancelled before its turn."""
         result: Future[None] = Future()
-        self.submit(Errand(work, steering, result))
+        self.submit(Task(work, steering, result))
         while not (steering.cancelled and result.cancel()):
             with contextlib.suppress(TimeoutError):
                 return result.result(POLL_S)
@@ -102,9 +101,6 @@ class Worker:
 
     def whole_prompt(self, request: Request) -> tuple[int, ...]:
         return self.engine().whole_prompt(request)
-
-    def count_tokens(self, text: str) -> int:
-        return len(self.engine().template.raw_ids(text))
 
     def engine(self) -> "ReplyEngine":
         """Other threads may use its tokenizer and template, but never its models."""
@@ -132,32 +128,33 @@ class Worker:
             if isinstance(work, Job):
                 self._run(work)
             else:
-                self._run_errand(work)
+                self._run_task(work)
             with self._lock:
                 self._unfinished.remove(work)
+            self.slot.plan_again_if_needed()
         self.slot.engine = None
 
-    def _next_work(self) -> Job | Errand | Attempt | None:
+    def _next_work(self) -> Job | Task | Attempt | None:
         self.slot.settle()
         return self._queue.get()
 
-    def _run_errand(self, errand: Errand) -> None:
-        if not errand.result.set_running_or_notify_cancel():
+    def _run_task(self, task: Task) -> None:
+        if not task.result.set_running_or_notify_cancel():
             return
         try:
             if not self.slot.engine:
-                raise NoModel(self.slot.why_empty.message)
-            errand.work(self.slot.engine)
-            errand.result.set_result(None)
+                raise NoModel(self.slot.why_empty)
+            task.work(self.slot.engine)
+            task.result.set_result(None)
         except Exception as error:  # only its words go on, since its traceback holds the models
-            errand.result.set_exception(DraftlightError(failure_of(error).message))
+            task.result.set_exception(DraftlightError(message_of(error)))
 
     def _run(self, job: Job) -> None:
         engine = self.slot.engine
         if not engine and self.slot.closing:
             job.deliver(Closed(CLOSED))
         elif not engine:
-            job.deliver(Unavailable(self.slot.why_empty.message))
+            job.deliver(Unavailable(self.slot.why_empty))
         elif job.steering.cancelled:
             job.deliver(Finished("cancelled", (), Stats()))
         elif job.model not in (None, self.slot.model):
@@ -167,4 +164,4 @@ class Worker:
                 for event in engine.reply(job.request, job.steering):
                     job.deliver(event)
             except Exception as error:  # one failed reply must not end the thread
-                job.deliver(failure_of(error))
+                job.deliver(Failed(message_of(error)))

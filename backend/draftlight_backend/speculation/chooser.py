@@ -6,19 +6,15 @@ from functools import partial
 
 from draftlight_backend.events import Notice
 from draftlight_backend.requests import AUTO, MAX_K, Speculation
-from draftlight_backend.running.steps.interface import Scores
-from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.tree import Node, Tree
 from draftlight_backend.sampling.verify import Draft
 
-from .auto.branching import choose_nodes, merged
-from .auto.costs import CostModel, Costs
-from .auto.policy import Policy, Situation
-from .drafters.interface import USUAL_UNCACHED, Drafter, Offer, ShouldContinue
-from .generation import Generation
-from .outcome import Outcome
-from .plain_speed import PlainSpeed
+from .auto.policy import Policy, Situation, choose_nodes, merged
+from .auto.tracker import CostTracker
+from .costs import USUAL_UNCACHED, CostModel, PlainSpeed
+from .drafters.interface import Drafter, Offer, ShouldContinue
+from .outcome import Generation, Outcome
 
 LEAST_ACCEPTANCE = 0.3  # under a fixed k, a worse offer is not taken
 NOT_LOADED = {
@@ -42,35 +38,28 @@ class DraftChoice:
     notices: Sequence[Notice] = ()
     branch_out: Callable[[Draft], Sequence[Node]] | None = None  # gives the alternatives to a chain
 
-    @property
-    def drafter_name(self) -> str | None:
-        return self.offer.drafter.name if self.offer else None
-
     def propose(self, tokens: list[int], sampler: Sampler) -> Tree:
         if not self.offer:
             return Tree(sampler.draft(0))
         chain = self.offer.drafter.propose(tokens, self.k, sampler, self.should_continue)
         return Tree(chain, self.branch_out(chain) if self.branch_out else ())
 
-    def commit(self, judgement: Judgement, scores: Scores) -> None:
-        if self.offer:
-            self.offer.drafter.commit(judgement, scores)
-
 
 class Chooser:
     def __init__(
-        self, drafters: Sequence[Drafter], sampler: Sampler, measure_costs: Callable[[], Costs]
+        self, measure: Callable[[], CostModel], drafters: Sequence[Drafter], sampler: Sampler
     ) -> None:
         self.plain_speed = PlainSpeed()
+        self._measure = measure
         self._drafters = drafters
         self._sampler = sampler
-        self._measure_costs = measure_costs
         self._policy: Policy | None = None
         self._given_up: set[str] = set()
 
     def policy(self) -> Policy:
         """The first call measures the costs, which overwrites the models' caches."""
-        self._policy = self._policy or Policy(CostModel(self._measure_costs(), self.plain_speed))
+        if not self._policy:
+            self._policy = Policy(CostTracker(self._measure(), self.plain_speed))
         return self._policy
 
     def choose(self, generation: Generation, speculation: Speculation) -> DraftChoice:
@@ -78,8 +67,8 @@ class Chooser:
             return DraftChoice()
         policy = self.policy() if speculation.k == AUTO else None
         if policy and generation.at_first_token:
-            policy.costs.begin_reply()
-        farewells = self._give_up_on_hopeless(policy) if policy else []
+            policy.tracker.begin_reply()
+        given_up = self._give_up_on_hopeless(policy) if policy else []
         offers, notices = self._gather_offers(generation, speculation)
         reads_confidence = self._sampler.host_reads_are_free
         if policy:
@@ -96,7 +85,7 @@ class Chooser:
         to_prefill = self._to_prefill(generation, offers, chosen, policy)
         is_tree = policy and speculation.tree and not policy.is_probing
         branch_out = partial(self._branch_out, generation, offers, chosen) if is_tree and chosen else None
-        return DraftChoice(chosen, k, should_continue, to_prefill, farewells + notices, branch_out)
+        return DraftChoice(chosen, k, should_continue, to_prefill, given_up + notices, branch_out)
 
     def learn(self, generation: Generation, choice: DraftChoice, outcome: Outcome) -> None:
         """Takes note of a round, before its tokens are added to the generation."""
@@ -108,10 +97,12 @@ class Chooser:
         policy = self.policy()
         k = outcome.chain_length
         tree_size = k + len(outcome.judgement.alternatives)
-        policy.costs.record_verify(outcome.context, tree_size, outcome.timing.verify_s)
+        policy.tracker.record_verify(outcome.context, tree_size, outcome.timing.verify_s)
         if (offer := choice.offer) and offer.num_uncached is not None:
             backlog = 0 if offer.drafter in choice.to_prefill else offer.num_uncached
-            policy.costs.record_draft(outcome.context, offer.drafter.name, k, backlog, outcome.timing.draft_s)
+            policy.tracker.record_draft(
+                outcome.context, offer.drafter.name, k, backlog, outcome.timing.draft_s
+            )
         policy.learn(choice.offer, k, outcome.judgement.num_passed, outcome.timing.total_s)
         for drafter in self._drafters:
             for match_length, was_right in drafter.hindsight(generation.tokens, outcome.judgement.committed):
@@ -138,10 +129,10 @@ class Chooser:
     def _give_up_on_hopeless(self, policy: Policy) -> list[Notice]:
         """That holds for `auto` until the pair is loaded again. A fixed k does as it is told."""
         notices = []
-        for name, standing in policy.standings.items():
-            if standing.is_hopeless and name not in self._given_up:
+        for name, stats in policy.stats.items():
+            if stats.is_hopeless and name not in self._given_up:
                 self._given_up.add(name)
-                notices.append(Notice(GIVEN_UP.format(standing.num_accepted, standing.num_tried, name)))
+                notices.append(Notice(GIVEN_UP.format(stats.num_accepted, stats.num_tried, name)))
         return notices
 
     def _gather_offers(
@@ -166,7 +157,7 @@ class Chooser:
     ) -> list[Drafter]:
         if generation.at_first_token:
             # A drafter that is likely to be used reads the prompt now, so that no later round stalls.
-            resting = {name for name, each in policy.standings.items() if each.is_resting} if policy else ()
+            resting = {name for name, each in policy.stats.items() if each.is_resting} if policy else ()
             awake = [offer for offer in offers if offer.drafter.name not in resting]
             candidates = awake if generation.num_remaining > 1 else []
             taken_along = USUAL_UNCACHED

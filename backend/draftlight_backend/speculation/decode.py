@@ -1,23 +1,26 @@
 """This is the one decode loop. Plain decoding is a round with an empty draft."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from draftlight_backend.events import Notice, Prefill
+from draftlight_backend.machine.timing import Stopwatch
 from draftlight_backend.requests import Sampling, Speculation, Steering
+from draftlight_backend.running.runner import Runner
 from draftlight_backend.running.step_down import with_step_down
 from draftlight_backend.sampling.constraint import UNGUIDED, Guidance
 
-from .chat_view import ChatView
+from .drafters.interface import ChatView, Drafter
 from .forced import GRAMMAR, fitted_to_grammar
-from .generation import Generation
-from .outcome import Outcome
-from .pair import Pair
-from .prefill import prefill
-from .stopwatch import Stopwatch
+from .outcome import Generation, Outcome
+from .pair import Decoder
+
+WARM_UP_ROUNDS = 2
+TIMED_ROUNDS = 5
 
 
 def decode(
-    pair: Pair,
+    decoder: Decoder,
     prompt: list[int],
     limit: int,
     sampling: Sampling,
@@ -28,50 +31,91 @@ def decode(
     guidance: Guidance = UNGUIDED,
 ) -> Iterator[Prefill | Notice | Outcome]:
     """Plays rounds until `limit` tokens are out or the reply is cancelled. The caller spots end tokens."""
-    pair.sampler.begin_reply(sampling, prompt, logprobs, trace, guidance)
-    for drafter in pair.drafters:
+    decoder.sampler.begin_reply(sampling, prompt, logprobs, trace, guidance)
+    for drafter in decoder.drafters:
         drafter.begin_reply(prompt, chat or ChatView((), None, len(prompt)))
-    generation = Generation(list(prompt), len(prompt), len(prompt) + limit, pair.target.context)
+    generation = Generation(list(prompt), len(prompt), len(prompt) + limit, decoder.target.context)
     while generation.num_remaining > 0 and not steering.cancelled:
         speculation = steering.speculation.with_rule(sampling)
-        next_round = play_round(pair, generation, speculation, steering)
-        yield from with_step_down(pair.fast_paths, generation.tokens, next_round)
+        next_round = partial(play_round, decoder, generation, speculation, steering)
+        yield from with_step_down(decoder.fast_paths, generation.tokens, next_round)
 
 
 def play_round(
-    pair: Pair, generation: Generation, speculation: Speculation, steering: Steering
+    decoder: Decoder, generation: Generation, speculation: Speculation, steering: Steering
 ) -> Iterator[Prefill | Notice | Outcome]:
     tokens = generation.tokens
-    constraint = pair.sampler.constraint
+    constraint = decoder.sampler.constraint
 
     # Choose a drafter and a length, and let the models read what they have not seen.
-    choice = pair.chooser.choose(generation, speculation)
+    choice = decoder.chooser.choose(generation, speculation)
     yield from choice.notices
-    yield from prefill(pair.target, choice.to_prefill, tokens, steering)
+    yield from _prefill(decoder.target, choice.to_prefill, tokens, steering)
     if steering.cancelled:
         return
 
     # Propose a chain of up to k tokens, and perhaps alternatives to them.
-    pair.sampler.begin_round(len(tokens), speculation)
-    stopwatch = Stopwatch(pair.sampler.device)
-    tree = choice.propose(tokens, pair.sampler)
+    decoder.sampler.begin_round(len(tokens), speculation)
+    stopwatch = Stopwatch(decoder.sampler.device)
+    tree = choice.propose(tokens, decoder.sampler)
     if constraint and speculation.k:
         tree = fitted_to_grammar(tree, constraint, generation)
     stopwatch.end_draft()
 
     # Score the last token and the whole draft in one pass of the target.
-    scores = pair.target.score(tokens, draft=tree.tokens(), parents=tree.parents())
+    scores = decoder.target.score(tokens, draft=tree.tokens(), parents=tree.parents())
 
-    # Judge the draft: accept a path through it, and draw one token more.
-    judgement = pair.sampler.judge(scores.logits, tree)
+    # Verify the draft: accept a path through it, and draw one token more.
+    judgement = decoder.sampler.judge(scores.logits, tree)
 
     # Commit the accepted tokens. The caches drop the rest.
-    pair.target.commit(judgement.accepted, judgement.path)
-    choice.commit(judgement, scores)
-    drafter = choice.drafter_name or (GRAMMAR if tree.nodes else None)
+    decoder.target.commit(judgement.accepted, judgement.path)
+    drafter = GRAMMAR if tree.nodes else None
+    if choice.offer:
+        choice.offer.drafter.commit(judgement, scores)
+        drafter = choice.offer.drafter.name
     outcome = Outcome(judgement, speculation, drafter, len(tokens), stopwatch.stop())
-    pair.chooser.learn(generation, choice, outcome)
+    decoder.chooser.learn(generation, choice, outcome)
     tokens += judgement.committed
     if constraint:
         constraint.advance(judgement.committed)
     yield outcome
+
+
+def _prefill(
+    target: Runner, drafters: Iterable[Drafter], tokens: list[int], steering: Steering
+) -> Iterator[Prefill]:
+    """Yields the target's progress, and returns between two chunks if the reply is cancelled."""
+    for num_cached in target.prefill(tokens):
+        yield Prefill(num_cached, len(tokens))
+        if steering.cancelled:
+            return
+    for drafter in drafters:
+        for _ in drafter.prefill(tokens):
+            if steering.cancelled:
+                return
+
+
+def fixed_rounds(
+    decoder: Decoder,
+    tokens: list[int],
+    k: int,
+    limit: int,
+    sampling: Sampling,
+    chat: ChatView | None = None,
+    pause: Callable[[], None] = lambda: None,
+) -> Iterator[Outcome]:
+    """Plays rounds only for their timings. The first is plain. `pause` may raise between passes to cancel."""
+    limit = min(limit, decoder.target.context - len(tokens))
+    for event in decode(decoder, tokens, limit, sampling, Steering(Speculation(k)), chat=chat):
+        pause()
+        if isinstance(event, Outcome):
+            yield event
+
+
+def calibrate(decoder: Decoder) -> None:
+    """Gives the first reply a baseline, and `auto` its costs. This overwrites the models' caches."""
+    for count in (WARM_UP_ROUNDS, TIMED_ROUNDS):
+        decoder.chooser.plain_speed.clear()
+        list(fixed_rounds(decoder, [0], 0, count, Sampling(temperature=0)))
+    decoder.chooser.policy()

@@ -9,7 +9,7 @@ from draftlight_backend.sampling.constraint import Constraint, Path
 from draftlight_backend.sampling.tree import Node, Tree, Tried
 from draftlight_backend.sampling.verify import Draft
 
-from .generation import Generation
+from .outcome import Generation
 
 GRAMMAR = "grammar"  # what forced tokens have for a drafter
 
@@ -20,7 +20,7 @@ def fitted_to_grammar(tree: Tree, constraint: Constraint, generation: Generation
     chain = tuple(tokens[: len(tree.chain.tokens)])
     prefixes = [chain[:length] for length in range(len(chain) + 1)]
     reachable = [path for path in prefixes if constraint.allowed(path) is not None]
-    # The first forbidden token stays to be judged, since no token may be dropped for its own value.
+    # The first forbidden token stays to be verified, since no token may be dropped for its own value.
     k = min(len(reachable), len(chain))
 
     def forced_after(path: Path) -> list[Tried]:

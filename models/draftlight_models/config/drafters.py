@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from draftlight_models.errors import DraftlightError
 
-from .layers import AttentionSpec, LayerSpec
+from .layers import AttentionSpec, LayerSpec, MatrixShape
 from .spec import ModelSpec, spec_from
-from .tensors import EMBEDDING, MatrixShape
+from .tensors import EMBEDDING
 from .values import Config, count, flag, section, wrong_value
 
 DrafterKind = Literal["mtp", "assistant", "dflash", "dspark"]
@@ -57,6 +57,7 @@ class DrafterSpec(ModelSpec):
     block: BlockSpec | None = None
     num_clusters: int = 0  # if an assistant scores only the tokens of its likeliest clusters
     num_top_clusters: int = 0
+    own_tables: int = 0  # how many of an embedding and a head a block drafter's files hold
 
     @property
     def title(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from draftlight_models.errors import DraftlightError
 
 from .families import Family
-from .layers import AttentionSpec, DeltaNetSpec, LayerSpec, MixerSpec
+from .layers import AttentionSpec, DeltaNetSpec, LayerSpec, MixerSpec, MlpSpec
 from .rope_scaling import read_rope
 from .values import Config, count, flag, positive, section, wrong_value
 
@@ -32,7 +32,7 @@ def read_layers(config: Config, family: Family) -> tuple[LayerSpec, ...]:
     intermediate = count(config, "intermediate_size")
     widened = intermediate * (2 if flag(config, "use_double_wide_mlp") else 1)
     return tuple(
-        LayerSpec(mixer, intermediate if mixer.kv_source is None else widened)
+        LayerSpec(mixer, MlpSpec(intermediate if mixer.kv_source is None else widened))
         for mixer in with_shared_keys(mixers, shared)
     )
 

@@ -1,9 +1,24 @@
-"""Each layer has a spec of its own. Its mixer, which lets tokens see each other, is attention or DeltaNet."""
+"""A layer is a mixer, which lets tokens see each other, and a feed-forward part.
+
+Each kind says its own tensors and cache. Matrices have transformers' names, and are grouped by the field of
+the loaded layer that holds them.
+"""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from .rope_scaling import RopeSpec
+
+
+class MatrixShape(NamedTuple):
+    name: str
+    outputs: int
+    inputs: int
+    # At 4 bits, two thirds of the divergence would come from the value and down projections.
+    least_bits: int = 4
+
+
+MatrixStack = tuple[MatrixShape, ...]  # matrices that read one input, and are multiplied as one
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,8 @@ class AttentionSpec:
     keys_are_values: bool = False  # one projection gives both
     kv_source: int | None = None  # the earlier layer whose cache it reads, if it has no keys of its own
 
+    state_values: ClassVar[int] = 0
+
     @property
     def scale(self) -> float:
         return self.score_scale or self.head_dim**-0.5
@@ -37,7 +54,35 @@ class AttentionSpec:
     @property
     def projected(self) -> int:
         """Counts the channels of the queries, keys, values and gates, which come in that order."""
-        return self.width * (1 + self.gated) + 2 * self.own_kv_heads * self.head_dim
+        return self.width * (1 + self.gated) + self.slot_values
+
+    @property
+    def slot_values(self) -> int:
+        """Counts what its cache holds for each token."""
+        return 2 * self.own_kv_heads * self.head_dim
+
+    @property
+    def vector_values(self) -> int:
+        return (
+            self.qkv_bias * self.projected
+            + self.head_norms * (self.heads + self.own_kv_heads) * self.head_dim
+        )
+
+    def slots_kept(self, capacity: int, spare: int) -> int:
+        """`capacity` is enough for a whole chat. A ring needs `spare` slots beyond what it reads."""
+        return min(self.window + spare, capacity) if self.window else capacity
+
+    def matrices(self, hidden: int) -> dict[str, MatrixStack]:
+        """A gated layer's query projection holds the gates too."""
+        inputs = [MatrixShape("self_attn.q_proj.weight", self.width * (1 + self.gated), hidden)]
+        if self.own_kv_heads:
+            keys = MatrixShape("self_attn.k_proj.weight", self.kv_heads * self.head_dim, hidden)
+            name = keys.name if self.keys_are_values else "self_attn.v_proj.weight"
+            inputs += [keys, keys._replace(name=name, least_bits=8)]
+        return {
+            "mixer_in": tuple(inputs),
+            "mixer_out": (MatrixShape("self_attn.o_proj.weight", hidden, self.width),),
+        }
 
 
 @dataclass(frozen=True)
@@ -74,6 +119,46 @@ class DeltaNetSpec:
         """The output's gates come last."""
         return self.logged + self.width
 
+    @property
+    def slot_values(self) -> int:
+        return self.logged
+
+    @property
+    def state_values(self) -> int:
+        return self.key_dim * self.width
+
+    @property
+    def vector_values(self) -> int:
+        return self.taps * self.convolved + 2 * self.value_heads + self.value_dim
+
+    def slots_kept(self, capacity: int, spare: int) -> int:
+        return self.taps + spare
+
+    def matrices(self, hidden: int) -> dict[str, MatrixStack]:
+        """An error in a write strength or a decay stays in the state, and their matrices are tiny."""
+        inputs = (
+            MatrixShape("linear_attn.in_proj_qkv.weight", self.convolved, hidden),
+            MatrixShape("linear_attn.in_proj_b.weight", self.value_heads, hidden, least_bits=8),
+            MatrixShape("linear_attn.in_proj_a.weight", self.value_heads, hidden, least_bits=8),
+            MatrixShape("linear_attn.in_proj_z.weight", self.width, hidden),
+        )
+        return {
+            "mixer_in": inputs,
+            "mixer_out": (MatrixShape("linear_attn.out_proj.weight", hidden, self.width),),
+        }
+
+
+@dataclass(frozen=True)
+class MlpSpec:
+    width: int
+
+    def matrices(self, hidden: int) -> dict[str, MatrixStack]:
+        gate, up = (MatrixShape(f"mlp.{part}_proj.weight", self.width, hidden) for part in ("gate", "up"))
+        return {
+            "gate_up": (gate, up),
+            "down": (MatrixShape("mlp.down_proj.weight", hidden, self.width, least_bits=5),),
+        }
+
 
 MixerSpec = AttentionSpec | DeltaNetSpec
 
@@ -81,4 +166,4 @@ MixerSpec = AttentionSpec | DeltaNetSpec
 @dataclass(frozen=True)
 class LayerSpec:
     mixer: MixerSpec
-    intermediate: int  # the width of the MLP
+    feed_forward: MlpSpec

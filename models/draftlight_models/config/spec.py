@@ -1,5 +1,6 @@
 """This reads config.json and generation_config.json into a checked description of a model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from .storage import Storage
 from .values import Config, count, flag, positive, section
 
 SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
+# A model's files may also set these two, which have no flag and no control on the page.
+MODEL_DEFAULT_FIELDS = (*SAMPLING_FIELDS, "presence_penalty", "frequency_penalty")
 UNSUPPORTED_FEATURES = (
     "attention_bias",
     "mlp_bias",
@@ -40,6 +43,7 @@ class ModelSpec:
     layer_scales: bool = False  # each layer's output is multiplied by a number of its own
     per_layer_width: int = 0  # of the further embedding that each layer reads
     logit_cap: float | None = None
+    overflows_float16: bool = False  # in its residual stream
     storage: Storage | None = None  # set if the file is quantised already
 
     @property
@@ -59,7 +63,7 @@ class ModelSpec:
 @dataclass(frozen=True)
 class GenerationDefaults:
     end_tokens: frozenset[int]
-    sampling: dict[str, float]  # those of SAMPLING_FIELDS that the model's makers set
+    sampling: dict[str, float]  # those of MODEL_DEFAULT_FIELDS that the model's makers set
     suppressed: frozenset[int] = frozenset()  # never to be written, such as the token that ends an image
 
 
@@ -78,8 +82,19 @@ def read_generation_defaults(folder: Path) -> GenerationDefaults:
     config = read_json(folder / "config.json")
     for source in (config, section(config, "text_config"), generation):
         end_tokens |= token_ids(source.get("eos_token_id"))
-    sampling = {name: generation[name] for name in SAMPLING_FIELDS if generation.get(name) is not None}
+    sampling = sampling_defaults(generation, {name: name for name in MODEL_DEFAULT_FIELDS})
     return GenerationDefaults(frozenset(end_tokens), sampling, token_ids(generation.get("suppress_tokens")))
+
+
+def sampling_defaults(settings: Config, fields: Mapping[str, str]) -> dict[str, float]:
+    """`fields` gives our name for each of a format's keys. The values are checked when the model loads."""
+    sampling = {field: settings[key] for key, field in fields.items() if settings.get(key) is not None}
+    for field, value in sampling.items():
+        if field == "top_k" and isinstance(value, int | float) and value % 1 == 0:
+            sampling[field] = max(int(value), 0)  # llama.cpp, Ollama and vLLM also turn it off with -1
+        elif isinstance(value, float):
+            sampling[field] = round(value, 6)  # float32 turns 0.6 into 0.6000000238
+    return sampling
 
 
 def token_ids(listed: object) -> frozenset[int]:
@@ -123,6 +138,7 @@ def as_gemma(spec: ModelSpec, family: Family, per_layer_width: int, logit_cap: f
         layer_scales=family.gemma == 4,
         per_layer_width=per_layer_width,
         logit_cap=logit_cap,
+        overflows_float16=True,
     )
 
 

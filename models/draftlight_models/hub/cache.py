@@ -11,7 +11,7 @@ from huggingface_hub import constants
 
 from draftlight_models.errors import DraftlightError
 from draftlight_models.files import weight_files
-from draftlight_models.readers.drafter import holds_drafter
+from draftlight_models.readers.folder import holds_drafter
 from draftlight_models.text.template import has_template
 
 from .variants import Variant, variants_among
@@ -33,6 +33,16 @@ def free_disk_bytes() -> int:
 def cached_names() -> list[str]:
     folders = cache_root().glob("models--*")
     return sorted(folder.name.removeprefix("models--").replace("--", "/") for folder in folders)
+
+
+def bytes_in(paths: Iterable[Path]) -> int:
+    """Counts a file once, however many links lead to it."""
+    sizes = {}
+    for path in paths:
+        with contextlib.suppress(OSError):  # a broken link, or a download that has just been renamed
+            if path.is_file():
+                sizes[path.resolve()] = path.stat().st_size
+    return sum(sizes.values())
 
 
 def _has_weights(snapshot: Path) -> bool:
@@ -178,11 +188,3 @@ class CachedModel:
 
     def holds_files(self) -> bool:
         return bool(self.partial_digests()) or any(map(Path.is_file, self.folder.glob("snapshots/**/*")))
-
-    def bytes_on_disk(self) -> int:
-        sizes = {}
-        for path in self.folder.rglob("*"):
-            with contextlib.suppress(OSError):  # a broken link, or a download that has just been renamed
-                if path.is_file():
-                    sizes[path.resolve()] = path.stat().st_size
-        return sum(sizes.values())

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from draftlight_models.config import shapes
-from draftlight_models.config.drafter_shapes import assistant_shape, block_shape
 from draftlight_models.config.layer_settings import FULL, SLIDING
+from draftlight_models.config.shapes import assistant_shape, block_shape
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.usual_storage import stored_as
 
@@ -84,7 +84,3 @@ PAIRS = [  # best first
 ]
 DRAFT_FOR = {model.name: model.draft for model in MODELS.values() if model.draft}
 QUICK_START = next(pair for pair in PAIRS if pair.target.name == _CATALOG["quick_start"])
-# This is the default on a roomy CPU.
-DEFAULT_MODEL = next(
-    pair.target.name for pair in PAIRS if pair.target.may_be_default and not pair.target.for_gpu
-)

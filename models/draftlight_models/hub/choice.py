@@ -77,10 +77,6 @@ def update_remembered(change: Callable[[Remembered], Remembered]) -> None:
             _write(after)
 
 
-def load_choice() -> PairChoice | None:
-    return load_remembered().chosen
-
-
 def save_choice(choice: PairChoice) -> None:
     """Call this once the pair has loaded."""
 
@@ -91,8 +87,8 @@ def save_choice(choice: PairChoice) -> None:
     update_remembered(change)
 
 
-def end_first_run() -> None:
-    update_remembered(lambda before: replace(before, first_run=False))
+def save_fields(**fields: Any) -> None:
+    update_remembered(lambda before: replace(before, **fields))
 
 
 def _from_json(saved: dict[str, Any]) -> Remembered:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import queue
 import re
 import threading
@@ -151,7 +152,8 @@ def _get_once(model: str, url: str, headers: dict[str, str], tick: Tick) -> Gene
     def read() -> None:
         try:
             # The client drops the Authorization header when it follows a redirect to another origin.
-            session = huggingface_hub.get_session()
+            with readable_proxies():
+                session = huggingface_hub.get_session()
             timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
             with session.stream("GET", url, headers=headers, timeout=timeout) as response:
                 check_response(model, response)
@@ -172,6 +174,21 @@ def _get_once(model: str, url: str, headers: dict[str, str], tick: Tick) -> Gene
                 yield part
     finally:
         abandoned.set()
+
+
+@contextlib.contextmanager
+def readable_proxies() -> Iterator[None]:
+    """Desktops write a SOCKS proxy as socks://, which HTTP clients refuse. Within this, it is socks5://."""
+    given = {
+        name: value
+        for name, value in os.environ.items()
+        if name.lower().endswith("_proxy") and re.match(r"(?i)socks(4a?)?://", value)
+    }
+    os.environ.update({name: "socks5://" + value.partition("://")[2] for name, value in given.items()})
+    try:
+        yield
+    finally:
+        os.environ.update(given)
 
 
 def _authorization() -> dict[str, str]:

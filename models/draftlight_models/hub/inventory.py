@@ -2,17 +2,18 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import Timeout
 from huggingface_hub import DeleteCacheStrategy
 
 from draftlight_models.errors import DraftlightError
 from draftlight_models.folders import cache_folder
-from draftlight_models.readers.drafter import folder_reader
+from draftlight_models.readers.folder import folder_reader
 
-from .cache import CachedModel, cache_root, cached_names
+from .cache import CachedModel, bytes_in, cache_root, cached_names
 from .catalog import MODELS, KnownPair
 from .names import HubName, hub_name
 from .sources import is_downloaded
@@ -26,21 +27,22 @@ class Stored:
     name: str
     size: int
     ready: bool
-    is_gguf: bool = False
+
+
+class _Files(NamedTuple):
+    """These are one model's files, in a repository that may hold others."""
+
+    paths: list[Path]  # in any of its snapshots
+    partial_digests: list[str]
 
 
 def stored_models() -> list[Stored]:
     """Leaves out what other tools keep there and Draftlight cannot run, except for GGUF files."""
     models = []
     for cached in map(CachedModel, cached_names()):
-        variants = _stored_variants(cached)
-        has_safetensors = any(cached.folder.glob("snapshots/*/*.safetensors"))
-        # A check fetches a model's small files, which is not yet a download.
-        has_begun = has_safetensors or set(cached.partial_digests()) - set(cached.partial_gguf_files())
-        if has_begun and (cached.name in MODELS or _is_supported(cached)):
-            whole = _measure(cached)
-            models.append(replace(whole, size=whole.size - sum(each.size for each in variants.values())))
-        models += variants.values()
+        if _has_safetensors(cached) and (cached.name in MODELS or _is_supported(cached)):
+            models.append(_measure(cached))
+        models += _stored_variants(cached).values()
     return models
 
 
@@ -58,20 +60,46 @@ def _not_cached(name: str) -> DraftlightError:
     return DraftlightError(f"{name} is not in the cache. 'draftlight models list' shows what is.")
 
 
+def _has_safetensors(cached: CachedModel) -> bool:
+    """A check fetches a model's small files, which is not yet a download."""
+    has_begun = set(cached.partial_digests()) - set(cached.partial_gguf_files())
+    return bool(has_begun) or any(cached.folder.glob("snapshots/*/*.safetensors"))
+
+
+def _files_of(cached: CachedModel, variant: Variant | None) -> _Files | None:
+    """With no variant, it means the safetensors model. None stands for the whole repository."""
+    partial = cached.partial_gguf_files()
+    in_snapshots = [snapshot / name for snapshot, names in cached.gguf_files().items() for name in names]
+    if variant:
+        paths = {snapshot / name for snapshot in cached.folder.glob("snapshots/*") for name in variant.files}
+        digests = [digest for digest, name in partial.items() if name in variant.files]
+        return _Files([path for path in in_snapshots if path in paths], digests)
+    if not (_has_safetensors(cached) and (in_snapshots or partial)):
+        return None
+    others = [
+        path for path in cached.folder.glob("snapshots/**/*") if path.is_file() and path not in in_snapshots
+    ]
+    return _Files(others, [digest for digest in cached.partial_digests() if digest not in partial])
+
+
+def _size_of(cached: CachedModel, variant: Variant | None) -> int:
+    files = _files_of(cached, variant)
+    if files is None:
+        return bytes_in(cached.folder.rglob("*"))
+    return bytes_in([*files.paths, *map(cached.partial, files.partial_digests)])
+
+
 def _measure(cached: CachedModel) -> Stored:
-    return Stored(cached.name, cached.bytes_on_disk(), cached.complete_snapshot() is not None)
+    return Stored(cached.name, _size_of(cached, None), cached.complete_snapshot() is not None)
 
 
 def _stored_variants(cached: CachedModel) -> dict[Variant, Stored]:
-    sizes = {}
-    for digest, name in cached.partial_gguf_files().items():
-        with contextlib.suppress(OSError):  # its download has just ended
-            sizes[name] = cached.partial(digest).stat().st_size
+    sizes = dict.fromkeys(cached.partial_gguf_files().values(), 0)
     for in_snapshot in cached.gguf_files().values():
         sizes |= in_snapshot
     complete = {variant.files for variant in cached.complete_variants()}
     return {
-        each: Stored(str(HubName(cached.name, each.label)), each.size, each.files in complete, is_gguf=True)
+        each: Stored(str(HubName(cached.name, each.label)), _size_of(cached, each), each.files in complete)
         for each in variants_among(sizes)
     }
 
@@ -101,13 +129,14 @@ def _bytes_held(name: str) -> int:
 
 
 def remove(name: str) -> None:
-    """Removes a whole repository, or one of its GGUF models if the name says which."""
+    """Removes the files whose size `stored` gives."""
     wanted = hub_name(stored(name).name)
     cached = CachedModel(wanted.repo)
     try:
-        if wanted.variant:
-            _remove_variant(cached, _stored_variant(cached, wanted.variant)[0])
-        if not wanted.variant or not cached.holds_files():
+        files = _files_of(cached, _stored_variant(cached, wanted.variant)[0] if wanted.variant else None)
+        if files is not None:
+            _remove_files(cached, files)
+        if files is None or not cached.holds_files():
             _remove_repository(cached)
         _drop_packed_weights()
     except Timeout:
@@ -125,19 +154,12 @@ def _remove_repository(cached: CachedModel) -> None:
         raise DraftlightError(f"Cannot remove {cached.folder}. Check its permissions.")
 
 
-def _remove_variant(cached: CachedModel, variant: Variant) -> None:
-    for digest, name in cached.partial_gguf_files().items():
-        if name in variant.files:
-            with cached.lock(digest):
-                cached.drop_partial(digest)
-    paths = [
-        snapshot / name
-        for snapshot, names in cached.gguf_files().items()
-        for name in variant.files
-        if name in names
-    ]
-    digests = {path.readlink().name for path in paths if path.is_symlink()}
-    for path in paths:
+def _remove_files(cached: CachedModel, files: _Files) -> None:
+    for digest in files.partial_digests:
+        with cached.lock(digest):
+            cached.drop_partial(digest)
+    digests = {path.readlink().name for path in files.paths if path.is_symlink()}
+    for path in files.paths:
         path.unlink()
     # A file of another name can have the same content.
     digests -= {path.readlink().name for path in cached.folder.glob("snapshots/**/*") if path.is_symlink()}

@@ -5,7 +5,7 @@ It says of each whether it loads, and which of the others can draft for it. None
 
 import contextlib
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,17 +14,18 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from draftlight_models.config.drafters import DrafterSpec, mismatch
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import weights_read_each_pass
-from draftlight_models.errors import DraftlightError
+from draftlight_models.errors import DamagedFile, DraftlightError
 from draftlight_models.progress import ignore_progress
 from draftlight_models.readers.gguf.parts import part_names
 from draftlight_models.readers.interface import ModelReader
 
-from .cache import CachedModel
+from .cache import CachedModel, bytes_in
 from .inventory import stored_models
 from .lm_studio import lm_studio_models, short_name
 from .names import hub_name
 from .ollama import ollama_models
 from .sources import ModelSource, locate
+from .verifying import how_to_mend
 
 if TYPE_CHECKING:
     import numpy as np
@@ -42,6 +43,7 @@ class LocalModel:
     size: int  # in bytes
     ready: bool = True  # False if its download is incomplete
     problem: str = ""  # why it does not load
+    can_be_mended: bool = False  # it is damaged, and the cache's, so it can be downloaded again
     spec: ModelSpec | None = None  # set if it loads
     drafts: tuple[str, ...] = ()  # the models here that suit it, best first
     foreign_drafts: tuple[str, ...] = ()  # those of them that have another vocabulary
@@ -57,7 +59,7 @@ def local_models() -> list[LocalModel]:
     examined = {model: _examine(model) for model in _unexamined()}
     loadable = {model: facts for model, facts in examined.items() if isinstance(facts, _Facts)}
     return [
-        _with_drafts(model, facts, loadable) if isinstance(facts, _Facts) else replace(model, problem=facts)
+        _with_drafts(model, facts, loadable) if isinstance(facts, _Facts) else facts
         for model, facts in examined.items()
     ]
 
@@ -74,7 +76,7 @@ def _unexamined() -> Iterator[LocalModel]:
     for stored in stored_models():
         yield LocalModel(stored.name, stored.name, "Hugging Face cache", stored.size, stored.ready)
     for path in lm_studio_models():
-        yield LocalModel(str(path), short_name(path), "LM Studio", sum(_sizes(_files_at(path))))
+        yield LocalModel(str(path), short_name(path), "LM Studio", bytes_in(_files_at(path)))
     for model in ollama_models():
         size = 0
         with contextlib.suppress(DraftlightError):  # examining it will name the fault
@@ -86,16 +88,12 @@ def _files_at(path: Path) -> list[Path]:
     return sorted(path.glob("*")) if path.is_dir() else list(map(path.with_name, part_names(path.name)))
 
 
-def _sizes(files: Sequence[Path]) -> Iterator[int]:
-    for file in files:
-        with contextlib.suppress(OSError):
-            yield file.stat().st_size
-
-
-def _examine(model: LocalModel) -> _Facts | str:
-    """Gives the model's facts, or else why it does not load."""
+def _examine(model: LocalModel) -> _Facts | LocalModel:
+    """Gives the model's facts, or else the model with its problem."""
     if not model.ready:
-        return "Its download is incomplete."
+        return replace(
+            model, problem=f"{model.name} is incomplete. Finish its download. {how_to_mend(model.name)}"
+        )
     return _examine_once(model, _last_change(model))
 
 
@@ -113,14 +111,17 @@ def _last_change(model: LocalModel) -> int:
 
 
 @lru_cache(maxsize=256)
-def _examine_once(model: LocalModel, last_change: int) -> _Facts | str:
+def _examine_once(model: LocalModel, last_change: int) -> _Facts | LocalModel:
     try:
         reader = locate(model.name, ignore_progress).reader
         if not isinstance(reader.spec(), DrafterSpec):  # first, since its refusal says the most
             reader.template()
+        reader.check_weights()
         return _facts_of(reader)
     except DraftlightError as error:
-        return str(error)
+        if isinstance(error, DamagedFile) and model.keeper == "Hugging Face cache":
+            return replace(model, problem=f"{error} {how_to_mend(model.name)}", can_be_mended=True)
+        return replace(model, problem=str(error))
 
 
 def _facts_of(reader: ModelReader) -> _Facts:

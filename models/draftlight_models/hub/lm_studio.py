@@ -8,7 +8,7 @@ from pathlib import Path
 from draftlight_models.errors import DraftlightError
 from draftlight_models.files import read_json, read_text
 
-from .variants import COMPANIONS, variants_in
+from .variants import variants_in
 
 DEEPEST = 3  # folders: a publisher, a repository, and in it one for each type of a split model
 
@@ -41,7 +41,7 @@ def short_name(model: Path) -> str:
 def _models_in(folder: Path, depth: int) -> Iterator[Path]:
     with contextlib.suppress(OSError, DraftlightError):  # a folder that cannot be read
         files = [variant.files[0] for variant in variants_in(folder)]
-        yield from (folder / name for name in sorted(files) if not COMPANIONS.search(name))
+        yield from (folder / name for name in sorted(files))
         if not files and (folder / "config.json").is_file():
             yield folder
         for inner in sorted(folder.iterdir()) if depth else ():

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from draftlight_models.config.spec import sampling_defaults
 from draftlight_models.errors import DraftlightError
 from draftlight_models.files import read_json, read_text
 from draftlight_models.readers.gguf.parts import Part, part_on_disk
+from draftlight_models.readers.gguf.reader import Modelfile
+from draftlight_models.text.markers import WITHIN_REPLIES
 
 PREFIX = "ollama:"
 # These are where Linux packages run Ollama as a service.
@@ -23,6 +26,8 @@ SAMPLING_PARAMETERS = {
     "top_p": "top_p",
     "min_p": "min_p",
     "repeat_penalty": "repetition_penalty",
+    "presence_penalty": "presence_penalty",
+    "frequency_penalty": "frequency_penalty",
 }
 
 
@@ -41,12 +46,14 @@ class OllamaModel:
             )
         return [part_on_disk(blob, f"The file of {self.name}") for blob in blobs]
 
-    def sampling(self) -> dict[str, float]:
+    def modelfile(self) -> Modelfile:
         given = {name: value for blob in self._blobs("params") for name, value in read_json(blob).items()}
-        return {field: given[name] for name, field in SAMPLING_PARAMETERS.items() if name in given}
-
-    def system_prompt(self) -> str:
-        return "".join(map(read_text, self._blobs("system"))).strip()
+        listed = given.get("stop")
+        stops = [each for each in (listed if isinstance(listed, list) else [listed]) if isinstance(each, str)]
+        # Lists that were made from a template's markers also hold those that open reasoning or a call.
+        ends = [stop for stop in stops if stop and not any(marker in stop for marker in WITHIN_REPLIES)]
+        system = "".join(map(read_text, self._blobs("system"))).strip()
+        return Modelfile(sampling_defaults(given, SAMPLING_PARAMETERS), tuple(ends), system)
 
     def _blobs(self, kind: str) -> list[Path]:
         manifest = read_json(self.manifest)

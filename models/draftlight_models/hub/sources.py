@@ -11,7 +11,7 @@ from pathlib import Path
 from draftlight_models.errors import Cancelled, DraftlightError, HubUnreachable
 from draftlight_models.files import read_json, weight_files
 from draftlight_models.progress import Report
-from draftlight_models.readers.drafter import folder_reader
+from draftlight_models.readers.folder import folder_reader
 from draftlight_models.readers.gguf.parts import Part, part_on_disk, parts_on_disk
 from draftlight_models.readers.gguf.reader import GgufReader
 from draftlight_models.readers.interface import ModelReader
@@ -21,7 +21,15 @@ from .cache import CachedModel
 from .client import RemoteFile, Tick, list_files, ticker
 from .names import HubName, hub_name
 from .transfer import disk_errors, download, models_of, rest_of
-from .variants import SeveralVariants, Variant, matching, no_such_variant, variants_among, variants_in
+from .variants import (
+    SeveralVariants,
+    Variant,
+    closest,
+    matching,
+    no_such_variant,
+    variants_among,
+    variants_in,
+)
 
 SMALL_FILES = (
     "config.json",
@@ -97,7 +105,8 @@ def locate(name: str, report: Report, ask_hub: bool = False) -> ModelSource:
     try:
         return _on_hub(cached, wanted.variant, report)
     except HubUnreachable:
-        if not found:
+        # Only the hub can say whether there is a closer match than the one on disk.
+        if not (found := closest(list(on_disk), wanted.variant)):
             raise
         variant = _the_one(cached.name, found)
         return _in_cache(cached, variant, on_disk[variant])
@@ -114,9 +123,13 @@ def is_downloaded(name: str) -> bool:
     except DraftlightError:
         return False
     cached = CachedModel(wanted.repo)
-    if not wanted.variant and cached.snapshot_with_weights():
-        return True
-    return bool(matching(list(cached.complete_variants()), wanted.variant))
+    if not wanted.variant:  # a GGUF file here does not count, since the hub may have safetensors too
+        return cached.snapshot_with_weights() is not None
+    return bool(closest(list(cached.complete_variants()), wanted.variant))
+
+
+def is_in_cache(name: str) -> bool:
+    return not own_path(name) and not name.startswith(ollama.PREFIX) and is_downloaded(name)
 
 
 def missing_weights(sources: Sequence[ModelSource]) -> list[RemoteFile]:
@@ -160,7 +173,7 @@ def _refuse_folder_without_model(name: str, folder: Path) -> None:
     )
     found = next(inner, None)
     advice = f"There is one in {found.parent}." if found else KNOWN_FORMATS
-    raise DraftlightError(f"{name} holds no model: it has no config.json and no GGUF file. {advice}")
+    raise DraftlightError(f"{name} holds no model: it has no config.json and no GGUF model. {advice}")
 
 
 def _only_an_adapter(name: str, folder: Path | None = None) -> DraftlightError:
@@ -186,12 +199,9 @@ def _from_parts(name: str, parts: Sequence[Part]) -> ModelSource:
 
 def _in_ollama(model: ollama.OllamaModel) -> ModelSource:
     parts = model.parts()
-    reader = GgufReader(parts, model.sampling())
-    notices = reader.notices()
-    if not reader.template_has(model.system_prompt()):
-        notices += (f"{model.name} has a system prompt in Ollama, which Draftlight does not use.",)
+    reader = GgufReader(parts, model.modelfile())
     files = tuple(part.path.name for part in parts)
-    return ModelSource(model.name, parts[0].path.parent, reader, gguf_files=files, notices=notices)
+    return ModelSource(model.name, parts[0].path.parent, reader, gguf_files=files, notices=reader.notices())
 
 
 def _in_snapshot(cached: CachedModel, folder: Path, report: Report) -> ModelSource:
@@ -220,10 +230,10 @@ def _on_hub(cached: CachedModel, wanted: str | None, report: Report, revision: s
     cached = CachedModel(next((file.model for file in files.values()), cached.name))
     variants = variants_among({name: file.size for name, file in files.items()})
     has_safetensors = "config.json" in files and any(each in files for each in SAFETENSORS)
-    if wanted and not matching(variants, wanted):
+    if wanted and not closest(variants, wanted):
         raise no_such_variant(cached.name, wanted, variants)
     if wanted or (variants and not has_safetensors):
-        variant = _the_one(cached.name, matching(variants, wanted))
+        variant = _the_one(cached.name, closest(variants, wanted))
         # The same file may be on disk under an older revision.
         for each, snapshot in cached.complete_variants().items():
             if each.files == variant.files:
@@ -233,7 +243,7 @@ def _on_hub(cached: CachedModel, wanted: str | None, report: Report, revision: s
     if ADAPTER_CONFIG in files and not has_safetensors:
         raise _only_an_adapter(cached.name)
     if "config.json" not in files:
-        raise DraftlightError(f"{cached.name} has no config.json and no GGUF file. {KNOWN_FORMATS}")
+        raise DraftlightError(f"{cached.name} has no config.json and no GGUF model. {KNOWN_FORMATS}")
     names = [*SMALL_FILES, *(next(filter(files.__contains__, each), "") for each in ALTERNATIVES)]
     small = [files[each] for each in names if each in files and not each.endswith(".safetensors")]
     download(small, label, report, in_bytes=False)

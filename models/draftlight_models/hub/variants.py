@@ -13,7 +13,8 @@ from draftlight_models.readers.gguf.parts import NUMBERED, first_parts, part_nam
 TYPE_IN_NAME = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})+|BF16|FP?16|FP?32|[MN][XV]FP4)(?![A-Z0-9])"
 )
-COMPANIONS = re.compile(r"mmproj|imatrix\.gguf$", re.IGNORECASE)  # files that come with a model
+# Projectors, drafters and importance matrices come with a model. A quantised model's name may say "imatrix".
+COMPANION = re.compile(r"MMPROJ|^(MTP|DFLASH|EAGLE3|DSPARK|IMATRIX)[-_.]|^(?!.*Q\d_).*IMATRIX")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class Variant:
     @property
     def type(self) -> str | None:
         return type_in_name(self.files[0])
+
+    @property
+    def model(self) -> str:
+        """Gives what its file's name has in common with the other types of the same model."""
+        stem = PurePosixPath(NUMBERED.sub(r"\3", self.files[0])).stem.upper()
+        return re.sub(r"[\W_]", "", TYPE_IN_NAME.sub("", stem))
 
 
 class SeveralVariants(DraftlightError):
@@ -45,13 +52,22 @@ def type_in_name(file: str) -> str | None:
     return found[-1] if found else None
 
 
+def is_companion(file: str) -> bool:
+    return bool(COMPANION.search(PurePosixPath(file).name.upper()))
+
+
+def titles_of(variants: Sequence[Variant]) -> list[str]:
+    """Types tell the files of one model apart. Different models go by their files' names."""
+    is_one_model = len({each.model for each in variants}) == 1
+    return [each.label if is_one_model else each.files[0] for each in variants]
+
+
 def variants_among(sizes: Mapping[str, int]) -> list[Variant]:
     """Groups files, given by name and size, into variants. The smallest comes first."""
     firsts = first_parts(sizes)
     # Some repositories offer the same model both whole and in parts.
     firsts = [name for name in firsts if not NUMBERED.search(name) or NUMBERED.sub(r"\3", name) not in sizes]
-    # A companion alone is kept, to be refused for what it is.
-    firsts = [name for name in firsts if not COMPANIONS.search(name)] or firsts
+    firsts = [name for name in firsts if not is_companion(name)]
     types = Counter(map(type_in_name, firsts))
     variants = []
     for first in firsts:
@@ -84,17 +100,23 @@ def matching(variants: Sequence[Variant], wanted: str | None) -> list[Variant]:
     return [each for each in variants if each.type == wanted.upper() or any(map(is_named, each.files))]
 
 
+def closest(variants: Sequence[Variant], wanted: str | None) -> list[Variant]:
+    """Where a repository has no file of a type, Unsloth's mixture of that name stands for it."""
+    return matching(variants, wanted) or matching(variants, f"UD-{wanted}")
+
+
 def no_such_variant(place: str, wanted: str, variants: Sequence[Variant]) -> DraftlightError:
+    if is_companion(wanted):
+        return DraftlightError(
+            f"{wanted} is a vision projector, a drafter or an importance matrix, not a model."
+        )
     if not variants:
         return DraftlightError(
-            f"{place} has no GGUF files. Leave out ':{wanted}', or name a GGUF repository."
-        )
-    if COMPANIONS.search(wanted):
-        return DraftlightError(
-            f"{wanted} is a vision projector or another companion of a model, not a model."
+            f"{place} has no GGUF files of a model. Leave out ':{wanted}', or name a GGUF repository."
         )
     return DraftlightError(f"{place} has no {wanted}. It has {_in_words(variants)}.")
 
 
 def _in_words(variants: Sequence[Variant]) -> str:
-    return ", ".join(f"{each.label} ({size_in_words(each.size)})" for each in variants)
+    sizes = (size_in_words(each.size) for each in variants)
+    return ", ".join(f"{title} ({size})" for title, size in zip(titles_of(variants), sizes, strict=True))

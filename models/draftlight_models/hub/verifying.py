@@ -19,6 +19,10 @@ class Verified(NamedTuple):
     unchecked: list[str]  # the hub did not give their hashes
 
 
+def how_to_mend(name: str) -> str:
+    return f"The Models panel can do that, and so can 'draftlight models pull {name}'."
+
+
 def drop_damaged_files(name: str, report: Report) -> Verified:
     wanted = hub_name(name)
     cached = CachedModel(wanted.repo)

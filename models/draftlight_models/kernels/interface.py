@@ -23,6 +23,11 @@ class DeltaWeights(NamedTuple):
     gain: Tensor  # of the norm on each head's result
 
 
+class MlpWeights(NamedTuple):
+    gate_up: Matrix
+    down: Matrix
+
+
 class PostNorm(NamedTuple):
     """Each run of as many channels as `gain` has is normed by itself."""
 
@@ -35,6 +40,8 @@ class PostNorm(NamedTuple):
 
 class Kernels(Protocol):
     """Activations are [row][channel]. The operations are as coarse as the native kernels fuse them."""
+
+    slots_per_line: int  # how many slots one step along axis 1 of a cache holds
 
     def store_vector(self, vector: Tensor) -> Tensor:
         """Stores a norm's gain, a bias or a rotation table, in the form that the operations take."""
@@ -55,10 +62,16 @@ class Kernels(Protocol):
 
     def new_delta_cache(self, spec: DeltaNetSpec, capacity: int) -> DeltaCache: ...
 
-    def move_slots(self, cache: LayerCache, sources: Sequence[int], start: int) -> None:
-        """Copies the keys and values in the `sources` slots to consecutive slots from `start` on."""
+    def move_slots(self, caches: Sequence[LayerCache | DeltaCache], moves: Tensor) -> None:
+        """Copies each slot in `moves[0]` to the one in `moves[1]`. Those are consecutive, and no later."""
 
     def embed(self, tokens: Tensor, table: Matrix, scale: float = 1.0) -> Tensor: ...
+
+    def norm(self, x: Tensor, weight: Tensor) -> Tensor:
+        """Returns rms_norm(x), in a buffer that no other operation reuses."""
+
+    def concat(self, *parts: Tensor) -> Tensor:
+        """Copies the parts' channels side by side, into a buffer that no other operation reuses."""
 
     def linear(self, x: Tensor, matrix: Matrix) -> Tensor:
         """Returns matrix(x), perhaps followed by padding channels."""

@@ -8,8 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from draftlight_models.config.layers import DeltaNetSpec, MixerSpec
-
 MAX_TREE_ROWS = 32  # a row's ancestors are the bits of one 32-bit number
 MOST_UNSETTLED = 32  # slots between a recurrent state and a pass's first row; a ring has as many to spare
 
@@ -37,31 +35,34 @@ class Backlog(NamedTuple):
     most_replayed: int
 
 
+class MaskSpec(NamedTuple):
+    """This says where the rows of one layer may look."""
+
+    window: int | None = None
+    ring: int | None = None  # the capacity of the cache, if that is a ring
+    causal: bool = True  # otherwise a row also sees the later rows of its pass
+
+
 class Placement(NamedTuple):
     positions: Tensor  # [row]: the position that RoPE encodes
     slots: Tensor  # [row]: where the row's key and value are written; they are consecutive
     mask: Tensor  # says where each row may look, in the form that the kernels take
     backlog: Backlog | None = None
+    spec: MaskSpec = MaskSpec()  # for kernels whose `mask` holds only the ancestors
 
 
-def slots_kept(mixer: MixerSpec, capacity: int, max_rows: int) -> int:
-    """Says how many slots a layer keeps, where `capacity` is enough for a whole chat."""
-    if isinstance(mixer, DeltaNetSpec):
-        return mixer.taps + MOST_UNSETTLED + max_rows
-    return min(mixer.window + MOST_UNSETTLED + max_rows, capacity) if mixer.window else capacity
-
-
-def dense_mask(layout: Tensor, length: int, window: int | None = None, ring: int | None = None) -> Tensor:
+def dense_mask(layout: Tensor, length: int, spec: MaskSpec) -> Tensor:
     """Gives a table over the first `length` slots, or over a whole ring, that is true where a row may look.
 
     `layout` holds the rows' positions, slots and ancestors. Bit r of a row's ancestors is set if it may look
     at row r of its own pass. In a chain all bits are set, so a chain may have any length.
     """
     positions, own_slots, ancestors = layout[:, :, None]
+    window, ring, causal = spec
     slots = torch.arange(ring or length, device=layout.device)
     if ring:  # each place holds the latest slot that falls on it
         slots = own_slots[-1] - (own_slots[-1] - slots) % ring
     offsets = slots - own_slots[0]
     bits = ancestors.int() >> offsets.clamp(0, MAX_TREE_ROWS - 1).int() & 1
-    mask: Tensor = (slots <= own_slots) & ((offsets < 0) | bits.bool())
+    mask: Tensor = (slots <= (own_slots if causal else own_slots[-1])) & ((offsets < 0) | bits.bool())
     return mask & (slots > (positions - window).clamp(min=-1)) if window else mask

@@ -10,9 +10,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 
+from .blocks import float_chunks
 from .delta_rule import delta_rule
 from .interface import AttentionWeights, DeltaWeights, Matrix, PostNorm
-from .kv_cache import Backlog, DeltaCache, LayerCache, Placement, dense_mask
+from .kv_cache import Backlog, DeltaCache, LayerCache, MaskSpec, Placement, dense_mask
 
 # An H100 would otherwise take cuDNN's attention, which builds a plan for every new length.
 ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -21,6 +22,7 @@ ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 class TorchKernels:
     needs_window = True  # attention reads a number of slots that is fixed on the host
     prefill_rows = 512  # on a GPU
+    slots_per_line = 1
 
     def __init__(self, spec: ModelSpec, device: torch.device, dtype: torch.dtype) -> None:
         self.spec = spec
@@ -38,7 +40,8 @@ class TorchKernels:
         sizes = [len(part) for part in parts]
         stacked = torch.empty(sum(sizes), parts[0].shape[1], device=self.device, dtype=self.dtype)
         for rows, part in zip(stacked.split(sizes), parts, strict=True):
-            rows.copy_(part)
+            for chunk in float_chunks(*part.shape):
+                rows[chunk] = part[chunk]
         return stacked
 
     def store_vocabulary(self, matrix: Tensor) -> Matrix:
@@ -57,36 +60,33 @@ class TorchKernels:
             log, log.new_zeros(spec.value_heads, spec.key_dim, spec.value_dim, dtype=torch.float32)
         )
 
-    def move_slots(self, cache: LayerCache, sources: Sequence[int], start: int) -> None:
-        for tensor in cache:
-            move_in_ring(tensor, sources, start)
+    def move_slots(self, caches: Sequence[LayerCache | DeltaCache], moves: Tensor) -> None:
+        move_in_rings(slotted_tensors(caches), moves)
 
-    def place(
-        self,
-        layout: Tensor,
-        length: int,
-        window: int | None = None,
-        ring: int | None = None,
-        backlog: Backlog | None = None,
-    ) -> Placement:
-        """Turns the rows' positions, slots and ancestors into what the layers with this window take.
-
-        They read `length` slots, unless their caches are rings of the given capacity.
-        """
-        return Placement(layout[0], layout[1], dense_mask(layout, length, window, ring), backlog)
+    def place(self, layout: Tensor, length: int, mask: MaskSpec, backlog: Backlog | None = None) -> Placement:
+        """Turns the rows' positions, slots and ancestors into what a layer takes, to read `length` slots."""
+        return Placement(layout[0], layout[1], dense_mask(layout, length, mask), backlog)
 
     def embed(self, tokens: Tensor, table: Matrix, scale: float = 1.0) -> Tensor:
         rows = F.embedding(tokens, table) if isinstance(table, Tensor) else table.rows(tokens, self.dtype)
         return rows if scale == 1 else rows * scale
 
+    def norm(self, x: Tensor, weight: Tensor) -> Tensor:
+        return F.rms_norm(x, weight.shape, weight, self.spec.norm_epsilon)
+
+    def concat(self, *parts: Tensor) -> Tensor:
+        return torch.cat(parts, dim=1)
+
     def linear(self, x: Tensor, matrix: Matrix) -> Tensor:
         return F.linear(x, matrix)
 
     def norm_linear(self, x: Tensor, gain: Tensor, matrix: Matrix) -> Tensor:
-        return self.linear(F.rms_norm(x, gain.shape, gain, self.spec.norm_epsilon), matrix)
+        return self.linear(self.norm(x, gain), matrix)
 
     def logits(self, x: Tensor, gain: Tensor, head: Matrix) -> Tensor:
-        logits = self.norm_linear(x, gain, head)
+        return self.capped(self.norm_linear(x, gain, head))
+
+    def capped(self, logits: Tensor) -> Tensor:
         cap = self.spec.logit_cap
         return logits.float().div_(cap).tanh_().mul_(cap) if cap else logits
 
@@ -106,7 +106,7 @@ class TorchKernels:
     def add_normed(self, residual: Tensor, x: Tensor, matrix: Matrix, norm: PostNorm) -> Tensor:
         gain, scale, _ = norm
         groups = self.linear(x, matrix).unflatten(1, (-1, len(gain)))
-        total = residual.view_as(groups) + F.rms_norm(groups, gain.shape, gain, self.spec.norm_epsilon)
+        total = residual.view_as(groups) + self.norm(groups, gain)
         return (total if scale is None else total * scale).flatten(1)
 
     def attend(
@@ -161,14 +161,17 @@ class TorchKernels:
         return F.rms_norm(heads, heads.shape[-1:], eps=self.spec.norm_epsilon)
 
 
-def move_in_ring(tensor: Tensor, sources: Sequence[int], start: int) -> None:
-    capacity = tensor.shape[1]
-    moved = tensor[:, [slot % capacity for slot in sources]]
-    first = start % capacity
-    before_wrap = min(len(sources), capacity - first)
-    tensor[:, first : first + before_wrap] = moved[:, :before_wrap]
-    if before_wrap < len(sources):
-        tensor[:, : len(sources) - before_wrap] = moved[:, before_wrap:]
+def slotted_tensors(caches: Sequence[LayerCache | DeltaCache]) -> list[Tensor]:
+    return [
+        tensor for cache in caches for tensor in (cache if isinstance(cache, LayerCache) else [cache.log])
+    ]
+
+
+def move_in_rings(tensors: Sequence[Tensor], moves: Tensor) -> None:
+    places = {capacity: moves % capacity for capacity in {tensor.shape[1] for tensor in tensors}}
+    for tensor in tensors:
+        sources, destinations = places[tensor.shape[1]]
+        tensor[:, destinations] = tensor[:, sources]
 
 
 def _rotate(heads: Tensor, rotations: Tensor) -> Tensor:

@@ -1,27 +1,34 @@
 """The transformer is defined once, for every family and every set of kernels."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor
 
-from draftlight_models.config.layers import AttentionSpec, MixerSpec
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, LayerSpec, MixerSpec
 from draftlight_models.config.spec import ModelSpec
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Kernels, Matrix, PostNorm
+from draftlight_models.kernels.interface import (
+    AttentionWeights,
+    DeltaWeights,
+    Kernels,
+    Matrix,
+    MlpWeights,
+    PostNorm,
+)
 from draftlight_models.kernels.kv_cache import DeltaCache, LayerCache, Placement
 
+MixerWeights = AttentionWeights | DeltaWeights
 MixerCache = LayerCache | DeltaCache
 
 
 class Layer(NamedTuple):
     mixer_norm: Tensor
     mixer_in: Matrix
-    mixer: AttentionWeights | DeltaWeights
+    mixer: MixerWeights
     mixer_out: Matrix
     mlp_norm: Tensor
-    gate_up: Matrix
-    down: Matrix
+    feed_forward: MlpWeights
     # The rest are Gemma's.
     mixer_post_norm: Tensor | None = None
     mlp_post_norm: Tensor | None = None
@@ -52,17 +59,33 @@ def run_layer(
 ) -> Tensor:
     """`next_gain` belongs to the norm that will read the result, if the caller knows it."""
     projected = kernels.norm_linear(x, layer.mixer_norm, layer.mixer_in)
-    if isinstance(spec, AttentionSpec):
-        assert isinstance(layer.mixer, AttentionWeights) and isinstance(cache, LayerCache)
-        mixed = kernels.attend(spec, projected, layer.mixer, rotations, cache, placement)
-    else:
-        assert isinstance(layer.mixer, DeltaWeights) and isinstance(cache, DeltaCache)
-        mixed = kernels.delta_rule(spec, projected, layer.mixer, cache, placement)
+    mixed = mix(kernels, spec, layer.mixer, projected, placement, rotations, cache)
     x = _add(kernels, x, mixed, layer.mixer_out, layer.mixer_post_norm, None, layer.mlp_norm)
-    gated = kernels.norm_gated(x, layer.mlp_norm, layer.gate_up)
+    gate_up, down = layer.feed_forward
+    gated = kernels.norm_gated(x, layer.mlp_norm, gate_up)
     if layer.input_gate is not None:  # the layer's last addition is yet to come
-        return _add(kernels, x, gated, layer.down, layer.mlp_post_norm)
-    return _add(kernels, x, gated, layer.down, layer.mlp_post_norm, layer.scale, next_gain)
+        return _add(kernels, x, gated, down, layer.mlp_post_norm)
+    return _add(kernels, x, gated, down, layer.mlp_post_norm, layer.scale, next_gain)
+
+
+def mix(
+    kernels: Kernels,
+    spec: MixerSpec,
+    weights: MixerWeights,
+    projected: Tensor,
+    placement: Placement,
+    rotations: Tensor | None,
+    cache: MixerCache,
+) -> Tensor:
+    if (
+        isinstance(spec, AttentionSpec)
+        and isinstance(weights, AttentionWeights)
+        and isinstance(cache, LayerCache)
+    ):
+        return kernels.attend(spec, projected, weights, rotations, cache, placement)
+    if isinstance(spec, DeltaNetSpec) and isinstance(weights, DeltaWeights) and isinstance(cache, DeltaCache):
+        return kernels.delta_rule(spec, projected, weights, cache, placement)
+    raise TypeError("a mixer's spec, weights and cache must be of one kind")
 
 
 def _add(
@@ -75,6 +98,8 @@ def _add(
 
 @dataclass(frozen=True)
 class Transformer:
+    """It may hold just one stage's layers. The first stage has the embedding, and the last the head."""
+
     spec: ModelSpec
     kernels: Kernels
     embedding: Matrix
@@ -82,34 +107,41 @@ class Transformer:
     final_norm: Tensor
     head: Matrix
     per_layer: PerLayerEmbedding | None = None
+    first_layer: int = 0
 
-    def hidden_states(
+    @property
+    def layer_specs(self) -> dict[int, LayerSpec]:
+        """Gives the specs of the layers that it holds, by their number in the model."""
+        return dict(enumerate(self.spec.layers[self.first_layer :][: len(self.layers)], self.first_layer))
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.kernels.embed(tokens, self.embedding, self.spec.embedding_scale)
+
+    def run_layers(
         self,
         tokens: Tensor,
-        placements: Mapping[int | None, Placement],
+        x: Tensor,
+        placements: Sequence[Placement],
         rotations: Sequence[Tensor | None],
         caches: Sequence[MixerCache],
+        taps: Collection[int] = (),
         layer_function: Callable[..., Tensor] = run_layer,
-        after_layer: Callable[[int, Tensor], None] | None = None,
-    ) -> Tensor:
-        """Takes a placement for each window, and rotations and a cache for each layer that is to run."""
+    ) -> list[Tensor]:
+        """Runs a layer for each cache, and may overwrite `x`. Gives the last output, then the tapped ones."""
         kernels = self.kernels
-        x = kernels.embed(tokens, self.embedding, self.spec.embedding_scale)
-        norms = [*(layer.mixer_norm for layer in self.layers), self.final_norm]
+        next_norms = [*(layer.mixer_norm for layer in self.layers[1:]), self.final_norm]
         inputs = self._per_layer_inputs(tokens)
-        for index, (spec, layer, cache) in enumerate(
-            zip(self.spec.mixers, self.layers, caches, strict=False)
+        tapped = []
+        for (index, spec), layer, next_norm, *context in zip(
+            self.layer_specs.items(), self.layers, next_norms, placements, rotations, caches, strict=False
         ):
-            next_gain = norms[index + 1]
-            x = layer_function(
-                kernels, spec, layer, x, placements[spec.window], rotations[index], cache, next_gain
-            )
+            x = layer_function(kernels, spec.mixer, layer, x, *context, next_norm)
             if inputs is not None:
                 gated = kernels.gate_inputs(x, layer.input_gate, inputs, index)
-                x = _add(kernels, x, gated, layer.input_out, layer.input_post_norm, layer.scale, next_gain)
-            if after_layer:
-                after_layer(index, x)
-        return x
+                x = _add(kernels, x, gated, layer.input_out, layer.input_post_norm, layer.scale, next_norm)
+            if index in taps:
+                tapped.append(kernels.concat(x))
+        return [x, *tapped]
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.kernels.logits(hidden, self.final_norm, self.head)[:, : self.spec.vocab_rows]

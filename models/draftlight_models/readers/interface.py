@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class ModelReader(Protocol):
-    """Only `weights` needs the weights to be on disk, and only it brings torch."""
+    """Only the last two methods need the weights to be on disk, and only the last brings torch."""
 
     def spec(self) -> ModelSpec: ...
 
@@ -24,5 +24,8 @@ class ModelReader(Protocol):
     def template(self) -> TemplateSource: ...
 
     def defaults(self) -> GenerationDefaults: ...
+
+    def check_weights(self) -> None:
+        """Refuses files that are cut short or only partly written. It reads little of them."""
 
     def weights(self) -> "Weights": ...

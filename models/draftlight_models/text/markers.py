@@ -20,14 +20,23 @@ class ReasoningTags(NamedTuple):
     def are_closed_after(self, prompt: str) -> bool:
         return prompt.rstrip().endswith(self.close)
 
+    def split(self, reply: str) -> tuple[str, str] | None:
+        """Gives the reasoning and the answer of a reply that starts with its reasoning between the tags."""
+        before, closed, answer = reply.lstrip().partition(self.close)
+        if not closed or not before.startswith(self.opening):
+            return None
+        return before.removeprefix(self.opening), answer
+
 
 THINK = ReasoningTags("<think>", "</think>", gap="\n\n")
 THOUGHT_CHANNEL = ReasoningTags("<|channel>", "<channel|>", label="thought")  # Gemma 4's
 REASONING_TAGS = (THINK, THOUGHT_CHANNEL)
 
 CALL_TAGS = ("<tool_call>", "</tool_call>")
+RESULT_TAGS = ("<tool_response>", "</tool_response>")
 GEMMA_CALL_TAGS = ("<|tool_call>", "<tool_call|>")
 GEMMA_QUOTE = '<|"|>'
 
-# A reply's parts are told apart by the text of these, so they show even where they are control tokens.
-WITHIN_REPLIES = frozenset([*THINK[:2], *THOUGHT_CHANNEL[:2], *CALL_TAGS, *GEMMA_CALL_TAGS, GEMMA_QUOTE])
+WRITTEN_BY_MODEL = frozenset([*THINK[:2], *THOUGHT_CHANNEL[:2], *CALL_TAGS, *GEMMA_CALL_TAGS, GEMMA_QUOTE])
+# A reply's parts are told apart by the text of these, so they show although they are control tokens.
+WITHIN_REPLIES = WRITTEN_BY_MODEL.union(RESULT_TAGS)

@@ -33,9 +33,10 @@ class Message:
     content: str
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""  # the call that a tool's message answers
-    reasoning: str = ""  # some templates show it again while a round of tool calls lasts
+    reasoning: str = ""  # the template decides whether the model sees it again
+    name: str = ""  # of whoever speaks
 
     def texts(self) -> list[str]:
         """Gives all that a template may show of it."""
         calls = [json.dumps([c.id, c.name, c.arguments], ensure_ascii=False) for c in self.tool_calls]
-        return [self.content, self.tool_call_id, self.reasoning, *calls]
+        return [self.content, self.tool_call_id, self.reasoning, self.name, *calls]

@@ -1,8 +1,7 @@
 """This turns messages into prompt ids, through the model's own chat template."""
 
 import re
-import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,22 +12,18 @@ from draftlight_models.config.values import Config
 from draftlight_models.errors import DraftlightError
 from draftlight_models.files import read_text
 
-from .markers import CALL_TAGS, REASONING_TAGS, THINK, WITHIN_REPLIES, ReasoningTags
-from .message import Message, Tool, ToolCall
+from .efforts import NO_EFFORT, find_efforts, nearest_effort
+from .escaping import Escaper
+from .markers import REASONING_TAGS, WITHIN_REPLIES, ReasoningTags
+from .message import Message, Tool
 from .sandbox import compile_template
 from .tokenizer import Tokenizer, pattern_for
 from .tokenizer_config import named_tokens, read_tokenizer_config
 from .tool_support import SAMPLE_EXCHANGE, SAMPLE_TOOL, find_tool_support
+from .turn_support import FOLLOW_UP, QUESTION, SAMPLE_CHAT, find_turn_support
 
-# Rendering this shows how the template marks turns.
-SAMPLE_CHAT = [
-    Message("system", "SampleSystem"),
-    Message("user", "SampleQuestion"),
-    Message("assistant", "SampleAnswer"),
-    Message("user", "SampleFollowUp"),
-]
-# Where these are ordinary tokens they stay so, since a message's text may hold them for the model.
-TEXT_TAGS = {THINK.open, THINK.close, *CALL_TAGS, "<tool_response>", "</tool_response>"}
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")  # templates differ in which they read
+SAMPLE_REASONING = "SampleReasoning"
 AFTER_ANSWER = re.compile("SampleAnswer(.*?)SampleFollowUp", re.DOTALL)
 MARKER = re.compile(r"\s*[^\w\s].*\w.*[^\w\s]\s*")  # a word between signs, as in <|end|> or [INST]
 SPELT_MARKER = re.compile(r"\s*(<[^<>\s]+>|\[[^][\s]+\])")
@@ -40,6 +35,8 @@ class TemplateSource:
     named_tokens: dict[str, str]  # such as bos_token, for the template to use
     origin: str  # the folder or file, for messages
     adds_start: bool = False  # llama.cpp starts a prompt with the tokenizer's BOS, if the template does not
+    stops: tuple[str, ...] = ()  # further texts that end a turn, by the word of the model's makers
+    system: str = ""  # the system prompt of a chat that starts with none
 
 
 def read_template(folder: Path) -> TemplateSource:
@@ -57,76 +54,114 @@ def has_template(folder: Path) -> bool:
 
 class ChatTemplate:
     def __init__(self, given: TemplateSource, tokenizer: Tokenizer) -> None:
-        """Makes control tokens of the template's turn markers, which some tokenizers leave as ordinary."""
+        """Renders sample chats to learn what the template can do.
+
+        It makes control tokens of the template's markers, which some tokenizers leave as ordinary.
+        """
         self._tokenizer = tokenizer
         self._named_tokens = given.named_tokens
         self._adds_start = given.adds_start
+        self._system = given.system
         source = given.text
         try:
             self._template = compile_template(source)
         except jinja2.TemplateError as error:
             raise DraftlightError(f"The chat template in {given.origin} is not valid: {error}") from error
 
+        self._turn_support = find_turn_support(self._try_render)
+        sample_chat = self._turn_support.arranged(SAMPLE_CHAT)
+        sample = self._try_render(sample_chat)
+        self._check_shows_user(sample, given.origin)
         self._tool_support = find_tool_support(source, self._try_render)
         self.knows_tools = self._tool_support.shows_tools
         self.call_format = self._tool_support.format
-        sample = self._try_render(SAMPLE_CHAT)
-        tokenizer.make_controls(filter(MARKER.fullmatch, self._tokens_used(sample) - TEXT_TAGS))
+
+        exchange = [replace(m, reasoning=SAMPLE_REASONING * bool(m.tool_calls)) for m in SAMPLE_EXCHANGE]
+        tools = [SAMPLE_TOOL] * self.knows_tools
+        reasoned = self._try_render(self._tool_support.adapted(exchange, tools), tools, enable_thinking=True)
+        self._reads_reasoning = SAMPLE_REASONING in reasoned
+        samples = sample + reasoned + self._try_render(sample_chat, enable_thinking=True)
+        used = pattern_for([*tokenizer.controls, *tokenizer.added]).findall(samples)
+        tokenizer.make_controls([*filter(MARKER.fullmatch, used), *WITHIN_REPLIES])
         self._control = pattern_for(tokenizer.controls)
-        self.end_tokens, self.end_texts = self._turn_ends(sample)
+        self._markers = pattern_for(WITHIN_REPLIES.union(tokenizer.controls))
+        self.end_tokens, self.end_texts = self._turn_ends(sample, given.stops)
+
         self.reasoning_tags = _reasoning_tags(source, tokenizer)
         self.can_switch_thinking = "enable_thinking" in source and self._switch_has_effect()
+        self.efforts = self._find_efforts() if "reasoning_effort" in source else ()
 
     def prompt_ids(
-        self, messages: Sequence[Message], thinking: bool | None = None, tools: Sequence[Tool] = ()
+        self,
+        messages: Sequence[Message],
+        thinking: bool | None = None,
+        tools: Sequence[Tool] = (),
+        effort: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
     ) -> list[int]:
         """Gives the ids up to the start of the assistant's turn. Control tokens in the messages stay text.
 
-        With `thinking` left out, the template chooses.
+        With `thinking` or `effort` left out, the template chooses. `arguments` are further variables for it.
         """
-        secret = secrets.token_hex(12)
-        controls = self._tokenizer.controls
-
-        def escape(text: str) -> str:
-            return self._control.sub(lambda found: f"{secret}x{controls[found[0]]}x", text)
-
-        def unescape(text: str) -> str:
-            return re.sub(rf"{secret}x(\d+)x", lambda found: self._tokenizer.pieces[int(found[1])], text)
-
-        tools = _in_texts(escape, tools)
-        chat = self._tool_support.adapted(_in_texts(escape, messages), tools)
-        prompt = self._render_accepted(chat, thinking, tools if self._tool_support.shows_tools else ())
-        parts = self._control.split(prompt)
-        ids = self._tokenizer.encode([controls[p] if i % 2 else unescape(p) for i, p in enumerate(parts)])
+        escaper = Escaper(self._markers)
+        variables: dict[str, Any] = {} if thinking is None else {"enable_thinking": thinking}
+        if effort and self.efforts:
+            variables["reasoning_effort"] = nearest_effort(effort, self.efforts)
+        variables |= escaper.hide(dict(arguments or {}))
+        tools = escaper.hide(tools)
+        if self._system and not (messages and messages[0].role == "system"):
+            messages = [Message("system", self._system), *messages]
+        chat = self._turn_support.with_names_told(self._escaped(message, escaper) for message in messages)
+        chat = self._tool_support.adapted(chat, tools)
+        prompt = self._render_accepted(chat, tools if self.knows_tools else (), variables)
+        ids = self._encode(prompt, escaper)
         return self._with_start(ids) if self._adds_start else ids
 
     def begun_ids(self, reply: Message, prompt_tail: str) -> list[int]:
         """Gives the ids of a reply that is to go on: within its reasoning, unless it has some content."""
         tags = self.reasoning_tags
-        controls = self._tokenizer.controls
-        parts: list[str | int] = []
+        escaper = Escaper(self._markers)
+        text = ""
         if tags and not tags.are_closed_after(prompt_tail):
             is_open = tags.are_open_after(prompt_tail)
             if reply.reasoning and not is_open:
-                parts += [controls.get(tags.open, tags.open), tags.label + "\n"]
-            parts.append(reply.reasoning)
+                text += f"{tags.opening}\n"
+            text += escaper.hide_in_reply(reply.reasoning)
             if reply.content and (reply.reasoning or is_open):
-                parts += ["\n", controls.get(tags.close, tags.close), tags.gap]
-        return self._tokenizer.encode([*parts, reply.content])
+                text += f"\n{tags.close}{tags.gap}"
+        return self._encode(text + escaper.hide_in_reply(reply.content), escaper)
 
     def raw_ids(self, text: str) -> list[int]:
         """Encodes a prompt that the caller has written whole, control tokens included."""
-        parts = self._control.split(text)
-        ids = self._tokenizer.encode(
-            [self._tokenizer.controls[p] if i % 2 else p for i, p in enumerate(parts)]
+        return self._with_start(self._encode(text, Escaper(self._markers)))
+
+    def _escaped(self, message: Message, escaper: Escaper) -> Message:
+        """Only the tags of reasoning that starts a reply are left for the template to find."""
+        hidden: Message = escaper.hide(message)
+        if message.role != "assistant":
+            return hidden
+        tags = self.reasoning_tags
+        reasoning, content = map(escaper.hide_in_reply, (message.reasoning, message.content))
+        if tags and not reasoning and (parts := tags.split(message.content)):
+            thought, answer = map(escaper.hide_in_reply, parts)
+            if self._reads_reasoning:
+                reasoning, content = thought.strip("\n"), answer.lstrip("\n")
+            else:
+                content = f"{tags.opening}{thought}{tags.close}{answer}"
+        return replace(hidden, content=content, reasoning=reasoning)
+
+    def _encode(self, prompt: str, escaper: Escaper) -> list[int]:
+        controls = self._tokenizer.controls
+        parts = self._control.split(escaper.restore_tokens(prompt))
+        return self._tokenizer.encode(
+            [controls[part] if place % 2 else escaper.restore_text(part) for place, part in enumerate(parts)]
         )
-        return self._with_start(ids)
 
     def _with_start(self, ids: list[int]) -> list[int]:
         start = self._tokenizer.start_ids
         return ids if ids[: len(start)] == start else start + ids
 
-    def _turn_ends(self, sample: str) -> tuple[frozenset[int], tuple[str, ...]]:
+    def _turn_ends(self, sample: str, stops: Sequence[str]) -> tuple[frozenset[int], tuple[str, ...]]:
         """A fine-tune's configs often name only its base model's end token, so the template has a say too.
 
         If the vocabulary has no token for the marker, the model spells it, and that text ends a turn.
@@ -137,62 +172,58 @@ class ChatTemplate:
         names = [self._named_tokens.get("eos_token", ""), *closing[:1], self.call_format.end_token]
         spelt = SPELT_MARKER.match(self._control.split(after_answer)[0])
         texts = (spelt[1],) if spelt and spelt[1] not in WITHIN_REPLIES else ()
-        return frozenset(controls[name] for name in names if name in controls), texts
+        ids = frozenset(controls[name] for name in (*names, *stops) if name in controls)
+        return ids, tuple(dict.fromkeys([*texts, *(stop for stop in stops if stop not in controls)]))
 
-    def _tokens_used(self, sample: str) -> set[str]:
-        """Finds the whole tokens that the template writes, also those that only thinking or tools bring."""
-        prompts = [sample, self._try_render(SAMPLE_CHAT, thinking=True)]
-        if self._tool_support.shows_calls:
-            reasoned = [replace(message, reasoning="Hm") for message in SAMPLE_EXCHANGE]
-            prompts.append(self._try_render(reasoned, [SAMPLE_TOOL], thinking=True))
-        return set(pattern_for([*self._tokenizer.controls, *self._tokenizer.added]).findall("".join(prompts)))
+    def _check_shows_user(self, sample: str, origin: str) -> None:
+        """The model would answer a question that it never saw."""
+        try:
+            shows = FOLLOW_UP.content in sample if sample else QUESTION.content in self._render([QUESTION])
+        except DraftlightError as error:
+            cause = f"it fails on a plain message ({error.__cause__})"
+            raise DraftlightError(f"The chat template in {origin} cannot be used: {cause}.") from error
+        if not shows:
+            raise DraftlightError(
+                f"The chat template in {origin} cannot be used: it does not show the user's message."
+            )
 
     def _switch_has_effect(self) -> bool:
-        on, off = (self._try_render([Message("user", "Hello")], thinking=each) for each in (True, False))
+        on, off = (self._try_render([QUESTION], enable_thinking=each) for each in (True, False))
         return bool(on and off) and on != off
 
-    def _try_render(
-        self, messages: Sequence[Message], tools: Sequence[Tool] = (), thinking: bool | None = None
-    ) -> str:
+    def _find_efforts(self) -> tuple[str, ...]:
+        found = find_efforts(lambda e: self._try_render([QUESTION], enable_thinking=True, reasoning_effort=e))
+        return tuple(level for level in found if level != NO_EFFORT or not self.can_switch_thinking)
+
+    def _try_render(self, messages: Sequence[Message], tools: Sequence[Tool] = (), **variables: Any) -> str:
         try:
-            return self._render_accepted(list(messages), thinking, tools)
+            return self._render(messages, tools, variables)
         except DraftlightError:
             return ""
 
-    def _render_accepted(self, messages: list[Message], thinking: bool | None, tools: Sequence[Tool]) -> str:
-        """Some templates insist that roles alternate, or have no system role. No text is dropped for them."""
-        as_user = [Message("user", m.content) if m.role == "system" else m for m in messages]
-        without_system = None
-        for attempt in (messages, _merge_neighbours(messages), _merge_neighbours(as_user)):
-            try:
-                prompt = self._render(attempt, thinking, tools)
-                if not self._skips_system(attempt, thinking):
-                    return prompt
-                without_system = prompt
-            except Exception as error:  # a template is a program, and can fail in any way
-                refusal = error
-        if without_system is None:
-            raise DraftlightError(f"The model's chat template refused this chat: {refusal}")
-        return without_system
+    def _render_accepted(self, chat: list[Message], tools: Sequence[Tool], variables: dict[str, Any]) -> str:
+        """Some templates want the user to speak first. If another does, the system prompt stands in."""
+        support = self._turn_support
+        opening = next((message.role for message in chat if message.role != "system"), None)
+        try:
+            return self._render(support.arranged(chat), tools, variables)
+        except DraftlightError:
+            if opening == "user":
+                raise
+        return self._render(replace(support, shows_system=False).arranged(chat), tools, variables)
 
-    def _skips_system(self, messages: list[Message], thinking: bool | None) -> bool:
-        """Renders stand-ins for the system messages, since a template may trim or quote the real ones."""
-        stand_ins = {place: f"SYSTEM{place}x" for place, m in enumerate(messages) if m.role == "system"}
-        if not stand_ins:
-            return False
-        chat = [replace(m, content=stand_ins.get(place, "Hello")) for place, m in enumerate(messages)]
-        prompt = self._render(chat, thinking, ())
-        return not all(text in prompt for text in stand_ins.values())
-
-    def _render(self, messages: list[Message], thinking: bool | None, tools: Sequence[Tool]) -> str:
-        return self._template.render(
-            self._named_tokens,
-            messages=list(map(_as_templates_read, messages)),
-            add_generation_prompt=True,
-            tools=[tool.declaration() for tool in tools] or None,
-            documents=None,
-            **({} if thinking is None else {"enable_thinking": thinking}),
-        )
+    def _render(
+        self, messages: Sequence[Message], tools: Sequence[Tool] = (), variables: dict[str, Any] | None = None
+    ) -> str:
+        try:
+            return self._template.render(
+                {"documents": None, **self._named_tokens, **(variables or {})},
+                messages=list(map(_as_templates_read, messages)),
+                add_generation_prompt=True,
+                tools=[tool.declaration() for tool in tools] or None,
+            )
+        except Exception as error:  # a template is a program, and can fail in any way
+            raise DraftlightError(f"The model's chat template refused this chat: {error}") from error
 
 
 def _as_templates_read(message: Message) -> dict[str, Any]:
@@ -200,31 +231,9 @@ def _as_templates_read(message: Message) -> dict[str, Any]:
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
         for call in message.tool_calls
     ]
-    more = {"tool_calls": calls, "tool_call_id": message.tool_call_id, "reasoning_content": message.reasoning}
+    more = {"tool_calls": calls, "tool_call_id": message.tool_call_id, "name": message.name}
+    more |= dict.fromkeys(REASONING_KEYS, message.reasoning)
     return {"role": message.role, "content": message.content} | {k: v for k, v in more.items() if v}
-
-
-def _in_texts(change: Callable[[str], str], value: Any) -> Any:
-    """Changes every text within messages or tools."""
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, Message | Tool | ToolCall):
-        return replace(value, **{name: _in_texts(change, item) for name, item in vars(value).items()})
-    if isinstance(value, dict):
-        return {change(key): _in_texts(change, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_in_texts(change, item) for item in value)
-    return value
-
-
-def _merge_neighbours(messages: list[Message]) -> list[Message]:
-    merged: list[Message] = []
-    for message in messages:
-        if merged and merged[-1].role == message.role != "tool" and not merged[-1].tool_calls:
-            merged[-1] = replace(message, content=f"{merged[-1].content}\n\n{message.content}")
-        else:
-            merged.append(message)
-    return merged
 
 
 def _reasoning_tags(source: str, tokenizer: Tokenizer) -> ReasoningTags | None:

@@ -1,5 +1,6 @@
 """This turns text into ids and ids into bytes, for tokenizer.json and SentencePiece models."""
 
+import codecs
 import json
 import re
 import secrets
@@ -224,3 +225,20 @@ class SentencePieceTokenizer(Tokenizer):
                 continue
             for place, text in enumerate(added.split(part)):
                 yield self.added[text] if place % 2 else text
+
+
+class TextStream:
+    """Streams token ids as text, in whole characters."""
+
+    def __init__(self, tokenizer: Tokenizer, *, starts_text: bool = True) -> None:
+        self._tokenizer = tokenizer
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        self._space_to_strip = starts_text and tokenizer.strips_leading_space
+
+    def push(self, token: int) -> str:
+        """Gives the characters that this token completes."""
+        text = self._utf8.decode(self._tokenizer.token_bytes(token))
+        if text and self._space_to_strip:
+            text = text.removeprefix(" ")
+            self._space_to_strip = False
+        return text

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, LayerSpec
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, LayerSpec, MatrixStack
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import (
     EMBEDDING,
@@ -14,15 +14,13 @@ from draftlight_models.config.tensors import (
     PER_LAYER_EMBEDDING,
     PER_LAYER_NORM,
     PER_LAYER_PROJECTION,
-    MatrixStack,
     layer_stacks,
 )
-from draftlight_models.kernels.blocks import BlockMatrix
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Kernels, Matrix
+from draftlight_models.kernels.blocks import BlockMatrix, kept_or_widened
+from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Kernels, Matrix, MlpWeights
 from draftlight_models.network.transformer import Layer, PerLayerEmbedding, Transformer
 
 from .checkpoint import Checkpoint, Weights
-from .widening import kept_or_widened
 
 
 def load_transformer(
@@ -31,21 +29,31 @@ def load_transformer(
     kernels: Kernels,
     on_layer: Callable[[int], None] = lambda done: None,
     keep_blocks: bool = False,
+    stage: range | None = None,
 ) -> Transformer:
-    """With `keep_blocks`, a quantised file's matrices reach the kernels as blocks, and not as floats."""
+    """With `keep_blocks`, a quantised file's matrices reach the kernels as blocks, and not as floats.
+
+    A `stage` names the layers to load, if not all.
+    """
     loader = TensorLoader(weights, spec, kernels, keep_blocks)
+    stage = stage or range(len(spec.layers))
+    is_first = stage.start == 0
+    is_last = stage.stop == len(spec.layers)
     # The large tables come first, so that their passing copies do not add to a whole model's memory.
     per_layer = loader.per_layer_embedding() if spec.per_layer_width else None
     name = weights.tied_table() if spec.tied_head and isinstance(weights, Checkpoint) else EMBEDDING
-    embedding = loader.table(name, spec.hidden)
-    head = embedding if spec.tied_head else loader.table(HEAD, spec.hidden)
+    needs_embedding = is_first or per_layer or (is_last and spec.tied_head)
+    embedding = loader.table(name, spec.hidden) if needs_embedding else None
+    head = None
+    if is_last:
+        head = embedding if spec.tied_head else loader.table(HEAD, spec.hidden)
     layers = []
-    for index, layer in enumerate(spec.layers):
+    for index in stage:
         on_layer(index)
-        layers.append(loader.under(f"model.layers.{index}.").layer(layer))
+        layers.append(loader.under(f"model.layers.{index}.").layer(spec.layers[index]))
     final_norm = loader.norm("model.norm.weight")
-    on_layer(len(layers))
-    return Transformer(spec, kernels, embedding, layers, final_norm, head, per_layer)
+    on_layer(stage.stop)
+    return Transformer(spec, kernels, embedding, layers, final_norm, head, per_layer, stage.start)
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class TensorLoader:
 
     def read_vector(self, name: str, *shape: int) -> Tensor:
         stored = self.weights.read(self.prefix + name, *shape)
-        return (stored.widen().view(shape) if isinstance(stored, BlockMatrix) else stored).float()
+        return (stored.widen().view(shape) if isinstance(stored, BlockMatrix) else stored[:]).float()
 
     def read_gain(self, name: str, size: int) -> Tensor:
         return self.read_vector(name, size) + self.spec.zero_centred_norms
@@ -75,7 +83,9 @@ class TensorLoader:
         return self.kernels.store_vector(self.read_gain(name, self.spec.hidden))
 
     def table(self, name: str, width: int) -> Matrix:
-        return self.kernels.store_vocabulary(self.read_matrix(name, self.spec.vocab_rows, width))
+        stored = self.weights.read_table(self.prefix + name, self.spec.vocab_rows, width)
+        table: Matrix = kept_or_widened(stored, self.keep_blocks)
+        return self.kernels.store_vocabulary(table)
 
     def per_layer_embedding(self) -> PerLayerEmbedding:
         spec = self.spec
@@ -102,8 +112,7 @@ class TensorLoader:
             mlp_norm=self.norm(
                 f"{'pre_feedforward' if model.post_norms else 'post_attention'}_layernorm.weight"
             ),
-            gate_up=self.kernels.store_gated(*gate_up),
-            down=self._stack(stacks["down"]),
+            feed_forward=MlpWeights(self.kernels.store_gated(*gate_up), self._stack(stacks["down"])),
         )
         if model.post_norms:
             layer = layer._replace(
@@ -159,6 +168,6 @@ class TensorLoader:
 def _unzipped(matrix: Matrix, heads: int) -> list[Matrix]:
     """Parts the rows of the queries from those of their gates, which follow them head by head."""
     is_blocks = isinstance(matrix, BlockMatrix)
-    by_head = (matrix.blocks if is_blocks else matrix).unflatten(0, (heads, 2, -1))
+    by_head = (matrix.blocks if is_blocks else matrix[:]).unflatten(0, (heads, 2, -1))
     halves = [half.flatten(0, 1).contiguous() for half in by_head.unbind(1)]
     return [replace(matrix, blocks=half) for half in halves] if is_blocks else halves

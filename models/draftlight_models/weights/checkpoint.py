@@ -1,8 +1,10 @@
-"""This reads tensors by name, from safetensors files or as random numbers."""
+"""This reads tensors by name, from safetensors files."""
 
-import inspect
+import json
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,12 +17,11 @@ from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import EMBEDDING, HEAD
 from draftlight_models.errors import DraftlightError
 from draftlight_models.files import weight_files
-from draftlight_models.kernels.blocks import StoredMatrix
+from draftlight_models.kernels.blocks import LazyMatrix, StoredMatrix, float_chunks
 
 # A model that also sees or hears puts its language model under one of these names. The rest is never read.
 LANGUAGE_MODEL = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
-ROWS_COMPARED = 8192  # at once
-FLOAT_TYPES = ("F32", "BF16", "F16")
+FLOAT_TYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
 OTHER_FILES = {  # by their first bytes
     b"GGUF": "a GGUF file. Give the path of the file itself",
     b"version https://git-lfs": "only a Git LFS pointer. Run `git lfs pull` in its folder",
@@ -35,23 +36,12 @@ class Weights(Protocol):
 
     def read(self, name: str, *shape: int) -> StoredMatrix: ...
 
-
-class RandomWeights:
-    """These are scaled so that activations keep their size from layer to layer. Every run gets the same."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._generator = torch.Generator(device).manual_seed(0)
-
-    def __contains__(self, name: str) -> bool:
-        return True
-
-    def read(self, name: str, *shape: int) -> Tensor:
-        values = torch.empty(shape, dtype=torch.bfloat16, device=self._generator.device)
-        limit = (3 / shape[-1]) ** 0.5
-        return values.uniform_(-limit, limit, generator=self._generator) if shape[1:] else values.fill_(1)
+    def read_table(self, name: str, rows: int, width: int) -> StoredMatrix:
+        """Does as `read` does, but may leave the rows unread until they are wanted."""
+        return self.read(name, rows, width)
 
 
-class Checkpoint:
+class Checkpoint(Weights):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._file_of: dict[str, Path] = {}
@@ -73,28 +63,59 @@ class Checkpoint:
         """Says whether an output head is stored that is not just a copy of the embedding."""
         if not self._file_of.keys() >= {EMBEDDING, HEAD}:
             return False
-        tables = [self.read(name, spec.vocab_rows, spec.hidden) for name in (EMBEDDING, HEAD)]
-        chunks = zip(*(table.split(ROWS_COMPARED) for table in tables), strict=True)
+        shape = (spec.vocab_rows, spec.hidden)
+        embedding, head = (self.read_table(name, *shape) for name in (EMBEDDING, HEAD))
+        chunks = ((embedding[rows], head[rows]) for rows in float_chunks(*shape))
         return not all(torch.equal(ours, theirs.to(ours.dtype)) for ours, theirs in chunks)
 
     def read(self, name: str, *shape: int) -> Tensor:
+        with self._opened(name, shape) as file:
+            tensor: Tensor = file.get_tensor(self._key_of[name])
+        return tensor
+
+    def read_table(self, name: str, rows: int, width: int) -> LazyMatrix:
+        """The library can give rows only by mapping the whole file, or by reading the whole tensor."""
+        with self._opened(name, (rows, width)) as file:
+            dtype = FLOAT_TYPES[file.get_slice(self._key_of[name]).get_dtype()]
+        path = self._file_of[name]
+        with path.open("rb") as file:
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            offset = file.tell() + header[self._key_of[name]]["data_offsets"][0]
+        return table_in_file(path, offset, dtype, (rows, width))
+
+    @contextmanager
+    def _opened(self, name: str, shape: tuple[int, ...]) -> Iterator[Any]:
+        """The file is opened for each read, so that the pages read so far do not pile up in memory."""
         if name not in self._file_of:
             raise DraftlightError(f"The weights in {self.folder} have no tensor {name}.")
-        # Opened for each tensor, so that the pages read so far do not pile up in this process's memory.
         with _open(self._file_of[name]) as file:
-            # Asked first, because PyTorch has no type for some of those that a file can name.
-            if (dtype := file.get_slice(self._key_of[name]).get_dtype()) not in FLOAT_TYPES:
+            stored = file.get_slice(self._key_of[name])
+            if (dtype := stored.get_dtype()) not in FLOAT_TYPES:
                 raise DraftlightError(
                     f"{name} in {self.folder} is {dtype}, and weights must be 16- or 32-bit floats. "
                     "Pre-quantised checkpoints are not supported."
                 )
-            tensor: Tensor = file.get_tensor(self._key_of[name])
-        if tensor.shape != shape:
-            raise DraftlightError(
-                f"{name} in {self.folder} has the shape {tuple(tensor.shape)}, "
-                f"but config.json implies {shape}."
-            )
-        return tensor.clone() if MAPPINGS_COST_MEMORY and not _can_read_unmapped() else tensor
+            if (found := tuple(stored.get_shape())) != shape:
+                raise DraftlightError(
+                    f"{name} in {self.folder} has the shape {found}, but config.json implies {shape}."
+                )
+            yield file
+
+
+def table_in_file(path: Path, offset: int, dtype: torch.dtype, shape: tuple[int, int]) -> LazyMatrix:
+    def read_rows(part: slice) -> Tensor:
+        rows = torch.empty(part.stop - part.start, shape[1], dtype=dtype)
+        try:
+            with path.open("rb") as file:
+                file.seek(offset + part.start * shape[1] * dtype.itemsize)
+                size = file.readinto(rows.view(torch.uint8).numpy().data)
+        except OSError as error:
+            raise DraftlightError(f"Cannot read {path}: {error.strerror}.") from error
+        if size != rows.nbytes:
+            raise DraftlightError(f"{path} is cut short. Download it again.")
+        return rows
+
+    return LazyMatrix(shape, read_rows)
 
 
 def with_stored_head(spec: ModelSpec, weights: Weights) -> ModelSpec:
@@ -104,14 +125,9 @@ def with_stored_head(spec: ModelSpec, weights: Weights) -> ModelSpec:
     return spec
 
 
-def _can_read_unmapped() -> bool:
-    """Says whether this safetensors has a choice of backend, which older ones lack."""
-    return "backend" in inspect.signature(safe_open).parameters
-
-
 def _open(path: Path) -> Any:
     try:
-        if MAPPINGS_COST_MEMORY and _can_read_unmapped():
+        if MAPPINGS_COST_MEMORY:
             return safe_open(path, framework="pt", backend="pread")
         return safe_open(path, framework="pt")
     except FileNotFoundError as error:
@@ -125,3 +141,16 @@ def _open(path: Path) -> Any:
             if first_bytes.startswith(start):
                 raise DraftlightError(f"{path} is {kind}.") from error
         raise DraftlightError(f"{path} is damaged or cut short ({error}). Download it again.") from error
+
+
+def read_token_order(weights: Weights, name: str, size: int) -> Tensor:
+    """Reads the one tensor of a Gemma assistant that holds token ids. Random weights keep them in order."""
+    if not isinstance(weights, Checkpoint):
+        return torch.arange(size)
+    for file_name in weight_files(weights.folder):
+        with safe_open(weights.folder / file_name, framework="pt") as file:
+            if name in file.keys():  # noqa: SIM118 - no mapping
+                order: Tensor = file.get_tensor(name).to(torch.int64, copy=True)
+                if order.shape == (size,) and order.min() >= 0 and order.max() < size:
+                    return order
+    raise DraftlightError(f"The weights in {weights.folder} have no {name} with {size} token ids.")

@@ -1,30 +1,28 @@
 """This assembles a trained drafter's network from its weights, and from what it shares with its target."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from draftlight_models.config.drafters import DrafterSpec, attention_of, shared_layer
 from draftlight_models.config.tensors import EMBEDDING, HEAD
-from draftlight_models.kernels.blocks import BlockMatrix
-from draftlight_models.kernels.glue import Glue
+from draftlight_models.kernels.blocks import BlockMatrix, LazyMatrix, StoredMatrix, float_chunks
 from draftlight_models.kernels.interface import Matrix
-from draftlight_models.kernels.kv_cache import LayerCache
+from draftlight_models.kernels.kv_cache import LayerCache, MaskSpec
 from draftlight_models.network.drafters.assistant import AssistantNetwork, Clusters
 from draftlight_models.network.drafters.block import BlockNetwork, ConfidenceHead
-from draftlight_models.network.drafters.interface import DrafterNetwork, Sight
+from draftlight_models.network.drafters.interface import DrafterNetwork
 from draftlight_models.network.drafters.mtp import MtpNetwork
 from draftlight_models.network.rope import rotation_tables
 from draftlight_models.network.transformer import MixerCache, Transformer
 
 from .assembly import TensorLoader
-from .checkpoint import ROWS_COMPARED, Checkpoint, Weights
-from .token_order import read_token_order
+from .checkpoint import Checkpoint, Weights, read_token_order
 
 MTP_PREFIX = "mtp."
+OWN_EMBEDDING = "embed_tokens.weight"  # a block drafter's
 ROUNDING_ERROR = 0.2  # of a row's length; a row that was quantised to 4 bits is about half as far off
 
 
@@ -32,7 +30,7 @@ class LoadedTarget(NamedTuple):
     network: Transformer
     weights: Weights
     caches: Sequence[MixerCache]
-    rings: Mapping[int | None, int]
+    masks: Sequence[MaskSpec]
 
 
 def has_mtp_head(weights: Weights) -> bool:
@@ -44,7 +42,6 @@ def has_mtp_head(weights: Weights) -> bool:
 class DrafterLoader:
     spec: DrafterSpec
     tensors: TensorLoader
-    glue: Glue
     target: LoadedTarget
     capacity: int  # in slots
     on_layer: Callable[[int], None]
@@ -68,8 +65,8 @@ class DrafterLoader:
     def _assistant(self) -> AssistantNetwork:
         spec = self.spec
         target = self.target
-        mixers = [attention_of(layer) for layer in spec.layers]
-        caches = [target.caches[shared_layer(mixer, target.network.spec) or 0] for mixer in mixers]
+        shared = [shared_layer(attention_of(layer), target.network.spec) or 0 for layer in spec.layers]
+        caches = [target.caches[index] for index in shared]
         head = EMBEDDING if spec.tied_head and EMBEDDING in self.tensors.weights else HEAD
         return AssistantNetwork(
             **self._common("model."),
@@ -77,9 +74,9 @@ class DrafterLoader:
             head=None if spec.num_clusters else self.tensors.table(head, spec.hidden),
             caches=[cache for cache in caches if isinstance(cache, LayerCache)],
             embedding_scale=target.network.spec.embedding_scale,
-            sights=[Sight(mixer.window, ring=target.rings.get(mixer.window)) for mixer in mixers],
-            narrowing=self._matrix(0),
-            widening=self._matrix(1),
+            masks=[target.masks[index] for index in shared],
+            pre_projection=self._matrix(0),
+            post_projection=self._matrix(1),
             clusters=self._clusters(head) if spec.num_clusters else None,
         )
 
@@ -89,7 +86,7 @@ class DrafterLoader:
         centroids = tensors.read_vector("masked_embedding.centroids.weight", spec.num_clusters, spec.hidden)
         centroids = tensors.kernels.store_vector(centroids)
         order = read_token_order(tensors.weights, "masked_embedding.token_ordering", spec.vocab_rows)
-        rows = tensors.read_matrix(head, spec.vocab_rows, spec.hidden)
+        rows = tensors.read_matrix(head, spec.vocab_rows, spec.hidden)[:]
         members = order.view(spec.num_clusters, -1)
         return Clusters(centroids, members.to(centroids.device), rows.to(centroids.device, copy=True))
 
@@ -98,7 +95,7 @@ class DrafterLoader:
         assert spec.block
         markov = [self.tensors.table(each.name, each.inputs) for each in spec.further_matrices()[1:]]
         target = self.target.network
-        embedding = self._own_or_shared("embed_tokens.weight", EMBEDDING, target.embedding)
+        embedding = self._own_or_shared(OWN_EMBEDDING, EMBEDDING, target.embedding)
         return BlockNetwork(
             **self._common(""),
             embedding=embedding,
@@ -133,7 +130,6 @@ class DrafterLoader:
         return {
             "spec": self.spec,
             "kernels": tensors.kernels,
-            "glue": self.glue,
             "layers": layers,
             "rotations": rotation_tables(self.spec, self.capacity, tensors.kernels.store_vector),
             "final_norm": tensors.norm("norm.weight"),
@@ -159,20 +155,19 @@ class DrafterLoader:
         shape = (self.spec.vocab_rows, self.spec.hidden)
         theirs = self.target.weights
         if targets_name in theirs and _is_same_table(
-            weights.read(name, *shape), theirs.read(targets_name, *shape)
+            weights.read_table(name, *shape), theirs.read_table(targets_name, *shape)
         ):
             return shared
         return self.tensors.table(name, self.spec.hidden)
 
 
-def _is_same_table(own: Tensor, theirs: Tensor | BlockMatrix) -> bool:
+def _is_same_table(own: LazyMatrix, theirs: StoredMatrix) -> bool:
     """A GGUF file's table has been rounded, so each of its rows need only be close."""
-    for first in range(0, len(own), ROWS_COMPARED):
-        rows = slice(first, first + ROWS_COMPARED)
+    for rows in float_chunks(*own.shape):
+        ours = own[rows]
         if isinstance(theirs, BlockMatrix):
-            errors = (replace(theirs, blocks=theirs.blocks[rows]).widen() - own[rows]).norm(dim=1)
-            if (errors > ROUNDING_ERROR * own[rows].float().norm(dim=1)).any():
+            if ((theirs.widen(rows) - ours).norm(dim=1) > ROUNDING_ERROR * ours.float().norm(dim=1)).any():
                 return False
-        elif not torch.equal(own[rows].to(theirs.dtype), theirs[rows]):
+        elif not torch.equal(ours.to((other := theirs[rows]).dtype), other):
             return False
     return True

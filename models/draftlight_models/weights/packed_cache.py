@@ -21,17 +21,18 @@ from draftlight_models.files import weight_files
 from draftlight_models.folders import cache_folder
 from draftlight_models.kernels.cpu.formats import Segment
 from draftlight_models.kernels.cpu.native import NativeKernels
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights
+from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, MlpWeights
 from draftlight_models.network.transformer import Layer, PerLayerEmbedding, Transformer
 
 PACKAGE = Path(__file__).parents[1]
 # Whatever decides the packed bytes. Hashing it leaves no version number to forget.
 FORMAT_SOURCES = (
+    "config/layers.py",
     "config/tensors.py",
     "weights/assembly.py",
     "weights/checkpoint.py",
     "weights/packed_cache.py",
-    "weights/widening.py",
+    "kernels/blocks.py",
     "readers/gguf/*.py",
     "network/transformer.py",
     "kernels/cpu/formats.py",
@@ -45,7 +46,9 @@ SPARE_DISK_BYTES = 2 << 30
 LONGEST_HEADER = 1 << 20
 CHECKSUM_BYTES = 8
 READERS = 4
-GROUPS = {kind.__name__: kind for kind in (Layer, AttentionWeights, DeltaWeights, PerLayerEmbedding)}
+GROUPS = {
+    kind.__name__: kind for kind in (Layer, AttentionWeights, DeltaWeights, MlpWeights, PerLayerEmbedding)
+}
 
 
 class PackedCache:

@@ -8,12 +8,14 @@ import httpx
 import pytest
 import torch
 
-from draftlight.web.guard import MAX_BODY_BYTES, Access
+from draftlight.api import routes
+from draftlight.web.access import Access
+from draftlight.web.guard import MAX_BODY_BYTES
 from draftlight_backend.serving import worker
 from draftlight_models.errors import DraftlightError
 from tests.support.processes import wait_for
 from tests.support.replies import VOCABULARY, says, scripted, thinker
-from tests.support.serving import serving
+from tests.support.serving import PAGE_KEY, serving
 
 CHAT = "/v1/chat/completions"
 ASK = {"messages": [{"role": "user", "content": "?"}], "temperature": 0}
@@ -75,7 +77,21 @@ def test_usage_leaves_out_rejected_drafts_and_a_stream_ends_with_done(app):
     [
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "image_url"),
         ({"messages": [{"role": "tool", "content": "x"}]}, 400, "tool"),
-        ({"messages": [{"role": "user", "content": "x" * 64}]}, 400, "64 tokens"),
+        ({"messages": [{"role": "user", "content": "x" * 70}]}, 400, "70 tokens"),
+        (
+            {"messages": [{"role": "user", "content": "x" * 64}]},
+            400,
+            "This model's maximum context length is 64",
+        ),
+        ({"messages": [{"role": "user", "content": "x", "name": 1}]}, 400, "messages[0].name"),
+        (
+            {"messages": [{"role": "assistant", "tool_calls": [{"type": "custom"}]}]},
+            400,
+            "the type 'function'",
+        ),
+        ({"reasoning_effort": ["low"]}, 400, "reasoning_effort"),
+        ({"chat_template_kwargs": {"messages": []}}, 400, "cannot set 'messages'"),
+        ({"verbosity": "some"}, 400, "verbosity"),
         ({"messages": [{"role": "user", "content": "x" * 99999}]}, 400, "99999 characters"),
         ({"messages": ASK["messages"] * 4097}, 400, "4096"),
         ({"messages": [7]}, 400, "messages[0]"),
@@ -116,8 +132,18 @@ def test_malformed_bodies(app):
     ):
         assert app.http.post(CHAT, content=body).status_code == 400
     assert app.http.post(CHAT, content=iter([b" " * MAX_BODY_BYTES, b"{}"])).status_code == 413
-    for prompt in ("", ["a", "b"], [VOCABULARY], None):
+    for prompt in ("", [], ["a", ""], ["a", 1], ["a"] * 2049, [VOCABULARY], None):
         assert app.http.post("/v1/completions", json={"prompt": prompt}).status_code == 400
+
+
+@pytest.mark.parametrize("route", [CHAT, "/ui/chats/rename"])
+def test_half_of_a_character_is_refused_for_the_api_and_the_page_alike(app, route):
+    owner = {"Authorization": f"Bearer {PAGE_KEY}", "Content-Type": "application/json"}
+    for fields, param in [({"title": ["é\ud83d"]}, "title"), ({"\udc00": "\udc00"}, None)]:
+        error = app.http.post(route, content=json.dumps(ASK | fields), headers=owner).json()["error"]
+        assert (error["param"], "not valid Unicode" in error["message"]) == (param, True)
+    whole = json.dumps(ASK | {"chat": "a", "title": "😀"})
+    assert app.http.post(route, content=whole, headers=owner).status_code == 200
 
 
 @pytest.mark.parametrize("k", [0, 5])
@@ -164,12 +190,28 @@ def test_loading_gives_503_a_full_queue_429_and_hanging_up_frees_the_engine(monk
         }
 
 
-def test_a_key_guards_the_page_too():
+def test_a_silent_stream_gets_comment_lines(app, monkeypatch):
+    monkeypatch.setattr(routes, "KEEP_ALIVE_S", 0.01)
+    app.tap.hold_at = 2
+    with ExitStack() as streams:
+        running, queued = (
+            streams.enter_context(app.http.stream("POST", CHAT, json=ASK | {"stream": True})).iter_lines()
+            for _ in range(2)
+        )
+        for _ in range(2):
+            assert ": keep-alive" in running and ": keep-alive" in queued
+        app.tap.hold_at = None
+        *chunks, done = [line[6:] for line in queued if line.startswith("data: ")]
+    text = "".join(json.loads(chunk)["choices"][0]["delta"].get("content", "") for chunk in chunks)
+    assert (text, done) == ("abcdefgh", "[DONE]")
+
+
+def test_a_key_guards_the_api_and_health():
     with api(lambda report: scripted(says("a")), api_key="k3y") as app:
-        for path in ("/", "/health", "/config", "/ui/events?tab=1", "/v1/models"):
-            assert app.http.get(path).status_code == app.http.get(path, auth=("me", "no")).status_code == 401
-        assert app.http.get("/").headers["www-authenticate"].startswith("Basic")
-        assert app.http.get("/", auth=("me", "k3y")).status_code == 200
+        for path in ("/health", "/v1/models"):
+            assert app.http.get(path).status_code == 401
+            assert app.http.get(path, headers={"Authorization": "Bearer no"}).status_code == 401
+            assert app.http.get(path, headers={"Authorization": "Bearer k3y"}).status_code != 401
 
 
 def test_another_address_needs_a_key_and_still_checks_the_host():
@@ -208,12 +250,13 @@ def test_reasoning_comes_apart_from_the_answer(fields, opening):
         assert "no thinking switch" in app.http.post(CHAT, json=ASK | {"reasoning_effort": "none"}).text
         app.tap.engine.template.reasoning_tags = None
         app.http.post(CHAT, json=ASK)
-        refused = app.http.post(CHAT, json=ASK | {"reasoning_effort": "high"})
-        assert refused.status_code == 400 and "does not reason" in refused.text
+        assert app.http.post(CHAT, json=ASK | {"reasoning_effort": "high"}).status_code == 200
 
 
 def test_auto_and_the_rules_by_name(app):
     auto = app.http.post(CHAT, json=ASK | {"speculation": {"k": "auto"}}).json()
     assert (auto["choices"][0]["message"]["content"], auto["speculation"]["lossy_rule"]) == ("abcdefgh", None)
-    lossy = app.http.post(CHAT, json=ASK | {"speculation": {"rule": "threshold", "threshold": 0.5}}).json()
+    rule = {"speculation": {"rule": "threshold", "threshold": 0.5}}
+    assert app.http.post(CHAT, json=ASK | rule).json()["speculation"]["lossy_rule"] is None  # it is greedy
+    lossy = app.http.post(CHAT, json=ASK | rule | {"temperature": 0.5}).json()
     assert lossy["speculation"]["lossy_rule"] == "threshold" and "lossy" in lossy["speculation"]["notices"][0]

@@ -97,7 +97,7 @@ def test_a_parsed_object_and_a_required_call(app):
 
 def test_the_client_understands_refusals(app):
     with pytest.raises(openai.BadRequestError) as refusal:
-        chat(app, "word " * 5000, stream=True)
+        chat(app, "word " * app.tap.info.context, stream=True)
     assert refusal.value.code == "context_length_exceeded"
     with pytest.raises(openai.AuthenticationError):
         app.client.with_options(api_key="wrong").models.list()
@@ -119,7 +119,7 @@ def test_twenty_clients_of_which_half_hang_up(app):
             "trust_env": False,
         }
         with httpx.stream("POST", f"{app.address}/v1/chat/completions", **options) as response:
-            chunks = (json.loads(line[6:]) for line in response.iter_lines() if line)
+            chunks = (json.loads(line[6:]) for line in response.iter_lines() if line.startswith("data: "))
             return [next(chunks) for _ in range(1 if n % 4 == 1 else 3)]  # while queued, or in mid-reply
 
     with ThreadPoolExecutor(20) as clients:

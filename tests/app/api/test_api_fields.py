@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from draftlight.web.guard import Access
+from draftlight.web.access import Access
 from draftlight_models.errors import DraftlightError
 from tests.app.api.test_api import ASK, CHAT, api
 from tests.support.chat_formats import Puppet, write_family_text

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from draftlight.api import routes
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.hub.choice import PairChoice
 from tests.support.processes import wait_for
@@ -35,7 +36,8 @@ def assert_told_to_retry(response):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_request_that_waits_behind_a_switch(app, pair, stream):
+def test_a_request_that_waits_behind_a_switch(app, pair, stream, monkeypatch):
+    monkeypatch.setattr(routes, "KEEP_ALIVE_S", 60)
     app.tap.hold_at = 2
     with ThreadPoolExecutor() as clients:
         running = clients.submit(post, app)
@@ -47,6 +49,22 @@ def test_a_request_that_waits_behind_a_switch(app, pair, stream):
         app.tap.hold_at = None
         assert running.result().json()["choices"][0]["message"]["content"] == "abcdefgh"
         assert_told_to_retry(waiting.result())
+
+
+def test_a_stream_that_waits_long_behind_a_switch_is_kept_alive_and_then_told(app, pair, monkeypatch):
+    monkeypatch.setattr(routes, "KEEP_ALIVE_S", 0.01)
+    app.tap.hold_at = 2
+    url = f"{app.address}/v1/chat/completions"
+    with ThreadPoolExecutor() as clients:
+        clients.submit(post, app)
+        wait_for(lambda: len(app.tap.rounds()) == 2)
+        app.worker.slot.switch(PairChoice(str(pair[0])))
+        wait_for(app.worker.slot.attempt.downloaded.is_set)
+        with httpx.stream("POST", url, json=ASK | {"stream": True}, trust_env=False, timeout=60) as waiting:
+            lines = waiting.iter_lines()
+            assert ": keep-alive" in lines
+            app.tap.hold_at = None
+            assert '"code": "model_loading"' in "".join(lines)
 
 
 def test_a_request_whose_model_is_freed_before_it_is_tokenised(app, pair, monkeypatch):

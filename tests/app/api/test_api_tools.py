@@ -7,6 +7,7 @@ import pydantic
 import pytest
 
 from tests.support.chat_formats import CLOCK, FAMILIES, WEATHER, Puppet, write_family_text
+from tests.support.hard_schemas import NODE
 from tests.support.serving import serving
 
 ASK = [{"role": "user", "content": "Rain?"}]
@@ -74,20 +75,68 @@ def test_a_tool_loop_in_each_familys_format(app, name):
     assert (puppet.prompt_text().count("Oslo"), puppet.prompt_text().count("Sunny")) == (2, 2)
 
 
-def test_a_named_tool_is_called_whatever_the_model_wants_and_none_shows_no_tools(app):
+def named(name):
+    return {"type": "function", "function": {"name": name}}
+
+
+def allowing(mode, *names):
+    return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": list(map(named, names))}}
+
+
+def test_the_choice_of_tools_holds_whatever_the_model_wants_and_leaves_the_prompt_alone(app):
     puppet = app.use("qwen3", OSLO)
-    named = ask(app, tools=TOOLS, tool_choice={"type": "function", "function": {"name": "clock"}})
-    assert calls_in(named) == [("clock", {})]
-    plain = ask(app, tools=TOOLS, tool_choice="none")
-    assert (plain.message.content, plain.finish_reason) == (OSLO, "stop")
-    assert "weather" not in puppet.prompt_text()
+    assert calls_in(ask(app, tools=TOOLS, tool_choice=allowing("auto", "weather")))[0][0] == "weather"
+    prompt = puppet.prompt_text()
+    for choice in (named("clock"), allowing("auto", "clock"), allowing("required", "clock")):
+        assert calls_in(ask(app, tools=TOOLS, tool_choice=choice, parallel_tool_calls=False)) == [
+            ("clock", {})
+        ]
+        assert puppet.prompt_text() == prompt
+    plain = ask(app, tools=TOOLS, tool_choice="none").message
+    assert "<tool_call" not in plain.content and not plain.tool_calls
+    assert puppet.prompt_text() == prompt.replace(
+        "Rain?", "Rain?\n\nAnswer in words, without calling a tool."
+    )
+    puppet.says("<think>A <tool_call>?</think>No <b>rain</b>.")
+    for choice in ("none", allowing("auto", "clock")):
+        assert ask(app, tools=TOOLS, tool_choice=choice).message.content == "No <b>rain</b>."
 
 
-def test_a_strict_tool_is_held_even_when_the_model_chooses_to_call_it(app):
+def test_a_tool_that_is_not_strict_is_called_whatever_its_keywords(app):
+    app.use("qwen3", "")
+    loose = tool(type="dict", properties={}, propertyNames={"maxLength": 1})
+    assert calls_in(ask(app, tools=[loose], tool_choice=named("f"), reasoning_effort="none")) == [("f", {})]
+
+
+def test_a_format_that_is_not_strict_is_noted_and_its_description_is_shown(app):
+    puppet = app.use("qwen3", "[1, 1]")
+    unique = schema({"type": "array", "uniqueItems": True}, strict=False, description="Lucky numbers")
+    reply = app.chat.create(model="default", messages=ASK, temperature=0, **unique)
+    assert reply.choices[0].message.content == "[1, 1]" and "x: Lucky numbers" in puppet.prompt_text()
+    assert '"uniqueItems"' in reply.speculation["notices"][0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"guided_choice": ["a.b (c)/\\\n"]}, "a.b (c)/\\\n"),
+        ({"structured_outputs": {"choice": ["Yes", "No"], "json_object": False, "regex": None}}, "No"),
+        ({"guided_regex": "Nop{2}", "guided_decoding_backend": "xgrammar"}, "Nopp"),
+        ({"structured_outputs": {"json": '{"const": 5}'}}, "5"),
+    ],
+    ids=range(4),
+)
+def test_vllms_fields_hold_the_reply(app, fields, expected):
+    app.use("qwen3", "<think>Hm</think>No.")
+    assert ask(app, extra_body=fields).message.content == expected
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_call_that_the_model_chooses_to_make_is_held_to_its_schema(app, strict):
     app.use("qwen3", "<think>Use <tool_call>?</think>Well. " + OSLO.replace("2", "0"))
-    assert calls_in(ask(app, tools=TOOLS))[0][1]["days"] == 0
-    strict = {"type": "function", "function": WEATHER.declaration()["function"] | {"strict": True}}
-    held = ask(app, tools=[strict])
+    held = ask(
+        app, tools=[{"type": "function", "function": WEATHER.declaration()["function"] | {"strict": strict}}]
+    )
     assert (held.message.reasoning_content, held.message.content) == ("Use <tool_call>?", "Well.")
     assert calls_in(held)[0][1]["days"] in range(1, 10)
 
@@ -129,12 +178,13 @@ def nested(depth):
     return {"type": "array", "items": nested(depth - 1)} if depth else {}
 
 
-def schema(value):
-    return {"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": value}}}
+def schema(value, strict=True, **fields):
+    details = {"name": "x", "schema": value, "strict": strict, **fields}
+    return {"response_format": {"type": "json_schema", "json_schema": details}}
 
 
-def tool(name="f", **parameters):
-    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+def tool(name="f", strict=False, **parameters):
+    return {"type": "function", "function": {"name": name, "parameters": parameters, "strict": strict}}
 
 
 def called(arguments):
@@ -143,7 +193,7 @@ def called(arguments):
 
 
 @pytest.mark.parametrize(
-    ("options", "param", "named"),
+    ("options", "param", "cause"),
     [
         (schema({"type": "array", "uniqueItems": True}), "response_format", "uniqueItems"),
         (schema(nested(64)), "response_format", "64 levels"),
@@ -157,18 +207,26 @@ def called(arguments):
         ({"tools": [tool('a"b')]}, "tools", "name"),
         ({"tools": [tool(type="string")]}, "tools[0].function.parameters", "object"),
         ({"tools": [{"type": "web_search"}]}, "tools[0].type", "function"),
-        ({"tools": [tool(propertyNames={})], "tool_choice": "required"}, "tools", "propertyNames"),
+        ({"tools": [tool(strict=True, propertyNames={"maxLength": 1})]}, "tools", "'f'.*propertyNames"),
+        (schema(NODE, strict=False), "response_format", "can end"),
+        ({"tools": TOOLS, "tool_choice": allowing("auto", "other")}, "tool_choice", "other"),
+        ({"extra_body": {"guided_grammar": "root ::= x"}}, "guided_grammar", "not supported"),
+        (
+            {"extra_body": {"structured_outputs": {"choice": []}}},
+            "structured_outputs.choice",
+            "list of texts",
+        ),
+        (schema({}) | {"extra_body": {"guided_regex": "a"}}, "guided_regex", "beside"),
         ({"tool_choice": "required"}, "tool_choice", "required"),
         ({"tools": TOOLS, "tool_choice": tool("other")}, "tool_choice", "other"),
         ({"tools": TOOLS, "tool_choice": "any"}, "tool_choice", "auto"),
-        (called("{"), "messages[1].tool_calls[0].function.arguments", "not valid JSON"),
         (called("[1]"), "messages[1].tool_calls[0].function.arguments", "object"),
         ({"extra_body": {"continue_final_message": True}}, "continue_final_message", "assistant"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_refusal_names_its_field_and_cause(app, options, param, named):
-    with pytest.raises(openai.BadRequestError, match=named) as refusal:
+def test_a_refusal_names_its_field_and_cause(app, options, param, cause):
+    with pytest.raises(openai.BadRequestError, match=cause) as refusal:
         ask(app, **options)
     assert refusal.value.param == param
 

@@ -7,8 +7,10 @@ import pytest
 
 from draftlight.api.call_reader import CallReader
 from draftlight_backend.structure import Structure
+from draftlight_models.text.message import Tool
 from draftlight_models.text.tool_support import FORMATS
 from tests.support.chat_formats import CLOCK, WEATHER
+from tests.support.schemas import TEXT, matching, or_null
 
 GEMMA, XML, JSON = FORMATS
 OSLO = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
@@ -95,6 +97,27 @@ def test_calls_come_out_of_the_text(calls, text, content, expected):
 def test_a_malformed_call_comes_back_as_the_very_text(calls, text):
     for seed in range(12):
         assert read(calls, text, seed) == (text, [])
+
+
+@pytest.mark.parametrize(
+    ("schema", "written", "expected"),
+    [
+        (or_null(TEXT | {"maxLength": 5}), "20095", "20095"),
+        (or_null(matching("^[0-9]+$")), "20095", "20095"),
+        (or_null(matching("^[0-9]+$")), '"20095"', "20095"),
+        (or_null(matching("^[0-9]+$")), "None", None),
+        ({"type": ["string", "null"], "format": "path"}, "true", "true"),
+        ({"allOf": [{"$ref": "#/$defs/text"}], "x-order": 1}, '"a"', '"a"'),
+        ({"enum": ["1", "2", None]}, "1", "1"),
+        ({"type": ["string", "integer"]}, "1", 1),
+        ({"type": ["string", "integer"]}, "1.5", "1.5"),
+    ],
+    ids=range(9),
+)
+def test_a_bare_value_has_a_type_that_its_schema_allows(schema, written, expected):
+    tool = Tool("weather", "", {"properties": {"zip": schema}, "$defs": {"text": TEXT}})
+    _, piece = CallReader(XML, Structure(None, (tool,))).push(xml(zip=written))
+    assert json.loads(piece.arguments) == {"zip": expected}
 
 
 def test_a_call_that_the_grammar_holds_streams_as_it_grows():

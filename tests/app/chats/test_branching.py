@@ -9,11 +9,11 @@ import torch
 
 from draftlight.chats.branching import options
 from draftlight.chats.conversation import Conversation
-from draftlight.chats.exchange.json_export import to_json
-from draftlight.chats.exchange.json_import import from_json
+from draftlight.chats.exchange.json_file import from_json, to_json
 from draftlight.chats.records import ChatRecord
 from draftlight.chats.storage.keeper import Keeper
 from draftlight.settings import ReplySettings
+from draftlight_backend.events import Token
 from draftlight_backend.requests import Speculation
 from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
@@ -92,7 +92,7 @@ def test_lookup_drafts_from_the_remainder_of_the_old_reply(chat_with):
 
 def test_choosing_the_end_token_ends_the_reply_there(chat_with):
     app = chat_with("abcdef", [END])
-    new = choose(app, 3, "")
+    new = choose(app, 3, "(end of reply)")
     assert (new.answer(), new.ending, len(app.chat.versions(new))) == ("abc", "stop", 2)
 
 
@@ -119,3 +119,63 @@ def test_another_model_cannot_branch_a_reply(chat_with):
     app.chat.shown()[0].model = "other"
     with pytest.raises(DraftlightError, match="load other, which wrote this reply"):
         choose(app, 1, "Z")
+
+
+def marked(turn):
+    return "".join(token.text.upper() if token.origin == "chosen" else token.text for token in turn.tokens)
+
+
+def test_a_branch_keeps_to_the_longest_reply(chat_with):
+    app = chat_with("abcdefghijkl", [END])
+    (turn,) = app.chat.shown()
+    app.chat.branch(turn, 4, "xy", replace(SETTINGS, max_tokens=9), Speculation(3))
+    wait_for(lambda: not app.chat.running)
+    assert marked(app.chat.shown()[0]) == "abcdXYghi"
+
+
+def test_an_edit_marks_only_what_was_typed_and_the_model_goes_on_from_it(chat_with):
+    app = chat_with("abcdefghijkl", b"Z", draft=says("abcdeXghijkl"))
+    (old,) = app.chat.shown()
+    app.chat.edit_reply(old, "abcxeyzh", SETTINGS)
+    (new,) = app.chat.shown()
+    assert (marked(new), new.ending, old.answer()) == ("abcXeYZh", "edited", "abcdefghijkl")
+    assert [bool(app.keeper.trace(new, at)) for at in range(8)] == [True] * 3 + [False] * 5
+    assert (new.stats.tokens, new.stats.from_draft) == (
+        8,
+        [each.origin for each in new.tokens].count("accepted"),
+    )
+    app.chat.resume(new, SETTINGS, Speculation(3))
+    wait_for(lambda: not app.chat.running)
+    assert marked(new) == "abcXeYZhijkl"
+    stored = app.keeper.store.open_whole(app.chat.record.id)
+    assert contents(from_json(to_json(stored).encode(), "a file")) == contents(stored)
+    assert marked(stored.turns[new.id]) == marked(new)
+    with pytest.raises(DraftlightError, match="empty"):
+        app.chat.edit_reply(new, " ", SETTINGS)
+
+
+def test_another_models_reply_is_edited_in_the_loaded_models_tokens(chat_with):
+    app = chat_with("abcd", b"Z")
+    (old,) = app.chat.shown()
+    old.model, old.tokens = "another", [Token(70000, "abcd", "accepted")]
+    app.chat.edit_reply(old, "abxd", SETTINGS)
+    (new,) = app.chat.shown()
+    assert (marked(new), [each.id for each in new.tokens]) == ("abXd", list(b"abxd"))
+    assert new.model == app.engine.info.model and "another" in new.notices[0]
+
+
+def test_a_deleted_turn_leaves_no_text_and_the_rest_moves_up(chat_with, tmp_path):
+    app = chat_with("abcd", b"Z")
+    chat = app.chat
+    for message in ("xylophone?", "quokka?"):
+        chat.send(message, [], SETTINGS, Speculation(3))
+        wait_for(lambda: not chat.running)
+    chat.edit_reply(chat.shown()[-1], "zeppelin", SETTINGS)
+    chat.delete_turn(chat.shown()[-1])
+    assert [turn.message for turn in chat.shown()] == ["?", "xylophone?", "quokka?"]
+    for _ in range(2):
+        chat.delete_turn(chat.shown()[0])
+    stored = app.keeper.store.open(chat.record.id)
+    assert [turn.message for turn in stored.branch(stored.leaf)] == [stored.title] == ["quokka?"]
+    assert [len(app.keeper.store.listing(word)) for word in ("quokka", "xylophone", "zeppelin")] == [1, 0, 0]
+    assert not any(word in (tmp_path / "chats.sqlite").read_bytes() for word in (b"ylophone", b"eppelin"))

@@ -48,3 +48,9 @@ def test_an_earlier_reply_that_has_grown_is_sent_as_it_now_stands():
     assert sent() == ["next"]
     turn.tokens.append(Token(1, "a", "plain"))
     assert sent() == ["hi", "a", "next"]
+
+
+def test_an_earlier_replys_reasoning_is_left_to_the_template():
+    turn = Turn("hi", tokens=[Token(1, "Hm.", "plain", reasoning=True), Token(2, "Yes.", "plain")])
+    answer = request_for([turn], Turn("next"), ReplySettings()).messages[1]
+    assert (answer.content, answer.reasoning) == ("Yes.", "Hm.")

@@ -6,14 +6,16 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
+from draftlight.chats.documents.files import read_file
 from draftlight.cli import main
-from draftlight.commands.bench_prompts import read_tasks
 from draftlight.commands.terminal import StatusPrinter, TokenPrinter, show_reply
+from draftlight.commands.text_input import read_tasks
 from draftlight_backend.events import Round, Stats, Token
 from draftlight_backend.measure.bench import Lane, Run
 from draftlight_backend.measure.shape_bench import round_cost
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_models.errors import DraftlightError
+from tests.support.documents import FACT, QUESTION, report
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import load, reply, request, says, scripted
 
@@ -38,7 +40,10 @@ def test_generate_json_is_the_decoders_reply(command, pair):
         "repetition_penalty": 1.1,
         "seed": 5,
     }
-    expected, result = reply(load(*pair), "the fox", k=4, limit=30, **sampling), json.loads(output)
+    expected, result = (
+        reply(load(*pair), "the fox", k=4, rule="coupled", limit=30, **sampling),
+        json.loads(output),
+    )
     assert (status, result["text"], result["finish_reason"]) == (0, expected.text, "length")
     assert result["tokens"] == [{"id": t.id, "text": t.text, "origin": t.origin} for t in expected.tokens]
     assert result["prompt_token_ids"] == expected.prompt_ids
@@ -58,11 +63,32 @@ def test_generate_follows_a_schema_file_and_traces_its_tokens(command, tmp_path,
     assert (forced["q"], len(forced["top_logprobs"])) == (1, 2) and forced["logprob"] < -1
 
 
+def test_generate_gives_the_model_what_it_needs_of_each_file(monkeypatch, capsys, tmp_path):
+    def with_a_note(name, data, encoding):
+        return read_file(name, data, encoding)._replace(notes=("A chart was left out.",) * (name == "a.txt"))
+
+    monkeypatch.setattr("draftlight.commands.text_input.read_file", with_a_note)
+    monkeypatch.setattr("draftlight.commands.Loader.load", lambda *_: scripted(says(), context=3000))
+    (tmp_path / "a.txt").write_text("Zoë\r\n", encoding="utf-16", newline="")
+    (tmp_path / "b.txt").write_text("\n".join(line for page in report(40) for line in page))
+    flags = [f"--attach={tmp_path / name}" for name in ("a.txt", "b.txt", "a.txt")]
+    assert main(["generate", QUESTION, "--json", *flags]) == 0
+    output, errors = capsys.readouterr()
+    result = json.loads(output)
+    short, long = result["attachments"]
+    assert (short["name"], short["text"], short["notes"]) == ("a.txt", "Zoë", ["A chart was left out."])
+    prompt = bytes(result["prompt_token_ids"]).decode()
+    assert FACT in long["text"] and long["text"] in prompt and prompt.endswith(QUESTION)
+    assert "a.txt: A chart was left out." in errors and "b.txt: Passages that match" in errors
+    assert main(["generate", "hi", f"--attach={tmp_path / 'absent'}"]) == 1
+    assert "absent: No such file" in capsys.readouterr().err
+
+
 def test_a_schema_file_that_cannot_be_used_is_named(command, tmp_path):
     path = tmp_path / "schema.json"
     for content, cause in [
         (None, "Cannot read"),
-        ("{,}", "line 1"),
+        ("{\n,}", "line 2, column 1"),
         ("[]", "object"),
         ('{"not": {}}', '"not"'),
     ]:
@@ -98,7 +124,8 @@ def test_the_reply_goes_to_standard_output_and_the_figures_do_not(command):
     _, output, errors = command("generate", "the fox", "--max-tokens=20", "--temperature=0")
     assert output.strip() and "\x1b" not in output and "tok/s" not in output
     assert re.search(
-        r"tok/s · [\d.]+× plain speed · \d+ of \d+ accepted .* tokens/pass .* to first token", errors
+        r"tok/s · [\d.]+× plain speed .* from the draft .* accepted .* tokens/pass .* to first token",
+        errors,
     )
 
 
@@ -222,7 +249,7 @@ def test_doctor_says_what_runs_and_why(command, monkeypatch, pair):
     pretend_gpu(monkeypatch, capture=no_capture)
     monkeypatch.setattr("pathlib.Path.home", lambda: pair[0].parent)
     monkeypatch.setattr("draftlight_backend.measure.doctor.unused_card", lambda: "An NVIDIA card sits idle.")
-    status, output, _ = command("doctor", "--no-compile")
+    status, output, _ = command("doctor")
     assert status == 0 and str(pair[0].parent) not in output
     for line in (
         "running +Pretend GPU, float32, PyTorch kernels",
@@ -231,13 +258,13 @@ def test_doctor_says_what_runs_and_why(command, monkeypatch, pair):
         "note +An NVIDIA card",
     ):
         assert re.search(line, output)
-    facts = json.loads(command("doctor", "--no-compile", "--json")[1])
+    facts = json.loads(command("doctor", "--json")[1])
     results = {check["path"]: check["result"] for check in facts["checks"]}
     assert (results["device"], results["Triton kernels"], results["graphs"]) == ("passed", "off", "failed")
 
 
 def test_doctor_needs_no_download_and_still_reports_when_loading_fails(capsys, monkeypatch):
-    monkeypatch.setattr("draftlight_backend.measure.doctor.is_downloaded", lambda name: False)
+    monkeypatch.setattr("draftlight_backend.measure.doctor.is_on_disk", lambda pair: False)
     assert main(["doctor", "--device=cpu"]) == 0
     assert re.search(r"random weights.*CPU kernels +passed", capsys.readouterr().out, re.DOTALL)
     assert main(["doctor", "--device=cuda:63"]) == 1

@@ -49,6 +49,7 @@ def test_pull_mends_a_damaged_copy(hub, models):
     shard = next(hub.cache.rglob("model-00002-*"))
     whole = shard.read_bytes()
     shard.write_bytes(whole[:-9])
+    assert states(models) == {"test/sharded": "incomplete"} and "models pull test/sharded" in models()[1]
     status, _, errors = models("pull", "test/sharded")
     assert (status, shard.read_bytes(), len(hub.weight_requests)) == (0, whole, 3)
     assert f"{shard.name} of test/sharded is damaged" in errors

@@ -5,7 +5,7 @@ import pytest
 
 from draftlight.cli import main
 from draftlight.commands.terminal import TokenPrinter
-from tests.support.replies import certain, scripted
+from tests.support.replies import certain, says, scripted
 from tests.support.serving import Tap
 
 
@@ -40,6 +40,12 @@ def test_thinking_is_switched_only_where_there_is_a_switch(chat):
     chat.tap.engine.template.can_switch_thinking = True
     tap, status, _, _ = chat("a\n/think off\nb\n/think on\nc\n", "--max-tokens=1")
     assert (status, [request.thinking for request in tap.requests]) == (0, [None, False, True])
+
+
+def test_earlier_reasoning_and_the_effort_reach_the_template(chat):
+    chat.tap.engine = scripted(says("<think>Hm.</think>Yes."))
+    last = chat("?\nmore\n", "--reasoning-effort=low", "-k0")[0].requests[-1]
+    assert (last.messages[1].reasoning, last.messages[1].content, last.effort) == ("Hm.", "Yes.", "low")
 
 
 def test_ctrl_c_stops_only_the_reply(chat, monkeypatch):

@@ -10,7 +10,7 @@ from draftlight.desktop import window
 from draftlight.desktop.window import close_window, open_window
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a real browser would be found")
-ADDRESS = "http://127.0.0.1:7860/"
+ADDRESS = "http://127.0.0.1:7860/?key=once"
 STAY_OPEN = 'until [ -e "$DRAFTLIGHT_HOME/close" ]; do /bin/sleep 0.02; done'
 
 
@@ -37,7 +37,7 @@ def test_closing_the_window_is_reported(install, tmp_path):
     assert closed.wait(10)
     flags = (tmp_path / "flags").read_text().split()
     assert flags[:3] == [
-        f"--app={ADDRESS}?window",
+        f"--app={ADDRESS}&window",
         "--proxy-bypass-list=127.0.0.1:7860",
         f"--user-data-dir={tmp_path}/cache/window",
     ]

@@ -11,10 +11,13 @@ from draftlight.chats.samples import saved_samples
 from draftlight.chats.storage.store import ChatStore
 from draftlight.cli import main
 from draftlight_backend.events import Stats, Token
-from draftlight_backend.measure.comparison import ranking, round_costs
-from draftlight_backend.requests import LoadOptions
+from draftlight_backend.measure.comparison import prediction, ranking, records
+from draftlight_backend.requests import LoadOptions, Speculation
+from draftlight_backend.speculation.costs import CostModel, DraftCosts
+from draftlight_models.hub.choice import PairChoice
 from tests.support.browser import ask, opened
 from tests.support.chats import add_turn
+from tests.support.drafters import write_mtp
 from tests.support.library import hub, pull  # noqa: F401
 from tests.support.markup import TRACE
 from tests.support.processes import wait_for
@@ -23,7 +26,7 @@ from tests.support.serving import serving
 
 @pytest.fixture(autouse=True)
 def few_timings(monkeypatch):
-    monkeypatch.setattr(round_costs, "REPEATS", 1)
+    monkeypatch.setattr(prediction, "REPEATS", 1)
 
 
 def test_only_the_models_own_whole_replies_are_replayed_each_with_its_prompt_and_settings():
@@ -68,44 +71,63 @@ def test_the_command_ranks_the_drafts_that_it_is_given(hub, tmp_path, capsys):  
     assert "test/sharded is not on this machine" in capsys.readouterr().err
 
 
+def test_a_loaded_trained_drafter_is_ranked_too(tmp_path, capsys):
+    folder, _ = write_mtp(tmp_path)
+    (tmp_path / "prompts.txt").write_text("the fox\n")
+    flags = ["--device=cpu", "--quant=none", "--max-tokens=20", f"--prompts={tmp_path / 'prompts.txt'}"]
+    main(["compare-drafts", f"--model={folder}", "--json", *flags])
+    by_name = {each["name"]: each for each in json.loads(capsys.readouterr().out)["drafters"]}
+    assert by_name["mtp"]["auto_speedup"] > 0 and by_name["mtp"]["memory_bytes"] == 0
+
+
 @pytest.mark.browser
-def test_the_page_ranks_saved_chats_can_cancel_and_uses_a_draft(hub, browser, monkeypatch):  # noqa: F811
+def test_the_panel_recommends_one_setting_races_it_and_uses_it(hub, browser, monkeypatch):  # noqa: F811
     pull("test/tiny", "test/draft", "test/mute")
     monkeypatch.setattr(ranking, "LARGEST_DRAFT", 1)
+    monkeypatch.setattr("draftlight.ui.actions.SMALL_SAMPLE", 30)
+    # These costs leave nothing to the clock. Under them the draft wins, and Auto is made to lose.
+    monkeypatch.setattr(ranking, "time_verifying", lambda *_: CostModel([1 + k / 50 for k in range(17)]))
+    monkeypatch.setattr(ranking, "time_drafting", lambda *_: DraftCosts(0.01))
+    monkeypatch.setattr(ranking, "auto_speedup", lambda *_, tree: 1.0)
+    monkeypatch.setattr(ranking, "lookup_matches", lambda each: [[]] * len(each.reply))
     may_replay = threading.Event()
-    replay = ranking.model_matches
-    monkeypatch.setattr(ranking, "model_matches", lambda *given: may_replay.wait(120) and replay(*given))
+    replay = ranking.model_replay
+    monkeypatch.setattr(ranking, "model_replay", lambda *given: may_replay.wait(120) and replay(*given))
     options = LoadOptions("test/tiny", device="cpu", quant="none")
     with serving(options, max_tokens=30, sampling={"temperature": 0}) as app, opened(browser, app) as page:
         ask(page, "the fox", 1)
         pair, answer = app.tap.pair, page.locator(".dl-reply").text_content()
-        page.locator("#how").click()
-        page.get_by_role("tab", name="Compare drafts").click()
-        panel = page.locator("[data-page=compare]")
-        panel.locator("[data-run]").click()
-        expect(panel).to_contain_text("Context lookup")
+        page.locator("#tune").click()
+        panel, find = page.locator("[data-results=tune]"), page.locator("[data-lab=tune]")
+        expect(panel).to_be_empty()
+        find.click()
         with page.expect_response("**/ui/lab/cancel*"):
             panel.get_by_role("button", name="Cancel").click()
         may_replay.set()
-        expect(panel).to_contain_text("Cancelled.")
-        expect(panel.locator("tr[data-series]")).to_have_count(1)
+        expect(panel).to_have_text("Cancelled.")
+        find.click()
+        expect(panel).to_have_text("The replies have only 30 tokens, which is too short to time.")
 
-        panel.locator("[data-run]").click()
-        row = panel.locator("tr[data-series]", has_text="draft")
-        expect(row.get_by_role("button", name="Use this")).to_be_visible()
-        expect(panel).to_contain_text("Predicted from 1 reply saved from tiny (30 tokens)")
-        expect(panel.locator("#left-out")).to_contain_text("mute")
+        monkeypatch.setattr(records, "FEWEST_FOR_VERDICT", 30)
+        find.click()
+        expect(page.locator("#recommendation")).to_contain_text("with draft drafting")
+        expect(panel).to_contain_text("Predicted from 1 reply of tiny (30 tokens)")
+        expect(panel).to_contain_text("Left out mute")
         assert app.tap.pair is pair and len(app.tap.requests) == 1
+        best_k = int(page.locator("#recommendation b").first.text_content().removeprefix("k = "))
 
-        best_k = row.locator("td").nth(2).text_content()
-        panel.locator("#keep-auto").uncheck()
-        row.get_by_role("button", name="Use this").click()
+        panel.get_by_role("button", name="Load it and confirm by a race").click()
+        expect(page.locator(".dl-lane h3").last).to_contain_text(f"k = {best_k}")
         expect(page.locator("#model")).to_contain_text("draft: draft")
+        assert any(each.drafter == "model" for each in app.tap.rounds())
+        expect(page.locator("#k input[type=number]")).to_have_value("3")
+
+        app.worker.slot.switch(PairChoice("test/tiny"))  # the advice outlives its draft
+        expect(page.locator("#model")).to_contain_text("draft: context lookup")
+        panel.get_by_role("button", name="Load it and use it").click()
+        expect(page.locator("#k input[type=number]")).to_have_value(str(best_k))
+        wait_for(lambda: not app.worker.slot.attempt and app.worker.status.draft_model)
         page.locator("[data-action=regenerate]").click()
-        wait_for(lambda: page.title() and app.tap.steering)
-        assert (app.tap.steering.speculation.k, app.tap.steering.speculation.drafter) == (
-            int(best_k),
-            "model",
-        )
         expect(page.locator("article")).to_contain_text("2 / 2")
         expect(page.locator(".dl-reply")).to_have_text(answer)
+        assert app.tap.steering.speculation == Speculation(best_k, "model")

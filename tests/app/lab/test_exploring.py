@@ -1,11 +1,12 @@
 """The experiments in a small window of Chromium, against the decoder's events."""
 
+from contextlib import ExitStack
+
 import pytest
 from playwright.sync_api import expect
 
 from draftlight_backend.events import Prefill
-from draftlight_backend.measure.bench import Run, decode_tok_s
-from tests.support.browser import await_reply, opened, send
+from tests.support.browser import opened
 from tests.support.processes import wait_for
 from tests.support.replies import Reply, says, scripted
 from tests.support.serving import serving
@@ -38,8 +39,7 @@ def tap(served):
 @pytest.fixture
 def page(served):
     _, page = served
-    page.locator("#lab").evaluate("lab => lab.close()")
-    page.locator(".dl-results").evaluate_all("all => all.forEach(each => each.replaceChildren())")
+    page.locator("dialog").evaluate_all("all => all.forEach(each => each.close())")
     page.locator("#new-chat").click()
     expect(page.locator("article")).to_have_count(0)
     page.locator("#speculation input").check()
@@ -49,9 +49,18 @@ def page(served):
     return page
 
 
+def race(page, tap):
+    """Returns once the last race's lanes have gone."""
+    held, tap.hold_at = tap.hold_at, tap.hold_at or 1
+    page.locator("#tune").click()
+    page.locator("[data-lab=race]").click()
+    expect(page.locator("[data-lab-cancel]")).to_be_visible()
+    tap.hold_at = held
+
+
 def test_the_race_plays_two_cold_lanes_with_one_text(page, tap):
     page.locator("#message textarea").fill("?The cat")  # long enough to need a prefill
-    page.locator("#race").click()
+    race(page, tap)
     expect(page.locator(".dl-verdict")).to_contain_text("Both lanes wrote the same text")
     plain, fast = lanes = [Reply(events) for events in tap.replies[-2:]]
     assert (plain.ids, plain.stats.drafted) == (fast.ids, 0) and fast.stats.accepted
@@ -69,41 +78,20 @@ def test_the_race_plays_two_cold_lanes_with_one_text(page, tap):
     assert page.locator("article").count() == 0
 
 
-def test_a_short_races_speedup_is_the_ratio_of_its_clocks(page, tap):
-    tap.engine = engine_that_says("Yes.")
-    page.locator("#race").click()
+def test_a_race_takes_the_k_on_show_and_its_speedup_is_the_ratio_of_its_clocks(page, tap):
+    page.locator("#k input[type=range]").fill("5")
+    page.locator("#speculation input").uncheck()
+    race(page, tap)
     expect(page.locator(".dl-lane[data-finished]")).to_have_count(2)
+    assert tap.rounds()[1].drafted == 5
     plain, fast = (float(text.split()[0]) for text in page.get_by_role("timer").all_text_contents())
     expect(page.locator("#race-speedup")).to_have_text(f"{plain / fast:.2f}×")
-    speeds = [float(text) for text in page.locator("[data-speed]").all_text_contents()]
-    assert [4 / speed for speed in speeds] == pytest.approx([plain, fast], rel=0.01, abs=0.001)
 
 
-def test_the_sweep_plots_what_it_timed_and_applies_the_best(page, tap, monkeypatch):
-    monkeypatch.setattr("draftlight.lab.sweep.SWEEP_TOKENS", 16)
-    page.locator("#k input[type=range]").fill("11")
-    page.locator("#tune").click()
-    expect(page.locator("#apply-k")).to_be_visible()
-    order, runs = [0, 1, 2, 3, 4, 6, 8, "auto"], {}
-    for k, events in zip(order + order[::-1], tap.replies[-16:], strict=True):
-        runs.setdefault(k, []).append(run := Run())
-        for event in events:
-            run.receive(event)
-        assert k == "auto" or run.rounds[1].drafted == k
-    speeds = {k: decode_tok_s(its_runs) for k, its_runs in runs.items()}
-    for k, speed in speeds.items():
-        mark = {0: "[data-level=plain]", "auto": "[data-level=auto]"}.get(k, f"[data-k='{k}']")
-        expect(page.locator(f"#speed-chart {mark}")).to_contain_text(f"{speed:.1f}")
-    tried = [each for run in runs[8] for each in run.rounds if each.drafted]
-    first = f"{sum(each.accepted > 0 for each in tried)} of {len(tried)} kept"
-    assert page.locator("#position-chart title").first.text_content() == first
-
-    page.locator("#apply-k").click()
-    send(page, "?")
-    await_reply(page, 1)
-    best = max(speeds, key=speeds.get)
-    assert tap.steering.speculation.k == best
-    expect(page.locator("#chosen-k")).to_be_visible(visible=best == "auto")
+def test_a_one_word_race_gets_no_verdict(page, tap):
+    tap.engine = engine_that_says("Yes.")
+    race(page, tap)
+    expect(page.locator(".dl-verdict")).to_contain_text("too short to time")
 
 
 def test_a_split_is_shown_and_an_experiment_can_be_cancelled(page, tap):
@@ -112,35 +100,49 @@ def test_a_split_is_shown_and_an_experiment_can_be_cancelled(page, tap):
         return says("xxxxxyx" if has_drafted else "xxxxxxx")(tokens)
 
     tap.engine = scripted(rounds_differently, says("xxxxxxx"))
-    page.locator("#race").click()
+    race(page, tap)
     expect(page.locator(".dl-verdict")).to_contain_text("The lanes part at token 6")
     expect(page.locator("[data-split]")).to_have_text(["x", "y"])
 
     page.keyboard.press("Escape")
     tap.hold_at = 3
-    page.locator("#tune").click()
+    race(page, tap)
     wait_for(lambda: len(tap.replies) == 3 and len(tap.rounds()) == 3)
     page.locator("[data-lab-cancel]").click()
-    expect(page.locator("[data-page=tune] .dl-note")).to_have_text("Cancelled.")
-    assert len(tap.replies) == 3 and page.locator("#apply-k").count() == 0
+    expect(page.locator("[data-results=race] .dl-note")).to_have_text("Cancelled.")
+    assert len(tap.replies) == 3
 
 
-def test_a_reload_cancels_the_sweep_and_shows_that(page, tap):
+def test_a_reload_cancels_a_race_and_the_panel_starts_nothing_unasked(page, tap):
     tap.hold_at = 3
-    page.locator("#tune").click()
+    race(page, tap)
     wait_for(lambda: len(tap.rounds()) == 3)
     page.reload()
     wait_for(lambda: tap.steering.cancelled)
-    expect(page.locator("[data-page=tune] .dl-note")).to_have_text("Cancelled.")
-    expect(page.locator("[data-page=tune]")).to_be_visible()
+    expect(page.locator("#model")).not_to_have_text("Connecting…")
+    page.locator("#tune").click()
+    expect(page.locator("[data-results=race] .dl-note")).to_have_text("Cancelled.")
     assert len(tap.replies) == 1
+
+
+def test_an_experiment_ends_on_screen_when_the_app_does(browser):
+    with ExitStack() as running, browser.new_context() as context:
+        app = running.enter_context(serving(lambda report: engine_that_says(STORY)))
+        app.worker.wait_until_loaded()
+        (page := context.new_page()).goto(app.link)
+        expect(page.locator("#model")).not_to_have_text("Connecting…")
+        page.locator("#message textarea").fill("?")
+        app.tap.hold_at = 3
+        race(page, app.tap)
+        running.close()
+        expect(page.locator("[data-results=race]")).to_be_empty()
 
 
 def test_the_draws_come_into_view_with_clear_labels_and_follow_q_only_under_exact_rules(page):
     page.locator("#how").click()
     page.locator("#draw").click()
-    expect(page.locator("[data-page=how] [data-state=over]")).to_be_attached()
-    for chart in page.locator("[data-page=how] figure").all():
+    expect(page.locator("[data-results=how] [data-state=over]")).to_be_attached()
+    for chart in page.locator("[data-results=how] figure").all():
         expect(chart).to_be_in_viewport(ratio=0.99)
         labels, lines = (chart.locator(f"[data-bar] {part}").evaluate_all(BOXES) for part in ("text", "path"))
         for label, line in zip(labels, lines, strict=True):

@@ -61,6 +61,7 @@ def test_a_folder_that_was_only_partly_cleared_is_still_ours_and_not_installed(t
     def refuse(path):
         raise PermissionError(13, "Access is denied", "c10.dll")
 
+    VirtualEnvironment(tmp_path).clear()
     (tmp_path / "lib").mkdir()
     (tmp_path / "app.done").write_text("0" * 64)
     monkeypatch.setattr(environment.shutil, "rmtree", refuse)

@@ -23,6 +23,7 @@ def test_chats_settings_and_traces_outlive_the_app(browser, tmp_path):
         page.locator("#system textarea").fill("Be loud")
         page.locator("#top_p input[type=range]").fill("0.5")
         page.locator("#highlights input").uncheck()
+        page.get_by_text("Advanced").click()
         page.get_by_label("Strict (lossy)").check()
         ask(page, f"{HOSTILE} walrus?", 1)
         origins = page.locator("[data-origin]").evaluate_all("spans => spans.map(s => s.dataset.origin)")
@@ -45,6 +46,7 @@ def test_chats_settings_and_traces_outlive_the_app(browser, tmp_path):
         assert page.locator("[data-origin]").evaluate_all("all => all.map(s => s.dataset.origin)") == origins
         assert page.locator("[data-round]").count() == rounds and page.locator("[data-rejected]").count()
         expect(page.locator("[data-figure=lossy]")).to_be_visible()
+        page.locator("#open-settings").click()
         page.locator("#highlights input").check()
         page.locator("[data-origin=resampled]").first.click()
         expect(page.locator("#inspector")).to_contain_text("The draft model guessed “Z”")
@@ -132,7 +134,7 @@ def test_attachments_exports_and_imports(browser, tmp_path):
         ask(page, f"{HOSTILE} <script>alert(2)</script>?", 1)
         prompt = app.tap.requests[-1].messages[0].content
         assert "<b>é.csv" in prompt and "één,<i>\n" in prompt and "wrong" not in prompt
-        expect(page.locator("#attachments")).to_be_empty()
+        expect(page.locator("#attachments .dl-file")).to_contain_text(["stays with this chat"])
 
         for kind in ("Markdown", "HTML", "JSON"):
             with page.expect_download() as download:

@@ -66,7 +66,7 @@ def test_a_system_prompt_stays_with_its_chat_and_shows_in_every_tab(browser):
         expect(other.locator("article")).to_have_count(1)
 
         held = []
-        page.route("**/ui/chats/system*", lambda route: held.append(route), times=1)
+        page.route("**/ui/unsent/write*", lambda route: held.append(route), times=1)
         box.press_sequentially("Be loud")
         page.locator("#new-chat").click()
         expect(box).to_have_value("")
@@ -82,7 +82,7 @@ def test_an_open_page_goes_on_once_the_app_is_started_again(browser, tmp_path):
     database = tmp_path / "chats.sqlite"
     with closing(browser.new_page()) as page:
         with serving(echoing, database=database) as app:
-            page.goto(app.address)
+            page.goto(app.link)
             expect(page.locator("#model")).to_contain_text("scripted")
             ask(page, "a before?", 1)
         expect(page.locator(".dl-banner")).to_contain_text("not running")
@@ -100,7 +100,7 @@ def test_the_apps_window_hands_links_to_the_users_browser(browser, monkeypatch):
     links, model = [], says("[this](http://127.0.0.1:1/a)")
     monkeypatch.setattr(webbrowser, "open", lambda url: links.append(url) or True)
     with serving(lambda report: scripted(model)) as app, opened(browser, app) as page:
-        page.goto(f"{app.address}?window")
+        page.goto(f"{app.link}&window")
         expect(page.locator("#model")).to_contain_text("scripted")
         ask(page, "?", 1)
         page.locator(".dl-reply a").click()

@@ -1,25 +1,25 @@
 """The Models panel in Chromium, and in the app as it is started."""
 
+import json
 import re
 import shutil
 import signal
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.folders import cache_folder
-from draftlight_models.hub.catalog import DEFAULT_MODEL
+from draftlight_models.hub import inventory
 from draftlight_models.hub.choice import PairChoice, RunSettings, load_remembered, save_choice
 from draftlight_models.hub.sources import fetch_weights, locate
 from draftlight_models.progress import ignore_progress
 from tests.support.browser import await_reply, opened, send
-from tests.support.checkpoints import MEDIUM, SMALL
+from tests.support.checkpoints import DEFAULT_MODEL, MEDIUM, SMALL
 from tests.support.library import hub, library  # noqa: F401
-from tests.support.processes import running_app, start, wait_for
+from tests.support.processes import announced, owner_of, running_app, start, wait_for
 from tests.support.serving import serving
 
 # ruff: noqa: F811 - `hub` and `library` are fixtures
@@ -38,10 +38,6 @@ def check(page, model, draft=""):
     page.locator("#other-draft").fill(draft)
     page.locator("#other-model").press("Enter")
     return page.locator("#models-verdict")
-
-
-def address_of(process):
-    return re.search(r"http://127\.0\.0\.1:\d+", process.stderr.readline())[0]
 
 
 @pytest.mark.browser
@@ -76,12 +72,17 @@ def test_checking_downloading_browsing_and_removing(browser, hub, pair, tmp_path
 
         page.locator("#other-draft").clear()
         page.locator("#other-model").fill(str(tmp_path / "mine"))
-        page.locator("[data-browse=other-model]").click()
+        page.locator("[data-browse=model]").click()
         page.locator(".dl-folders button", has_text=name).click()
         page.locator("#check-model").click()
         expect(verdict).to_contain_text(f"{name} fits")
         click(verdict, "Use")
         expect(page.locator("#model b")).to_have_text(name)
+        expect(row(page, "stored", "test/tiny").get_by_role("button", name="Remove")).to_be_visible()
+
+        inventory.remove("test/draft")  # as another tab would
+        click(row(page, "stored", "test/draft"), "Use")
+        expect(page.locator("#models-activity")).to_contain_text("test/draft is no longer on disk")
 
         click(row(page, "stored", "test/tiny"), "Remove")
         expect(page.locator(".dl-confirm")).to_contain_text("Other programs")
@@ -107,7 +108,7 @@ def test_the_first_download_can_be_cancelled_for_the_quick_start_pair(browser, h
         expect(page.locator(".dl-banner")).to_contain_text("Cancelled")
         click(transcript, "Quick start")
         send(page, "hello")
-        expect(page.locator("[data-figure=accepted]")).to_be_visible()
+        expect(page.locator("[data-figure=from-draft]")).to_be_visible()
         expect(page.locator("#model b")).to_have_text("SmolLM2-360M-Instruct")
         expect(transcript.locator(".dl-activity")).to_be_hidden()
 
@@ -164,7 +165,7 @@ def test_switching_between_real_pairs_returns_memory_to_its_level(tmp_path):
     megabytes, replies = [], []
     with (
         running_app(*flags, DRAFTLIGHT_HOME=str(tmp_path)) as app,
-        httpx.Client(base_url=app.address, trust_env=False, timeout=60) as client,
+        owner_of(app) as client,
     ):
         for draft in (None, SMALL, None, SMALL):
             if megabytes:
@@ -181,9 +182,11 @@ def test_switching_between_real_pairs_returns_memory_to_its_level(tmp_path):
 def test_with_no_model_named_a_failed_start_stays_up_for_another_choice(hub):
     process = start("--port=0", "--no-browser", "--device=cpu", **hub.environment)
     try:
-        with httpx.Client(base_url=address_of(process), trust_env=False, timeout=60) as client:
+        with owner_of(announced(process)) as client:
             assert any("No model is loaded. HuggingFaceTB/SmolLM2" in line for line in process.stderr)
-            assert client.get("/ui/models/activity").json()["quick_start"]["download"] == "1.0 GB"
+            with client.stream("GET", "/ui/events?tab=a") as stream:
+                first = json.loads(next(stream.iter_lines()).removeprefix("data: "))
+            assert first["models"]["quick_start"]["download"] == "1.0 GB"
             client.post("/ui/models/switch", json={"model": "test/tiny"})
             wait_for(lambda: client.get("/health").status_code == 200)
         process.send_signal(signal.SIGINT)

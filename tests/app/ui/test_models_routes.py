@@ -10,13 +10,14 @@ from fastapi.testclient import TestClient
 from draftlight.api.errors import ApiError
 from draftlight.ui.routes.models import model_routes
 from draftlight.ui.views.surroundings import model_label
+from draftlight_backend.backends.interface import HOST_OVERHEAD_BYTES
 from draftlight_backend.loading import probe
 from draftlight_backend.machine import device
-from draftlight_backend.machine.budget import CPU_OVERHEAD_BYTES
-from draftlight_backend.machine.host_memory import HostMemory
-from draftlight_models.hub.choice import PairChoice, load_choice, load_remembered
+from draftlight_backend.machine.host import HostMemory
+from draftlight_models.hub.choice import PairChoice, load_remembered
 from draftlight_models.hub.sources import fetch_weights, locate
 from draftlight_models.progress import ignore_progress, size_in_words
+from tests.support.gguf_files import write_gguf
 from tests.support.library import hub, library  # noqa: F401
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.processes import wait_for
@@ -50,7 +51,7 @@ def pull(name):
 
 
 def leave_free(worker, monkeypatch, size):
-    memory = HostMemory(10**10, CPU_OVERHEAD_BYTES + size)
+    memory = HostMemory(10**10, HOST_OVERHEAD_BYTES + size)
     monkeypatch.setattr(probe, "host_memory", lambda: memory)
     worker.slot.loader.machine = replace(worker.slot.loader.machine, memory=memory)
 
@@ -115,11 +116,20 @@ def test_each_setting_gives_the_memory_that_a_load_then_plans_for(library, start
     assert labels[8192] == f"8,192 tokens · {size_in_words(needed)}"
 
 
+def test_a_precision_that_a_file_does_not_take_says_what_runs(started, pair, tmp_path):
+    worker = started(write_gguf(pair[0], tmp_path / "model.gguf", "Q4_0"), quant="int8")
+    assert "runs as its file has it, in Q4_0" in " ".join(settled(worker).notices)
+    panel = Panel(worker)
+    labels = [each["label"].partition(" · ")[0] for each in panel.post("settings")["options"]["quant"]]
+    assert labels == ["Auto (Q4_0)", "Unquantised", "int8 (runs as Q4_0)", "int4 (runs as Q4_0)"]
+    assert "CPU, Q4_0" in panel.post("settings")["running"]
+
+
 def test_an_idle_gpu_is_tried_only_once_it_is_picked(panel, monkeypatch):
     pretend_gpu(monkeypatch, free_bytes=10**8)
     monkeypatch.setattr(device, "device_names", lambda: {"cuda:0": "Pretend GPU", "cpu": "CPU"})
     labels = [each["label"] for each in panel.post("settings")["options"]["device"]]
-    assert labels == ["Auto", "Pretend GPU", "CPU · 315 MB"]
+    assert labels == ["Auto", "Pretend GPU", "CPU · 316 MB"]
     picked = panel.post("settings", device="auto", context=128)
     assert not picked["fits"] and "100 MB is free" in picked["memory"]
     assert picked["options"]["device"][0]["label"].endswith("too large")
@@ -157,6 +167,33 @@ def test_either_model_of_a_cancelled_pair_resumes_both_until_it_is_removed(hub, 
     assert load_remembered().paused == () and panel.rows()["test/tiny"]["resume"] is None
 
 
+def test_a_row_that_another_tab_removed_downloads_nothing_and_removes_nothing_else(hub, library, panel, pair):
+    shutil.copytree(pair[0], hub.models["test/files"], dirs_exist_ok=True)
+    for name in ("test/files", "test/files:Q4_0"):
+        pull(name)
+    offer = panel.rows()["test/files"]["pairs"][-1]
+    assert panel.post("remove", model="test/files") == {}
+    hub.requests.clear()
+    answer = panel.post("switch", model=offer["model"], on_disk=offer["on_disk"])
+    assert "test/files is no longer on disk" in answer["problem"] and hub.requests == []
+    assert "removed already" in panel.post("remove", model="test/files")["problem"]
+    assert panel.rows()["test/files:Q4_0"]["ready"]
+
+
+@pytest.mark.parametrize("name", ["test/tiny", "test/files:Q4_0"])
+def test_a_damaged_file_in_the_cache_is_marked_and_can_be_downloaded_again(library, panel, worker, name):
+    source = pull(name)
+    file = source.path if source.gguf_files else source.folder / "model.safetensors"
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-9])
+    row = panel.rows()[name]
+    assert row["damaged"] and row["pairs"] == []
+    assert f"models pull {name}" in panel.post("check", model=name)["problem"]
+    panel.post("switch", model=row["resume"]["model"], mend="yes")
+    assert settled(worker).model == name and file.read_bytes() == whole
+    assert not panel.rows()[name]["damaged"]
+
+
 def test_check_names_what_is_wrong_with_a_folder(library, panel, pair, tmp_path):
     cut = shutil.copytree(pair[0], tmp_path / "mine" / "cut") / "model.safetensors"
     cut.write_bytes(cut.read_bytes()[:-9])
@@ -178,7 +215,7 @@ def test_a_path_may_be_pasted_as_a_file_manager_or_a_shell_gives_it(panel, worke
         answer = panel.post("check", model=typed, draft=typed)
         assert (answer["model"], answer["draft"]) == (str(folder), str(folder))
     panel.post("switch", model=f'"{folder}"')
-    assert settled(worker).model == str(folder) and load_choice() == (str(folder), None)
+    assert settled(worker).model == str(folder) and load_remembered().chosen == (str(folder), None)
 
 
 def test_a_check_leaves_no_row(library, panel):

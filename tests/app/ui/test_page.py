@@ -32,7 +32,6 @@ def test_text_stays_text_and_markdown_renders_in_a_narrow_dark_window(browser):
         opened(
             browser,
             app,
-            http_credentials={"username": "", "password": "k3y"},
             viewport={"width": 360, "height": 700},
             color_scheme="dark",
         ) as page,
@@ -54,6 +53,7 @@ def test_text_stays_text_and_markdown_renders_in_a_narrow_dark_window(browser):
             page.locator(f"[data-origin={o}]").first for o in ("accepted", "resampled", "bonus", "plain")
         ]
         assert len({span.evaluate("e => getComputedStyle(e).textDecorationStyle") for span in spans}) == 4
+        page.locator("#open-settings").click()
         page.locator("#highlights input").uncheck()
         expect(spans[1]).to_have_css("text-decoration-line", "none")
 
@@ -124,4 +124,4 @@ def test_the_page_says_what_stepped_down(browser, pair, monkeypatch):
             "without CUDA graphs. What failed: graphs (planted <failure>)"
         )
         send(page, "hello")
-        expect(page.locator("[data-figure=accepted]")).to_be_visible()
+        expect(page.locator("[data-figure=from-draft]")).to_be_visible()

@@ -19,7 +19,10 @@ STORY = "Tell a story about a cat, in plain prose."
 
 @pytest.fixture(scope="module")
 def app():
-    with serving(lambda report: load(MEDIUM, SMALL), sampling={"seed": 3}, max_tokens=48) as app:
+    exact = {"k": 3, "rule": "exact"}
+    with serving(
+        lambda report: load(MEDIUM, SMALL), speculation=exact, sampling={"seed": 3}, max_tokens=48
+    ) as app:
         app.worker.wait_until_loaded()
         yield app
 
@@ -57,7 +60,8 @@ def assert_highlights_equal_trace(page, events):
         expect(article.locator("[data-figure=accepted] b")).to_have_text(
             f"{trace.stats.accepted} of {trace.stats.drafted}"
         )
-        expect(article.locator("[data-figure=speedup] b")).to_have_text(f"{trace.stats.speedup:.2f}×")
+        shown = article.locator("[data-figure=speedup] b").text_content()
+        assert shown in (f"{trace.stats.speedup:.1f}×", f"roughly {trace.stats.speedup:.0f}×")
     expect(article.locator("[data-figure=speed] b")).to_have_text(f"{trace.stats.decode_tok_s:.1f}")
     return trace
 
@@ -100,10 +104,10 @@ def test_the_inspector_the_timeline_and_rejected_drafts_equal_the_trace(page, ap
     result = Reply(app.tap.replies[-1])
     for origin in ("plain", "accepted", "resampled", "bonus"):
         span = page.locator(f"[data-origin={origin}]").first
-        span.click() if origin == "bonus" else span.hover()
+        span.click()
         index = int(span.get_attribute("data-token"))
         assert_card_equals(page, index, result.tokens[index])
-    page.keyboard.press("Escape")
+        page.keyboard.press("Escape")
     expect(page.locator("#inspector")).to_be_hidden()
     for key, index in (("Home", 0), ("ArrowRight", 1), ("ArrowRight", 2), ("ArrowLeft", 1)):
         page.locator(".dl-reply").press(key)
@@ -118,6 +122,7 @@ def test_the_inspector_the_timeline_and_rejected_drafts_equal_the_trace(page, ap
     ]
     tints = "spans => spans.map(s => [Number(s.dataset.token), getComputedStyle(s).backgroundColor])"
     before = dict(page.locator("[data-token]").evaluate_all(tints))
+    page.get_by_text("Details").click()
     page.locator('[data-round="2"]').click()
     expect(page.locator(".dl-round")).to_have_text(titles[2])
     marked = {i for i, tint in page.locator("[data-token]").evaluate_all(tints) if tint != before[i]}

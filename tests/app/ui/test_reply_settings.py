@@ -30,6 +30,7 @@ def test_a_message_sent_while_the_model_loads_gets_the_settings_of_a_later_one(b
         may_load.set()
         await_reply(page, 1)
         expect(page.locator("#temperature input[type=number]")).to_have_value("0.3")
+        expect(page.locator("#effort")).to_be_hidden()
         ask(page, "late?", 2)
 
         used = [events[0].sampling for events in app.tap.replies]
@@ -40,9 +41,11 @@ def test_a_message_sent_while_the_model_loads_gets_the_settings_of_a_later_one(b
         assert early.settings == late.settings and early.settings["sampling"]["top_k"] == 20
 
 
-def test_each_tab_has_its_own_thinking_switch(browser):
+def test_each_tab_has_its_own_thinking_switch_and_effort(browser):
+    engine = thinker(echo)
+    engine.template.efforts = ("low", "high")
     with (
-        serving(lambda report: thinker(echo), max_tokens=3) as app,
+        serving(lambda report: engine, max_tokens=3) as app,
         opened(browser, app) as first,
         opened(browser, app) as second,
     ):
@@ -50,6 +53,8 @@ def test_each_tab_has_its_own_thinking_switch(browser):
             page.locator("#open-settings").click()
             expect(page.locator("#thinking input")).to_be_checked()
         first.locator("#thinking input").uncheck()
+        expect(second.locator("#effort option")).to_have_text(["The model's own", "low", "high"])
+        second.get_by_label("Reasoning effort").select_option("low")
         ask(first, "one?", 1)
         ask(second, "two?", 1)
-        assert [request.thinking for request in app.tap.requests] == [False, True]
+        assert [(each.thinking, each.effort) for each in app.tap.requests] == [(False, None), (True, "low")]

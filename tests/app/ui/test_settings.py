@@ -23,6 +23,7 @@ def app():
 def page(browser, app):
     with opened(browser, app) as tab:
         tab.locator("#open-settings").click()
+        tab.get_by_text("Advanced").click()
         yield tab
 
 
@@ -51,7 +52,7 @@ def test_pasting_deleting_and_resetting_are_saved(page, app):
     usual = field(page, "top_p").input_value()
     retype(page, "top_p", "0.5")
     await_saved(app, "top_p", 0.5)
-    page.locator("#top_p .reset-button").click()
+    page.locator("#top_p [data-reset]").click()
     await_saved(app, "top_p", None)
     expect(field(page, "top_p")).to_have_value(usual)
 
@@ -83,19 +84,25 @@ def test_too_many_stop_strings_are_refused(page):
     expect(page.locator("#stops-fault")).to_have_count(0)
 
 
-@pytest.mark.parametrize("kind", ["race", "tune"])
-def test_an_experiment_reads_the_settings_as_a_message_does(page, app, kind):
-    visit(page, app, ChatRecord(kind))
+def test_the_settings_begin_with_the_system_prompt_and_the_temperature(page):
+    ids = page.locator("#settings > :is(label, .dl-setting)").evaluate_all("all => all.map(each => each.id)")
+    assert ids[:2] == ["system", "temperature"] and not {"rule", "tree", "drafter"} & set(ids)
+
+
+def test_a_race_reads_the_settings_as_a_message_does(page, app):
+    visit(page, app, ChatRecord("A race"))
     page.locator("#message textarea").fill("an ox?")
     retype(page, "max_tokens", "1,000")
     retype(page, "seed", "abc")
-    page.locator(f"#{kind}").click()
-    expect(page.locator("#lab #problem")).to_contain_text("The seed must be a whole number, not 'abc'")
+    page.locator("#tune").click()
+    page.locator("[data-lab=race]").click()
+    expect(page.locator("#tuning #problem")).to_contain_text("The seed must be a whole number, not 'abc'")
     page.keyboard.press("Escape")
     retype(page, "seed", "7")
     app.tap.requests.clear()
-    page.locator(f"#{kind}").click()
-    expect(page.locator(f"[data-page={kind}] .dl-prompt")).to_have_text("an ox?")
+    page.locator("#tune").click()
+    page.locator("[data-lab=race]").click()
+    expect(page.locator(".dl-prompt")).to_have_text("an ox?")
     assert wait_for(lambda: app.tap.requests)[0].sampling.seed == 7
     page.keyboard.press("Escape")
     ask(page, "an ox?", 1)

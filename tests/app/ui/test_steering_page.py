@@ -1,11 +1,13 @@
 """Long files, branching from a token, the view of unsure tokens and presets, in Chromium."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
 from draftlight.chats.records import ChatRecord
 from tests.support.browser import ask, attach, await_reply, opened, visit
-from tests.support.documents import FACT, PICTURE, pdf, words
+from tests.support.documents import FACT, pdf, words
 from tests.support.replies import certain, echo, scripted
 from tests.support.serving import serving
 
@@ -56,28 +58,61 @@ def test_the_keyboard_finds_an_unsure_token_and_continues_from_another(page):
     expect(page.locator("[data-part=reply]")).to_have_text("STRAND.")
 
 
+def test_a_typed_token_an_edited_reply_and_a_deleted_turn(page, app):
+    text = page.locator("[data-part=reply]")
+    ask(page, "a strand?", 1)
+    page.locator("[data-token='3']").click()
+    page.get_by_label("Your own token").press_sequentially("un\n")  # both letters are also the card's keys
+    expect(page.locator("[data-origin=chosen]")).to_have_text(["u", "n"])
+    await_reply(page, 1)
+
+    page.get_by_label("Edit the reply").click()
+    page.get_by_label("The reply's text").fill("S<b>R")
+    page.reload()
+    expect(page.get_by_label("The reply's text")).to_have_value("S<b>R")
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.locator(".dl-version")).to_have_text("3 / 3")
+    expect(page.locator("[data-origin=chosen]")).to_have_text(list("<b>"))
+    page.locator("[data-action=continue]").click()
+    expect(text).to_have_text("S<b>RD.")
+    await_reply(page, 1)
+
+    ask(page, "an otter?", 2)
+    delete = page.locator("[data-action=delete]").first
+    delete.dblclick()
+    expect(delete).to_have_text("Delete this message and its reply?")
+    assert page.locator("article").count() == 2
+    delete.click()
+    expect(text).to_have_text(["OTTER."])
+    ask(page, "a seal?", 2)
+    assert [each.content for each in app.tap.requests[-1].messages] == ["an otter?", "OTTER.", "a seal?"]
+
+
 def test_a_long_file_goes_as_passages_or_as_a_range_and_the_message_says_which(page, app):
     filler = words(b"Nothing of note. " * 20)
-    attach(page, {"a.pdf": pdf(PICTURE, *[filler] * 10, words(FACT.encode()), *[filler] * 8)})
+    attach(page, {"a.pdf": pdf(*[filler] * 11, words(FACT.encode()), *[filler] * 8)})
     chip = page.locator("#attachments .dl-file")
-    expect(chip).to_contain_text("20 pages No text could be read on page 1. Too long for the context")
+    expect(chip).to_contain_text("20 pages Too long for the context")
     ask(page, "which locker?", 1)
     sent = page.locator(".dl-files .dl-file")
-    expect(sent.locator("summary")).to_contain_text("best match the message, from pages 10–12 of 20")
+    expect(sent.locator("summary")).to_contain_text("Passages that match the message: pages 10–12 of 20")
     assert FACT in sent.locator("pre").text_content() in app.tap.requests[-1].messages[-1].content
 
-    page.get_by_role("button", name="Ask the file again").click()
+    expect(chip).to_contain_text("a.pdf 20 pages · stays with this chat")
     chip.locator("[data-preview]").click()
-    expect(page.locator("#first-part")).to_have_text("Take 1–5, which fit")
+    expect(page.locator("#first-part")).to_have_text("Take 1–4, which fit")
     page.locator("#span").fill("30")
     page.keyboard.press("Enter")
     expect(page.locator("#preview #problem")).to_contain_text("not within pages 1–20")
-    page.locator("#span").fill("12")
+    page.locator("#span").fill("20")
     page.keyboard.press("Escape")  # what was typed counts, though it was not applied
-    expect(chip).to_contain_text("page 12 of 20")
+    expect(chip).to_contain_text("page 20 of 20")
     expect(chip).not_to_contain_text("Too long")
     ask(page, "and now?", 2)
-    assert f"```\n[Page 12]\n{FACT}\n```" in app.tap.requests[-1].messages[-1].content
+    assert re.findall(r"\[Page.*", app.tap.requests[-1].messages[-1].content) == ["[Page 20]"]
+    page.get_by_label("Remove a.pdf").click()
+    ask(page, "which locker?", 3)
+    assert app.tap.requests[-1].messages[-1].content == "which locker?" and chip.count() == 0
 
 
 def test_a_preset_begins_new_chats_and_leaves_other_chats_their_settings(page, app):
@@ -90,6 +125,11 @@ def test_a_preset_begins_new_chats_and_leaves_other_chats_their_settings(page, a
     page.locator("#default-preset").check()
     top_p.fill("0.25")
     expect(page.locator("#preset option:checked")).to_have_text("<i>Loud (changed)")
+    page.locator("#preset").focus()
+    for key, value in [("Up", "0.5"), ("Up", "1"), ("Down", "0.5"), ("Down", "0.25")]:
+        page.keyboard.press(f"Arrow{key}")
+        expect(top_p).to_have_value(value)
+        expect(system).to_have_value("Be <b>loud</b>")
     changed = page.title()
     ask(page, "an otter?", 1)
     assert app.tap.requests[-1].sampling.top_p == 0.25

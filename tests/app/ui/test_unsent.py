@@ -4,14 +4,13 @@ import threading
 from contextlib import closing
 from urllib.parse import urlsplit
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
-from draftlight.chats import attachments
+from draftlight.chats.documents import files as document_files
 from draftlight.chats.records import ChatRecord
 from tests.support.browser import ask, attach, await_reply, opened, send, visit
-from tests.support.processes import wait_for
+from tests.support.processes import owner_of, wait_for
 from tests.support.replies import echoing
 from tests.support.serving import serving
 
@@ -43,7 +42,7 @@ def page(tab, app, request):
 def slow_pdf(monkeypatch):
     """A PDF is read only once this event is set."""
     may_end = threading.Event()
-    monkeypatch.setattr(attachments, "_document_text", lambda *file: may_end.wait(120) and "On paper")
+    monkeypatch.setattr(document_files, "_document_text", lambda *file: may_end.wait(120) and "On paper")
     yield may_end
     may_end.set()
 
@@ -54,6 +53,10 @@ def box(page):
 
 def chips(page, within="#attachments"):
     return page.locator(f"{within} .dl-file")
+
+
+def chat_id(app, page):
+    return app.keeper.listing(page.title().partition(" ·")[0], 1)[0].id
 
 
 def last_message(app):
@@ -70,7 +73,7 @@ def test_send_waits_for_a_file_that_is_being_read(page, app, slow_pdf):
     slow_pdf.set()
     await_reply(page, 1)
     assert last_message(app) == "Here is the text of long.pdf:\n```\nOn paper\n```\n\na summary?"
-    expect(page.locator("#attachments")).to_be_empty()
+    expect(page.locator("#attachments")).to_have_text("long.pdf 8 characters · stays with this chat×")
     expect(box(page)).to_have_value("the next")
 
 
@@ -87,7 +90,7 @@ def test_a_message_that_waits_comes_back_rather_than_go_without_its_file(page, s
 
 
 def test_a_refused_file_is_named_and_a_double_click_removes_one_of_the_others(page):
-    attach(page, {"a.txt": b"1", "b.png": b"\x89PNG\r\n", "c.txt": b"22"})
+    attach(page, {"a.txt": b"1", "b.png": b"\x89PNG\r\n\x1a\n\0\0", "c.txt": b"22"})
     expect(chips(page)).to_contain_text(["a.txt 1 character", "c.txt 2 characters"])
     expect(page.locator(".dl-refused")).to_contain_text("b.png is an image")
     page.get_by_label("Remove a.txt").hover()
@@ -104,7 +107,7 @@ def test_a_message_does_not_go_without_a_file_that_was_refused_after_send_was_pr
     held = []
     page.route("**/ui/files/attach*", lambda route: held.append(route), times=1)
     page.route("**/ui/act*", lambda route: held.append(route), times=1)
-    attach(page, {"b.png": b"\x89PNG\r\n"})
+    attach(page, {"b.png": b"\x89PNG\r\n\x1a\n\0\0"})
     send(page, "a caption?")
     wait_for(lambda: page.title() and held)  # Playwright hears of a request only during a call
     held.pop().continue_()
@@ -145,7 +148,7 @@ def test_an_edit_adds_and_removes_files_and_outlives_a_reload(page, app):
     ask(page, "and these?", 1)
     page.locator("[data-action=edit]").click()
     page.locator(".dl-editor textarea").fill("and those?")
-    page.get_by_label("Remove old.txt").click()
+    page.locator(".dl-editor").get_by_label("Remove old.txt").click()
     with page.expect_file_chooser() as chooser:
         page.locator(".dl-editor [data-attach]").click()
     chooser.value.set_files({"name": "new.txt", "mimeType": "text/plain", "buffer": b"new"})
@@ -169,6 +172,25 @@ def test_an_unsent_message_stays_with_its_chat(page, app):
     expect(page).to_have_url(first)
     expect(box(page)).to_have_value("for the first")
     expect(chips(page)).to_contain_text(["mine.txt"])
+
+
+def test_two_tabs_on_one_chat_share_its_text_and_neither_writes_over_the_other(browser, page, app):
+    with opened(browser, app) as second:
+        second.evaluate(
+            "url => void (location.href = url)", page.url.partition("#")[0] + "#" + chat_id(app, page)
+        )
+        expect(second).to_have_title(page.title())
+        box(page).fill("a long thought")
+        expect(box(second)).to_have_value("a long thought")
+        second.route("**/ui/unsent/texts*", lambda route: route.fulfill(json={"problem": "It lags behind."}))
+        box(second).clear()
+        expect(box(page)).to_have_value("")
+        box(page).fill("another thought")
+        wait_for(lambda: app.keeper.store.open(chat_id(app, page)).unsent)
+        box(second).press("x")
+        expect(box(second)).to_have_value("another thought\nx")
+        box(second).press("Backspace")
+        expect(box(page)).to_have_value("another thought\n")
 
 
 def test_a_chip_names_a_regional_encoding_previews_the_text_and_reads_it_again(page, app):
@@ -210,7 +232,7 @@ def test_a_message_over_the_limit_names_it_until_it_is_shortened(page):
 
 @pytest.mark.parametrize("last_words", [["join"], ["join", "leave"], ["leave", "join"]])
 def test_a_new_tab_takes_up_the_text_of_a_closed_one_but_not_of_a_hidden_one(last_words):
-    with serving(echoing) as app, httpx.Client(base_url=f"{app.address}/ui", trust_env=False) as http:
+    with serving(echoing) as app, owner_of(app, "/ui") as http:
 
         def post(route, tab, **fields):
             return http.post(route, params={"tab": tab}, json=fields).raise_for_status().json()
@@ -233,13 +255,13 @@ def test_nothing_is_lost_to_a_restart_or_to_a_model_that_is_still_loading(browse
 
     with closing(browser.new_page()) as page:
         with serving(slowly, database=database) as app:
-            page.goto(app.address)
+            page.goto(app.link)
             expect(page.locator(".dl-loading")).to_be_visible()
             page.locator("#open-settings").click()
             page.locator("#system textarea").fill("Be loud")
             attach(page, {"long.txt": b"x" * 900})
             send(page, "a summary")
-            expect(page.locator("article")).to_contain_text("Waiting for the model")
+            expect(page.locator("#attachments")).to_contain_text("will be sent once the model has loaded")
             may_load.set()
             expect(page.locator("#problem")).to_contain_text("long.txt")
             expect(chips(page)).to_contain_text("Too long for the context")

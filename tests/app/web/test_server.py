@@ -1,4 +1,3 @@
-import re
 import signal
 import socket
 
@@ -7,17 +6,20 @@ import pytest
 
 from draftlight.web.listening import listen
 from tests.support.hub import mock_hub
-from tests.support.processes import run, running_app, start, wait_for
+from tests.support.processes import announced, owner_of, run, running_app, start, wait_for
 from tests.support.replies import says, scripted
 from tests.support.serving import serving
 
 
 @pytest.fixture(scope="module")
-def client():
-    with (
-        serving(lambda report: scripted(says("hi"))) as app,
-        httpx.Client(base_url=app.address, trust_env=False) as client,
-    ):
+def app():
+    with serving(lambda report: scripted(says("hi"))) as app:
+        yield app
+
+
+@pytest.fixture(scope="module")
+def client(app):
+    with owner_of(app) as client:
         yield client
 
 
@@ -62,7 +64,18 @@ def test_other_sites_are_refused(client, path, headers):
 @pytest.mark.parametrize("path", ["file=README.md", "upload", "info", "queue/status", "startup-events"])
 def test_unused_gradio_routes_are_closed(client, path):
     response = client.get(f"/gradio_api/{path}")
-    assert (response.status_code, response.json()["error"]["message"]) == (404, "There is no such route.")
+    assert response.status_code == 404 and "no such route" in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("path", ["/chat/completions", "/v1/v1/chat/completions", "/v1/embeddings", "/v1"])
+def test_a_wrong_route_names_the_right_ones(app, path):
+    message = httpx.post(app.address + path, trust_env=False).json()["error"]["message"]
+    assert "POST /v1/chat/completions" in message and "GET /v1/models" in message and "end in /v1" in message
+
+
+def test_a_wrong_method_names_the_right_one(client):
+    response = client.get("/v1/chat/completions")
+    assert (response.status_code, response.headers["allow"]) == (405, "POST")
 
 
 def test_the_page_is_up_during_the_download_and_ctrl_c_exits_cleanly(pair, tmp_path):
@@ -70,8 +83,7 @@ def test_the_page_is_up_during_the_download_and_ctrl_c_exits_cleanly(pair, tmp_p
         hub.weights_released.clear()
         process = start("--model", "test/tiny", "--port", 0, "--no-browser", **hub.environment)
         try:
-            address = re.search(r"http://127\.0\.0\.1:\d+", process.stderr.readline())[0]
-            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+            with owner_of(announced(process)) as client:
                 wait_for(lambda: any(path.endswith(".safetensors") for _, path in hub.requests))
                 assert (client.get("/").status_code, client.get("/health").status_code) == (200, 503)
                 hub.weights_released.set()
@@ -92,15 +104,19 @@ def test_a_busy_port_and_a_bad_model_end_with_a_message(tmp_path):
         assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr
 
 
-def test_a_second_launch_opens_the_first_unless_it_names_another_port(pair, tmp_path):
+def test_a_second_launch_opens_the_first_and_never_shares_its_folder(pair, tmp_path):
     opener = tmp_path / "opener"
     opener.write_text(f'#!/bin/sh\necho "$1" > {tmp_path / "opened"}\n')
     opener.chmod(0o755)
     home = {"DRAFTLIGHT_HOME": str(tmp_path), "BROWSER": str(opener), "DISPLAY": "", "WAYLAND_DISPLAY": ""}
     with running_app("--model", pair[0], **home) as first:
         second = run("--window", **home)
-        assert second.returncode == 0 and f"running already, at {first.address}" in second.stderr
+        assert second.returncode == 0 and f"running already, at {first.link}" in second.stderr
         assert "Using the browser instead" in second.stderr
-        assert (tmp_path / "opened").read_text().strip() == first.address
-        with running_app("--model", pair[0], **home) as other:
-            assert other.address != first.address
+        # Every account can read the browser's command line, so it has no lasting key.
+        opened, key = ((tmp_path / name).read_text().strip() for name in ("opened", "page.key"))
+        assert first.link == f"{first.address}/?key={key}" and key not in opened
+        assert [httpx.get(opened, trust_env=False).status_code for _ in range(2)] == [303, 401]
+        other = run("--port", 0, "--no-browser", **home)
+        assert other.returncode == 1 and "overwrite its chats" in other.stderr
+        assert "DRAFTLIGHT_HOME" in other.stderr and "Traceback" not in other.stderr

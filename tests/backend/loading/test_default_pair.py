@@ -7,33 +7,34 @@ from dataclasses import replace
 import pytest
 import torch
 
+from draftlight_backend.backends.gpu import GpuBackend, TritonBackend
+from draftlight_backend.backends.interface import AS_STORED, NetworkPlan
 from draftlight_backend.loading import default_pair, probe
 from draftlight_backend.loading.default_pair import best_pair, with_default_pair
 from draftlight_backend.loading.loader import Loader
-from draftlight_backend.machine.budget import Budget, kept_bytes
-from draftlight_backend.machine.device import APPLE_BUILT_IN, CPU, NVIDIA_BUILT_IN, PLAIN_PYTORCH, Device
+from draftlight_backend.machine.device import APPLE_BUILT_IN, NVIDIA_BUILT_IN, PLAIN_PYTORCH, Device
 from draftlight_backend.machine.findings import Findings
-from draftlight_backend.machine.hardware import Machine
-from draftlight_backend.machine.host_memory import HostMemory, within_control_groups
+from draftlight_backend.machine.host import HostMemory, within_control_groups
+from draftlight_backend.planning.budget import Budget
+from draftlight_backend.planning.hardware import Machine
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.config.drafters import mismatch
 from draftlight_models.config.spec import read_spec
 from draftlight_models.config.tensors import all_stacks, vocabulary_tables
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub import inventory
-from draftlight_models.hub.catalog import DEFAULT_MODEL, MODELS, PAIRS, drafts_known_for
+from draftlight_models.hub.catalog import MODELS, PAIRS, drafts_known_for
 from draftlight_models.hub.choice import PairChoice, choice_file, save_choice
 from draftlight_models.hub.sources import fetch_weights, locate
-from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
 from draftlight_models.progress import ignore_progress
-from tests.support.checkpoints import MEDIUM, SMALL
+from tests.support.backends import ON_CPU, triton_on
+from tests.support.checkpoints import DEFAULT_MODEL, MEDIUM, SMALL
 from tests.support.library import hub  # noqa: F401
 from tests.support.replies import load
 
 # ruff: noqa: F811 - `hub` is a fixture
 
 GB = 10**9
-TRITON = triton_kernel_set(matrix_units=True)
 
 
 @pytest.fixture
@@ -42,13 +43,14 @@ def roomy(hub, monkeypatch):
     monkeypatch.setattr(probe, "host_memory", lambda: HostMemory(16 * GB, 16 * GB))
 
 
-def best_on_gpu(gibibytes, kernels=TRITON, shares_memory=False, bytes_per_s=None, **options):
+def best_on_gpu(gibibytes, kernels=None, shares_memory=False, bytes_per_s=None, **options):
     """The driver keeps a little of a card's memory, and the desktop and the browser take 1 GB."""
     total = int(gibibytes * 0.97 * 2**30)
     card = Device(torch.device("cpu"), "card", True, torch.bfloat16, total - GB, total)
     card = replace(card, shares_memory=shares_memory)
     memory = HostMemory(64 * GB, 64 * GB)
-    computer = Machine(LoadOptions(**options), card, memory, gpu_kernels=kernels, gpu_bytes_per_s=bytes_per_s)
+    backend = TritonBackend(card, card.dtype) if kernels is None else GpuBackend(card, card.dtype, kernels)
+    computer = Machine(LoadOptions(**options), [backend], memory, gpu_bytes_per_s=bytes_per_s)
     pair = best_pair(computer)
     setting, needed = computer.fit(pair.specs)
     assert needed <= card.free_bytes
@@ -60,10 +62,10 @@ def best_on_gpu(gibibytes, kernels=TRITON, shares_memory=False, bytes_per_s=None
     ("gibibytes", "name", "quant", "context"),
     [
         (4, DEFAULT_MODEL, "int4", 4096),
-        (8, "Qwen/Qwen3-4B-GGUF:Q4_K_M", "auto", 8192),
-        (12, "Qwen/Qwen3-8B-GGUF:Q4_K_M", "auto", 8192),
-        (16, "Qwen/Qwen3-8B-GGUF:Q4_K_M", "auto", 16384),
-        (24, "Qwen/Qwen3-8B-GGUF:Q8_0", "auto", 32768),
+        (8, "Qwen/Qwen3-4B-GGUF:Q4_K_M", AS_STORED, 8192),
+        (12, "Qwen/Qwen3-8B-GGUF:Q4_K_M", AS_STORED, 8192),
+        (16, "Qwen/Qwen3-8B-GGUF:Q4_K_M", AS_STORED, 16384),
+        (24, "Qwen/Qwen3-8B-GGUF:Q8_0", AS_STORED, 32768),
         (80, "Qwen/Qwen3-8B", "none", 32768),
     ],
 )
@@ -108,7 +110,7 @@ def test_flags_the_disk_and_earlier_downloads_bear_on_the_choice(roomy, monkeypa
     ("total", "free", "name"), [(256, 256, DEFAULT_MODEL), (4, 4, MEDIUM), (16, 2, MEDIUM)]
 )
 def test_a_cpu_gets_smollm2(roomy, total, free, name):
-    assert best_pair(Machine(LoadOptions(), CPU, HostMemory(total * GB, free * GB))).target.name == name
+    assert best_pair(Machine(LoadOptions(), ON_CPU, HostMemory(total * GB, free * GB))).target.name == name
 
 
 # These files also hold towers for images and sound, so the language model's published count is compared.
@@ -127,7 +129,9 @@ TEXT_WEIGHTS = {
 def test_the_catalogues_sizes_follow_from_its_shapes():
     for model in MODELS.values():
         spec = replace(model.spec, tied_head=False) if model.name.endswith("0.6B") else model.spec
-        size = kept_bytes(spec, None) if spec.storage else Budget([], 2, 0, []).weights(spec, "none", False)
+        size = (ON_CPU[0] if spec.storage else triton_on()).weight_bytes(
+            NetworkPlan(spec, AS_STORED if spec.storage else "none")
+        )
         tokenizer = 32e6 * model.name.endswith("assistant")
         expected = 2 * TEXT_WEIGHTS.get(model.name, 0) or model.download_bytes - tokenizer
         # The kernels' Q4_K takes 3% more than the file's.
@@ -224,7 +228,7 @@ def test_too_little_main_memory_is_refused_before_the_download(hub, monkeypatch)
 
 @pytest.mark.parametrize(("free", "advice"), [(4, "int8 --context 4096"), (2.6, "int4 --context 4096")])
 def test_the_refusal_names_a_setting_that_fits(free, advice):
-    budget = Budget([MODELS[DEFAULT_MODEL].spec, MODELS[SMALL].spec], 4, int(free * GB), ["int8", "int4"])
+    budget = Budget([MODELS[DEFAULT_MODEL].spec, MODELS[SMALL].spec], ON_CPU, int(free * GB))
     with pytest.raises(DraftlightError, match=f"Try --quant {advice}"):
         budget.choose("none", 4096)
     assert budget.choose(advice[:4], 4096) == (advice[:4], 4096)
@@ -234,10 +238,10 @@ def test_memory_that_runs_out_all_the_same_gives_advice(pair, monkeypatch):
     def refuse(*arguments, **options):
         raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
-    monkeypatch.setattr("draftlight_backend.loading.networks.NativeStep", refuse)
+    monkeypatch.setattr("draftlight_backend.loading.networks.Step", refuse)
     with pytest.raises(DraftlightError, match=r"Memory ran out while loading .*target\. Try"):
         load(*pair)
-    monkeypatch.setattr("draftlight_backend.loading.networks.EagerStep", lambda *_: torch.empty(1 << 60))
+    monkeypatch.setattr("draftlight_backend.loading.networks.Step", lambda *_: torch.empty(1 << 60))
     with pytest.raises(DraftlightError, match=r"Memory ran out while loading .*target\. Try"):
         load(*pair, quant="none")
 

@@ -4,8 +4,9 @@ import gguf
 import pytest
 import torch
 
-from draftlight_backend.machine.budget import Budget
+from draftlight_backend.backends.interface import AS_STORED, NetworkPlan
 from draftlight_models.weights import packed_cache
+from tests.support.backends import ON_CPU
 from tests.support.gguf_files import write_gguf
 from tests.support.replies import load, reply
 
@@ -38,10 +39,10 @@ def test_a_file_keeps_its_blocks_unless_it_must_be_rounded(
     network = cold.step.network
     matrices = [network.embedding, network.head]
     for layer in network.layers:
-        matrices += [layer.mixer_in, layer.mixer_out, layer.gate_up, layer.down]
+        matrices += [layer.mixer_in, layer.mixer_out, *layer.feed_forward]
     segments = [segment for matrix in matrices for segment in matrix]
     assert {segment.format for segment in segments} == formats
-    estimate = Budget([network.spec], 4, 0, [quant]).weights(network.spec, quant, is_draft=False)
+    estimate = ON_CPU[0].weight_bytes(NetworkPlan(network.spec, quant.replace("auto", AS_STORED)))
     assert estimate == network.bytes_read_each_pass() + network.embedding[0].panels.nbytes
     assert bool(cached()) == is_cached
     assert torch.equal(cold.score([5, 6, 7]).logits, warm.score([5, 6, 7]).logits)

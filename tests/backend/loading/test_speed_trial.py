@@ -3,15 +3,15 @@
 import pytest
 import torch
 
+from draftlight_backend.backends.interface import NetworkPlan
 from draftlight_backend.loading import probe, speed_trial
 from draftlight_backend.loading.probe import probe_machine
+from draftlight_backend.machine.device import APPLE_BUILT_IN
 from draftlight_backend.requests import LoadOptions
 from draftlight_backend.running import tuning
-from draftlight_backend.running.steps.eager import EagerStep
+from draftlight_backend.running.selfcheck.probes import random_step
 from draftlight_models.config.shapes import shape
-from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
-from draftlight_models.weights.assembly import load_transformer
-from draftlight_models.weights.checkpoint import RandomWeights
+from tests.support.backends import triton_on
 from tests.support.pretend_gpu import pretend_gpu
 
 SPEC = shape("llama", 1024, 256, 512, 1, 4, 2, 64, 4096)
@@ -23,14 +23,14 @@ def clock(monkeypatch, tmp_path):
     """The trial really runs its passes, and takes their times from this list: the GPU's, then the CPU's."""
     milliseconds = []
 
-    def times_ms(work, device):
-        work()
-        return [milliseconds.pop(0)]
+    def least_seconds(works, device):
+        works[0]()
+        return [milliseconds.pop(0) / 1000]
 
     pretend_gpu(monkeypatch)
     monkeypatch.setattr(probe, "trial_speeds", speed_trial.trial_speeds)
     monkeypatch.setattr(speed_trial, "TRIAL_SPEC", SPEC)
-    monkeypatch.setattr(speed_trial, "times_ms", times_ms)
+    monkeypatch.setattr(speed_trial, "least_seconds", least_seconds)
     monkeypatch.setattr(speed_trial, "_results_folder", lambda: tmp_path / "trials")
     return milliseconds
 
@@ -38,7 +38,7 @@ def clock(monkeypatch, tmp_path):
 def test_a_slower_gpu_gives_way_to_the_cpu_kernels_and_says_so(clock):
     clock += [9, 4]
     machine = probe_machine(LoadOptions())
-    assert machine.pool and not machine.device.is_gpu
+    assert machine.backends[0].runs_blocks and not machine.device.is_gpu
     assert machine.reason == (
         "The CPU is used because it is faster. A trial pass took 9.0 ms on Pretend GPU and 4.0 ms on the CPU."
     )
@@ -53,17 +53,29 @@ def test_the_result_is_kept_until_it_is_forgotten(clock):
     assert not probe_machine(LoadOptions()).device.is_gpu
 
 
+@pytest.mark.parametrize(("padded_ms", "pads_from"), [(1, 2), (5, 8), (20, 12)])
+def test_a_mac_pads_a_short_pass_only_where_that_is_faster(monkeypatch, padded_ms, pads_from):
+    def least_seconds(works, device, **_):
+        return [padded_ms if len(work()) == 12 else len(work()) for work in works]
+
+    monkeypatch.setattr(tuning, "TIMED_MATRIX", (64, 64))
+    monkeypatch.setattr(tuning, "least_seconds", least_seconds)
+    offered = tuning.with_faster_padding(APPLE_BUILT_IN, CPU, torch.float32)
+    assert offered.formats[8].store(torch.ones(64, 64), CPU, torch.float32).pads_from == pads_from
+
+
 @pytest.mark.parametrize(("widened_ms", "chosen"), [(10, 16), (70, 64), (500, 128)])
 def test_an_older_card_multiplies_directly_while_that_is_faster(monkeypatch, widened_ms, chosen):
     pytest.importorskip("triton")
-    kernel_set = triton_kernel_set(matrix_units=False)
-    kernels = kernel_set.build(SPEC, CPU, torch.float16, kernel_set.formats_for("int4", is_draft=False))
-    eager = EagerStep(load_transformer(RandomWeights(CPU), SPEC, kernels), 16, CPU)
+    network = random_step(
+        triton_on(CPU, torch.float16, tensor_cores=False), NetworkPlan(SPEC, "int4"), 16
+    ).network
+    kernels = network.kernels
 
-    def times_ms(work, device, **_):
-        rows = len(work.args[0])
+    def least_seconds(works, device, **_):
+        rows = len(works[0].args[0])
         return [rows if rows <= kernels.most_direct_rows else widened_ms]
 
-    monkeypatch.setattr(tuning, "times_ms", times_ms)
-    tuning.choose_direct_rows(eager)
+    monkeypatch.setattr(tuning, "least_seconds", least_seconds)
+    tuning.choose_direct_rows(network)
     assert kernels.most_direct_rows == chosen

@@ -13,7 +13,7 @@ GB = 10**9
 
 
 def card(name="card", gigabytes=8, major=8, is_integrated=False, arch=""):
-    facts = {"total_memory": gigabytes * GB, "gcnArchName": arch, "uuid": "1234"}
+    facts = {"total_memory": gigabytes * GB, "gcnArchName": arch, "uuid": "1234", "multi_processor_count": 28}
     return SimpleNamespace(name=name, major=major, is_integrated=is_integrated, **facts)
 
 
@@ -48,7 +48,7 @@ def test_the_largest_separate_card_is_used_unless_one_is_named(fit_cards):
 
 
 @pytest.mark.parametrize(
-    ("fitted", "hip", "dtype", "matrix_units", "built_in"),
+    ("fitted", "hip", "dtype", "tensor_cores", "built_in"),
     [
         (card(major=7), None, torch.float16, False, PLAIN_PYTORCH),
         (card(major=12), None, torch.bfloat16, True, NVIDIA_BUILT_IN),
@@ -56,10 +56,18 @@ def test_the_largest_separate_card_is_used_unless_one_is_named(fit_cards):
         (card(major=11, arch="gfx1100"), "7.1", torch.bfloat16, True, PLAIN_PYTORCH),
     ],
 )
-def test_each_generation_gets_what_it_can_run(fit_cards, fitted, hip, dtype, matrix_units, built_in):
+def test_each_generation_gets_what_it_can_run(fit_cards, fitted, hip, dtype, tensor_cores, built_in):
     fit_cards(fitted, hip=hip)
     found = open_device("auto")
-    assert (found.dtype, found.matrix_units, found.built_in) == (dtype, matrix_units, built_in)
+    assert (found.dtype, found.tensor_cores, found.built_in) == (dtype, tensor_cores, built_in)
+
+
+@pytest.mark.parametrize(("available", "free"), [(3 * GB, 3 * GB), (14 * GB, 10 * GB)])
+def test_a_mac_leaves_other_programs_their_memory(monkeypatch, available, free):
+    monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 11 * GB)
+    monkeypatch.setattr(torch.mps, "driver_allocated_memory", lambda: GB)
+    monkeypatch.setattr(device.psutil, "virtual_memory", lambda: SimpleNamespace(available=available))
+    assert open_device("mps").free_bytes == free
 
 
 def test_a_card_too_old_for_triton_says_so(fit_cards):

@@ -2,23 +2,28 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
+from draftlight_backend.backends.interface import NetworkPlan
+from draftlight_backend.backends.pytorch import network_bytes
 from draftlight_backend.loading.loader import Loader
-from draftlight_backend.machine.budget import (
-    CPU_OVERHEAD_BYTES,
+from draftlight_backend.machine.host import HostMemory
+from draftlight_backend.planning.budget import (
     Budget,
     Setting,
-    cache_bytes,
-    weight_bytes,
 )
+from draftlight_backend.planning.hardware import Machine
 from draftlight_backend.requests import LoadOptions
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.choice import PairChoice
+from draftlight_models.kernels import blocks
+from draftlight_models.kernels.blocks import LazyMatrix
 from draftlight_models.kernels.cpu import build
-from draftlight_models.kernels.gpu.formats import TILES
-from draftlight_models.kernels.gpu.kernel_set import KernelSet, triton_kernel_set
+from draftlight_models.kernels.gpu.formats import FormatSet
+from draftlight_models.kernels.gpu.tiles import TILES
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.progress import ignore_progress
+from draftlight_models.weights.checkpoint import Checkpoint
+from tests.support.backends import FLOAT32, ON_CPU, triton_on
 from tests.support.checkpoints import write_checkpoint
 from tests.support.drafters import KINDS
 from tests.support.families import write_family
@@ -28,8 +33,7 @@ from tests.support.replies import load, reply
 
 def budget(gigabytes):
     free = int(gigabytes * 1e9)
-    quants = ["none", "int8", "int4"]
-    return Budget(SHAPES["qwen3-8b"], 2, free, quants, triton_kernel_set(True), roomy_bytes=free)
+    return Budget(SHAPES["qwen3-8b"], [triton_on()], free, roomy_bytes=free)
 
 
 def held_weights(runner):
@@ -38,8 +42,14 @@ def held_weights(runner):
     return sum(tensor.nbytes for tensor in held if torch.is_tensor(tensor))
 
 
+def plan_of(runner, pair, quant):
+    return NetworkPlan(
+        runner.step.network.spec, quant, pair.target.step.network.spec if runner is pair.draft else None
+    )
+
+
 def test_the_shapes_have_the_sizes_in_their_names():
-    billions = {name: [round(weight_bytes(s, 1) / 1e9, 1) for s in specs] for name, specs in SHAPES.items()}
+    billions = {name: [round(network_bytes(s, 1) / 1e9, 1) for s in specs] for name, specs in SHAPES.items()}
     assert billions == {
         "tiny": [0, 0],
         "smollm2-1.7b": [1.7, 0.1],
@@ -57,13 +67,13 @@ def test_the_shapes_have_the_sizes_in_their_names():
 
 @pytest.mark.parametrize("quant", ["none", "int8", "int4"])
 def test_the_sums_equal_the_tensors_really_held(pair, monkeypatch, quant):
-    pretend_gpu(monkeypatch, capture=None, built_in=KernelSet(TILES))
+    pretend_gpu(monkeypatch, capture=None, built_in=FormatSet(TILES))
     loaded = load(*pair, quant=quant, dtype="bfloat16", context=200).pair
-    estimate = Budget([], 2, 0, [], KernelSet(TILES))
+    backend = loaded.fast_paths.plan.backend
     for runner in loaded.runners:
         spec = runner.step.network.spec
-        assert held_weights(runner) == estimate.weights(spec, quant, runner is loaded.draft)
-        assert sum(t.nbytes for t in runner.step.eager.cache.tensors()) == cache_bytes(spec, 200, 2)
+        assert held_weights(runner) == backend.weight_bytes(plan_of(runner, loaded, quant))
+        assert sum(t.nbytes for t in runner.step.cache.tensors()) == backend.cache_bytes(spec, 200)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +104,7 @@ def test_a_tight_gpu_loads_quantised_and_says_so(pair, monkeypatch):
     monkeypatch.setattr(
         Budget, "needed", lambda self, setting: {"none": 4e9, "int8": 2e9, "int4": 1e9}[setting.quant]
     )
-    pretend_gpu(monkeypatch, free_bytes=3 * 10**9, built_in=KernelSet(TILES, ("int8", "int4")))
+    pretend_gpu(monkeypatch, free_bytes=3 * 10**9, built_in=FormatSet(TILES, ("int8", "int4")))
     info = load(*pair).info
     assert "int8" in info.path
     assert info.notices[-1] == "Running with --quant int8 --context 512, to fit the GPU's free 3.0 GB."
@@ -105,7 +115,7 @@ def test_running_out_of_memory_gives_advice_and_the_next_message_works(pair, mon
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     pretend_gpu(monkeypatch)
-    engine = load(*pair, compile=False)
+    engine = load(*pair)
     before = reply(engine, "the fox", k=2, limit=9).ids
     with monkeypatch.context() as patch:
         patch.setattr(TorchKernels, "attend", out_of_memory)
@@ -121,12 +131,12 @@ def test_running_out_of_memory_gives_advice_and_the_next_message_works(pair, mon
 @pytest.mark.parametrize("quant", ["int8", "int4"])
 def test_the_sums_equal_what_the_cpu_kernels_hold(pair, quant):
     loaded = load(*pair, quant=quant, context=200).pair
-    budget = Budget([runner.step.network.spec for runner in loaded.runners], 4, 0, [])
+    backend = loaded.fast_paths.plan.backend
     for runner in loaded.runners:
         spec = runner.step.network.spec
-        assert held_weights(runner) == budget.weights(spec, quant, runner is loaded.draft)
+        assert held_weights(runner) == backend.weight_bytes(plan_of(runner, loaded, quant))
         cache = sum(t.nbytes for t in runner.step.cache.tensors())
-        assert cache == cache_bytes(spec, 200, 4, native=True)
+        assert cache == backend.cache_bytes(spec, 200)
 
 
 @pytest.mark.parametrize("quant", ["none", "int8"])
@@ -139,7 +149,9 @@ def test_the_sum_for_a_trained_drafter_is_what_it_holds_beside_its_target(tmp_pa
     }
     parts = [part for name, part in vars(network).items() if name not in ("rotations", "caches")]
     held = sum(t.nbytes for t in tree_leaves(parts) if torch.is_tensor(t) and t.data_ptr() not in shared)
-    assert Budget([target.spec], 4, 0, []).weights(network.spec, quant, True) == pytest.approx(held, rel=0.02)
+    assert loaded.fast_paths.plan.backend.weight_bytes(
+        NetworkPlan(network.spec, quant, target.spec)
+    ) == pytest.approx(held, rel=0.02)
 
 
 @pytest.mark.parametrize("fault", [None, "no compiler", "odd shape"])
@@ -155,11 +167,13 @@ def test_a_check_foretells_the_precision_and_memory_that_load(pair, tmp_path, mo
     network = loaded.target.step.network
     held = tree_leaves([network.embedding, network.layers, network.final_norm, network.head])
     held += loaded.target.step.cache.tensors()
-    assert fit.needed - CPU_OVERHEAD_BYTES == sum(t.nbytes for t in held if torch.is_tensor(t))
+    beside = loader.machine.budget([network.spec]).workspace(fit.setting)
+    beside += loaded.fast_paths.plan.prompt_cache_bytes
+    assert fit.needed - beside == sum(t.nbytes for t in held if torch.is_tensor(t))
 
 
 def test_without_the_cpu_kernels_the_advice_does_not_name_them():
-    tight = Budget(SHAPES["smollm2-1.7b"], 4, int(9e9), ["none"])
+    tight = Budget(SHAPES["smollm2-1.7b"], [FLOAT32], int(9e9))
     with pytest.raises(DraftlightError, match="Try --quant none --context 1024"):
         tight.choose("none", 4096)
 
@@ -169,4 +183,50 @@ def test_without_the_cpu_kernels_the_advice_does_not_name_them():
 def test_the_sums_know_rings_states_and_shared_keys(tmp_path, name, quant):
     step = load(write_family(tmp_path, name), quant=quant, context=400).pair.target.step
     held = sum(tensor.nbytes for tensor in step.cache.tensors())
-    assert held == cache_bytes(step.network.spec, 400, 4, native=quant == "int8")
+    assert held == ON_CPU[quant == "none"].cache_bytes(step.network.spec, 400)
+
+
+def cpu_with(gigabytes, **options):
+    memory = HostMemory(int(gigabytes * 1e9), int(gigabytes * 1e9))
+    return Machine(LoadOptions(**options), ON_CPU, memory)
+
+
+@pytest.mark.parametrize(
+    ("shape", "gigabytes", "context"),
+    [
+        ("smollm2-1.7b", 19, 8192),  # all that the model has
+        ("smollm2-1.7b", 6, 4096),
+        ("smollm3-3b", 19, 32768),
+        ("smollm3-3b", 11, 16384),
+        ("qwen3-8b", 14, 4096),
+    ],
+)
+def test_the_default_context_grows_into_spare_memory(shape, gigabytes, context):
+    setting, needed = cpu_with(gigabytes).fit(SHAPES[shape])
+    assert setting == ("int8", context) and needed < gigabytes * 1e9
+    assert cpu_with(gigabytes, context=1000).fit(SHAPES[shape]).setting.context == 1000
+
+
+def test_the_estimate_counts_the_prompt_cache_but_never_refuses_a_pair_for_it(monkeypatch):
+    specs = SHAPES["smollm2-1.7b"]
+    least = cpu_with(19, context=4096).least_fit(specs).needed
+    assert cpu_with(19, context=4096).fit(specs).needed == least + 2e9
+    assert cpu_with(least / 1e9 + 1e-6).fit(specs).needed == pytest.approx(least)
+
+
+@pytest.mark.parametrize("quant", ["none", "int8"])
+def test_a_vocabulary_table_is_never_read_whole(tmp_path, monkeypatch, quant):
+    monkeypatch.setattr(blocks, "WIDENED_AT_ONCE", 64 * 100)
+    folder = write_checkpoint(tmp_path, vocab_size=1000)
+    whole, read_rows, sizes = Checkpoint.read, LazyMatrix.__getitem__, []
+
+    def read(self, name, *shape):
+        assert 1000 not in shape
+        return whole(self, name, *shape)
+
+    monkeypatch.setattr(Checkpoint, "read", read)
+    monkeypatch.setattr(
+        LazyMatrix, "__getitem__", lambda *at: sizes.append(len(rows := read_rows(*at))) or rows
+    )
+    load(folder, quant=quant)
+    assert sum(sizes) >= 1000 and max(sizes) <= 256

@@ -2,7 +2,7 @@
 
 import pytest
 
-from draftlight_backend.machine.threads import linux_threads
+from draftlight_backend.machine.host import linux_threads
 
 CPU = "sys/devices/system/cpu/cpu"
 

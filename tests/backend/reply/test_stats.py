@@ -1,8 +1,9 @@
 import pytest
 
+from draftlight.figures import main_figures
 from draftlight_backend.events import Round, Stats, Token
 from draftlight_backend.reply.stats import Tally, joined
-from draftlight_backend.speculation.plain_speed import PlainSpeed
+from draftlight_backend.speculation.costs import PlainSpeed
 from tests.support.replies import reply, says, scripted
 
 
@@ -10,24 +11,24 @@ def test_figures_follow_their_definitions_and_a_slowdown_is_reported():
     tally = Tally(started_at=10.0, compiled=False)
     rounds = [(10.5, 0, ["plain"]), (11.5, 2, ["accepted", "resampled"]), (12.5, 3, ["resampled"])]
     for ended_at, rejected, origins in rounds:
-        tally.add_round(rejected, ended_at)
+        tally.add_round(rejected, ended_at, 2.0 if rejected or "accepted" in origins else None)
         tally.add_tokens([Token(0, "x", origin) for origin in origins])
-    stats = tally.stats(plain_round_seconds=0.5)
+    stats = tally.stats(0.5, False)
     assert (stats.first_token_s, stats.decode_tok_s, stats.tokens_per_pass) == (0.5, 1.5, 1.5)
     assert (stats.rounds, stats.accepted, stats.drafted) == (2, 1, 6)
     assert stats.speedup == pytest.approx(0.75)
-    assert tally.stats(None).speedup is None
+    assert tally.stats(None, False).speedup is None
 
 
 def tallied(*rounds, ends=False, plain_round_seconds=0.5):
     """Each round is its end time, the number of rejected guesses, and its tokens' origins."""
     tally = Tally(started_at=0.0, compiled=False)
     for ended_at, rejected, origins in rounds:
-        tally.add_round(rejected, ended_at)
+        tally.add_round(rejected, ended_at, 2.0 if rejected or "accepted" in origins else None)
         tally.add_tokens([Token(0, "x", origin) for origin in origins])
     if ends:
         tally.add_end_token()
-    return tally.stats(plain_round_seconds)
+    return tally.stats(plain_round_seconds, False)
 
 
 def test_the_end_token_counts_as_its_pass_does_so_a_short_plain_reply_has_plain_speed():
@@ -65,3 +66,34 @@ def test_a_busy_spell_at_load_does_not_flatter_the_replies_after_it():
     for seconds in (0.1, 0.1, 0.1, 0.1, 0.1, 0.05):
         speed.record(10, seconds)
     assert speed.round_seconds(10) == 0.05
+
+
+def test_a_one_word_reply_whose_end_was_drafted_is_not_called_plain():
+    engine = scripted(says("Y"), says("Y"))
+    for _ in range(3):
+        engine.pair.chooser.plain_speed.record(0, 1e-6)
+    engine.pair.chooser.plain_speed.record = lambda *_: None
+    stats = reply(engine, k=8).stats
+    assert stats.speedup and "plain" not in [figure.value for figure in main_figures(stats)]
+
+
+def test_a_baseline_from_a_busy_spell_neither_flatters_nor_shows_decimals():
+    tally = Tally(0, compiled=False)
+    for number in range(11):
+        tally.add_round(0, ended_at=number * 0.1, verify_s=0.08 if number else None)
+        tally.add_tokens([Token(0, "a", "accepted")] * (3 if number else 1))
+    shown = [
+        main_figures(tally.stats(*baseline))[1].value
+        for baseline in [(0.06, False), (0.06, True), (0.23, False)]
+    ]
+    assert shown == ["1.8×", "roughly 2×", "roughly 2×"] and tally.stats(
+        0.23, False
+    ).speedup == pytest.approx(2.4)
+
+
+def test_no_rule_is_called_lossy_at_temperature_0():
+    engine = scripted(says("abcdef"), says("abXdef"))
+    assert [reply(engine, k=2, rule="strict", temperature=t).stats.lossy_rule for t in (0, 1)] == [
+        None,
+        "strict",
+    ]

@@ -10,7 +10,7 @@ from draftlight.api.call_reader import CallReader
 from draftlight.figures import text_of
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.structure import BadSchema, Structure
-from draftlight_models.text.message import Message, Tool
+from draftlight_models.text.message import Message, Tool, ToolCall
 from tests.support.chat_formats import CLOCK, FAMILIES, WEATHER, Puppet, write_family_text
 from tests.support.checkpoints import write_sentencepiece_tokenizer
 from tests.support.pretend_gpu import pretend_gpu
@@ -27,7 +27,7 @@ def puppets(tmp_path_factory):
 
 def run(puppet, k=0, drafter="auto", prompt="Hi", limit=400, temperature=0, seed=None, **fields):
     asked = replace(request(prompt, limit, temperature=temperature, seed=seed), **fields)
-    return Reply(list(puppet.engine.reply(asked, Steering(Speculation(k, drafter)))))
+    return Reply(list(puppet.engine.reply(asked, Steering(Speculation(k, drafter, "exact")))))
 
 
 def parts(result):
@@ -137,7 +137,7 @@ def test_a_random_models_required_calls_are_read_as_valid_arguments(puppets, nam
     called = set()
     for seed, tool in enumerate([WEATHER, CLOCK, UNPARTED, *[AWKWARD] * 5]):
         puppet.babbles(seed)
-        structure = Structure(None, (WEATHER, CLOCK, AWKWARD, UNPARTED), True, tool.name, False)
+        structure = Structure(None, (WEATHER, CLOCK, AWKWARD, UNPARTED), True, (tool.name,), False)
         result = run(puppet, 3, thinking=False, temperature=1, seed=seed, structure=structure)
         if result.reason == "stop":
             reader = CallReader(puppet.template.call_format, structure)
@@ -179,6 +179,17 @@ def test_a_schema_is_shown_to_the_model_only_if_it_has_descriptions(puppets):
     assert puppet.prompt_text().count("In metres") == 1
 
 
+def test_showing_a_schema_leaves_the_start_of_the_prompt_as_it_was(puppets):
+    puppet = puppets["qwen3"]
+    puppet.says("1")
+    called = Message("assistant", "", (ToolCall("clock", {}, "1"),))
+    chat = [Message("user", "When?"), called, Message("tool", "Noon", tool_call_id="1")]
+    run(puppet, prompt=chat)
+    start = puppet.prompt_text().partition("Noon")[0]
+    run(puppet, prompt=chat, structure=Structure({"const": 1}, name="hour", description="From 0 to 23"))
+    assert puppet.prompt_text().startswith(start + "Noon") and "hour: From 0 to 23" in puppet.prompt_text()
+
+
 @pytest.mark.parametrize("name", ["qwen3", "gemma4"])
 def test_the_widest_and_longest_schemas_within_the_limits_compile(puppets, name):
     wide = record(**{f"p{n}": TEXT for n in range(5000)})
@@ -203,7 +214,7 @@ def test_real_networks_write_the_same_under_any_drafting(pair, monkeypatch, on_g
     """Forced tokens make a tree even of a fixed k, and a GPU's graphs must see each round's own masks."""
     if on_gpu:
         pretend_gpu(monkeypatch)
-    engine = load(*pair, compile=False)
+    engine = load(*pair)
     assert ("CUDA graphs" in engine.info.path) == on_gpu
     always_branching(monkeypatch, 3, most_nodes=4)
     structure = Structure(listed(record(the_lazy_dog=among("fox", "north"), n=between(1, 500)), 2, 2))

@@ -6,8 +6,7 @@ import tokenizers
 
 from draftlight_backend.events import Token
 from draftlight_backend.reply.stop_strings import StopStrings
-from draftlight_backend.reply.text_stream import TextStream
-from draftlight_models.text.tokenizer import load_tokenizer
+from draftlight_models.text.tokenizer import TextStream, load_tokenizer
 from tests.support.checkpoints import write_byte_tokenizer, write_sentencepiece_tokenizer
 
 WORDS = ["the", " ", "  ", "\n    ", "return", " fox", "😀", "👩‍🚀", "你好", "é", "a  +  b", "\t"]

@@ -69,7 +69,8 @@ def test_the_trace_explains_every_token_and_changes_none(drafter, rule, temperat
             assert kept or math.log(trace.q) + trace.number > math.log(guess.q) + guess.number
         else:
             assert kept == (guess.q >= (guess.p if rule == "strict" else trace.threshold)) == guess.chance
-    assert (result.stats.lossy_rule == rule) == (rule in ("threshold", "strict")) == bool(result.notices)
+    is_lossy = rule in ("threshold", "strict") and not trace.greedy
+    assert (result.stats.lossy_rule == rule) == is_lossy == bool(result.notices)
 
 
 def test_the_coupled_chance_is_how_often_the_target_agrees():

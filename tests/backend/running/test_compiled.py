@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 
+from draftlight_backend.steps.static import StaticExecutor
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import load, reply
 
@@ -28,9 +29,7 @@ def test_compiled_replies_equal_eager_ones_and_compile_nothing_more(pair, compil
 
 def test_every_decode_pass_is_compiled(compiled, monkeypatch):
     reply(compiled, "again", k=3, limit=2)  # the prompt is read eagerly, and now cached
-    monkeypatch.setattr(
-        type(compiled.pair.target.step.eager), "__call__", lambda *_: pytest.fail("an eager pass")
-    )
+    monkeypatch.setattr(StaticExecutor, "_run_directly", lambda *_: pytest.fail("an eager pass"))
     assert "bonus" in reply(compiled, "again", k=2, drafter="model", limit=40).origins
 
 

@@ -10,23 +10,24 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
+from draftlight_backend.backends.gpu import GpuBackend
 from draftlight_backend.loading.networks import ModelToLoad, load_pair
-from draftlight_backend.machine.budget import Setting
 from draftlight_backend.machine.device import Device
 from draftlight_backend.machine.findings import FastPath, Findings
 from draftlight_backend.machine.graphs import CudaCapture
-from draftlight_backend.machine.plan import Plan
+from draftlight_backend.machine.timing import Stopwatch
+from draftlight_backend.planning.budget import Setting
+from draftlight_backend.planning.plan import Plan
 from draftlight_backend.requests import Sampling, Speculation, Steering
-from draftlight_backend.running.steps.eager import EagerStep
-from draftlight_backend.running.steps.interface import Pass
-from draftlight_backend.running.steps.static import attention_windows
 from draftlight_backend.speculation.decode import decode
 from draftlight_backend.speculation.outcome import Outcome
-from draftlight_backend.speculation.stopwatch import Stopwatch
+from draftlight_backend.steps.interface import Pass
+from draftlight_backend.steps.static import StaticExecutor, attention_windows
 from draftlight_models.config.shapes import SHAPES
-from draftlight_models.kernels.gpu.kernel_set import KernelSet
+from draftlight_models.kernels.gpu.formats import FormatSet
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.progress import ignore_progress
+from draftlight_models.weights.checkpoint import Weights
 from tests.support.pretend_gpu import StandInCapture, pretend_gpu
 from tests.support.replies import load, reply
 
@@ -49,7 +50,7 @@ SAMPLINGS = [
 
 @pytest.mark.parametrize("quant", ["none", "int4"])  # at int4, the draft and the head are int8
 def test_replay_gives_the_eager_tokens(pair, monkeypatch, quant):
-    options = {"quant": quant, "compile": False}
+    options = {"quant": quant}
     pretend_gpu(monkeypatch, capture=None)
     eager = load(*pair, **options)
     capture = pretend_gpu(monkeypatch)
@@ -87,8 +88,7 @@ def test_new_numbers_and_prompt_lengths_capture_nothing_more(pair, monkeypatch):
     def chat(length, k):
         reply(engine, "x" * length, k=k, limit=k + 2, temperature=0.1 + length / 500, seed=0)
 
-    for k in range(17):
-        chat(10, k)
+    chat(10, 1)
     settled = capture.captures
     for number in range(34):
         chat(1 + number * 12, number % 17)
@@ -105,7 +105,7 @@ def test_windows_cover_the_context_and_double(context):
 
 def test_attention_follows_the_filled_context(pair, monkeypatch):
     pretend_gpu(monkeypatch, capture=lambda work: work)
-    engine, attend, windows = load(*pair, compile=False), TorchKernels.attend, set()
+    engine, attend, windows = load(*pair), TorchKernels.attend, set()
     monkeypatch.setattr(
         TorchKernels, "attend", lambda *args: windows.add(args[-1].mask.shape[1]) or attend(*args)
     )
@@ -136,7 +136,7 @@ def test_fake_tensors_catch_a_device_mix_up_and_a_hidden_read():
             bool(on_card.sum() > 0)
 
 
-class EmptyWeights:
+class EmptyWeights(Weights):
     def read(self, name, *shape):
         return torch.empty(shape, dtype=torch.bfloat16)
 
@@ -147,7 +147,7 @@ def test_on_fake_cuda_nothing_mixes_devices_and_a_round_reads_once(monkeypatch, 
     reads = []
     monkeypatch.setattr(FakeTensor, "tolist", lambda tensor: reads.append(tensor) or [0] * len(tensor))
     device = Device(FAKE_CARD, "Fake", True, torch.bfloat16, no_triton="fake tensors")
-    plan = Plan(device, torch.bfloat16, Setting(quant, 300), 2, "", gpu_kernels=KernelSet())
+    plan = Plan(GpuBackend(device, torch.bfloat16, FormatSet({})), Setting(quant, 300), 2, "")
     models = [ModelToLoad("fake", spec, EmptyWeights()) for spec in SHAPES["tiny"]]
     with FakeTensorMode():
         pair = load_pair(models, 1000, plan, Findings(), ignore_progress)
@@ -155,7 +155,7 @@ def test_on_fake_cuda_nothing_mixes_devices_and_a_round_reads_once(monkeypatch, 
             SAMPLINGS[::-1], [Speculation(2), Speculation(3, "lookup"), Speculation(0)] * 2, strict=True
         ):
             reads.clear()
-            sampling = Sampling(**{"temperature": 0, **settings})
+            sampling = Sampling(**{"temperature": 0, **settings, "seed": None})  # meta has no generator
             steps = decode(
                 pair,
                 [0, 0, 0, 0],
@@ -177,7 +177,7 @@ def test_a_reply_captures_all_that_it_needs_before_its_first_round_is_timed(pair
     monkeypatch.setattr(Stopwatch, "stop", counting(capture, Stopwatch.stop, stops := []))
     before = capture.captures
     reply(engine, "the lazy dog, " * 4, k="auto", limit=30, temperature=0.5, top_k=5, seed=0)
-    assert starts == stops and starts[0] > before
+    assert starts == stops and before < starts[0] == capture.captures <= before + 8
 
 
 def counting(capture, method, counts):
@@ -188,8 +188,8 @@ def test_a_draft_that_sat_out_some_rounds_catches_up_in_graphs(pair, monkeypatch
     pretend_gpu(monkeypatch)
     draft = load(*pair).pair.draft
     with torch.inference_mode():
-        expected = draft.step.eager(Pass(torch.arange(90), 0, 1)).logits
-        monkeypatch.setattr(EagerStep, "__call__", lambda *_: pytest.fail("an eager pass"))
+        expected = draft.step.in_shapes()(Pass(torch.arange(90), 0, 1)).logits
+        monkeypatch.setattr(StaticExecutor, "_run_directly", lambda *_: pytest.fail("an eager pass"))
         torch.testing.assert_close(draft.step(Pass(torch.arange(90), 0, 1)).logits, expected)
 
 

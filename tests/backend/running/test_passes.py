@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from draftlight_backend.running.steps.interface import ROOT, Pass
+from draftlight_backend.steps.interface import ROOT, Pass
 from tests.support.checkpoints import write_checkpoint
 from tests.support.families import GEMMA4_E, MISTRAL, QWEN35
 from tests.support.pretend_gpu import pretend_gpu
@@ -31,7 +31,7 @@ def model(request, tmp_path_factory):
 def target_of(model, step, monkeypatch):
     if step == "static":
         pretend_gpu(monkeypatch)
-    return load(model, quant="int8" if step == "native" else "none", compile=False, threads=1).pair.target
+    return load(model, quant="int8" if step == "native" else "none", threads=1).pair.target
 
 
 def path_to(node, parents):
@@ -82,11 +82,11 @@ def test_a_restricted_head_gives_the_same_bits_for_its_panels_and_rules_out_the_
     runner = load(pair[0], quant="int8").pair.target
     whole = runner.score([5, 6, 7], rows=2).logits
     for first, others, scored in [(20, {100, 10**6}, [*range(32), *range(96, 112)]), (0, [], range(16))]:
-        runner.step.restrict_head(first, others)
+        runner.step.head_filter.restrict(first, others)
         expected = torch.full_like(whole, -torch.inf)
         expected[:, scored] = whole[:, scored]
         assert torch.equal(runner.score([5, 6, 7], rows=2).logits, expected)
-    runner.step.restrict_head(runner.step.vocab_rows)
+    runner.step.head_filter.restrict(runner.step.vocab_rows)
     assert torch.equal(runner.score([5, 6, 7], rows=2).logits, whole)
 
 

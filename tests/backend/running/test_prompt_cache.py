@@ -5,9 +5,9 @@ import random
 import pytest
 import torch
 
+from draftlight_backend.machine.host import BUDGET_VARIABLE
 from draftlight_backend.running import prompt_cache, runner
-from draftlight_backend.running.prompt_cache import BUDGET_VARIABLE
-from draftlight_backend.running.steps.interface import ROOT
+from draftlight_backend.steps.interface import ROOT
 from draftlight_models.errors import DraftlightError
 from tests.support.checkpoints import write_checkpoint
 from tests.support.families import GEMMA3, GEMMA4_E, QWEN35
@@ -133,6 +133,19 @@ def test_chats_that_take_turns_read_only_what_is_new(model):
             # One template keeps the reply as it was written. The others drop its reasoning and opening tag.
             chats[index] = written + words(chance, 10) if index == 0 else prompt[:-4] + words(chance, 40)
             reply(target, words(chance, 60), chance, 1)  # a request for a title
+
+
+def test_one_scope_learns_nothing_of_another_and_costs_it_nothing(model):
+    target, chance = target_of(model), random.Random(0)
+    long, short = words(chance, 150), words(chance, 20)
+    for secret in (long, short):
+        target.enter_scope("app")
+        rows_read(target, secret)
+        target.enter_scope("api")
+        assert rows_read(target, [*secret, 1, 2]) == len(secret) + 2
+    for scope in ("app", "api"):
+        target.enter_scope(scope)
+        assert rows_read(target, [*long, 1, 2, 3]) <= 4
 
 
 def test_a_regenerated_reply_reads_nothing_and_an_edit_starts_from_the_turn_before(model):

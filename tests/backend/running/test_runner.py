@@ -7,7 +7,7 @@ import torch
 
 from draftlight_backend.events import Round
 from draftlight_backend.requests import Speculation, Steering
-from draftlight_backend.running.prefixes import shared_prefix
+from draftlight_backend.running.prompt_cache import shared_prefix
 from draftlight_models.text.message import Message
 from tests.support.replies import load, reply, request
 

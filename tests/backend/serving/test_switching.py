@@ -12,12 +12,12 @@ from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.serving.worker import Job
 from draftlight_models.errors import DraftlightError
-from draftlight_models.hub.choice import PairChoice, choice_file, load_choice
+from draftlight_models.hub.choice import PairChoice, choice_file
 from tests.support.library import hub  # noqa: F401
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.processes import wait_for
 from tests.support.replies import request
-from tests.support.workers import answer, settled, started, worker  # noqa: F401
+from tests.support.workers import answer, saved_pair, settled, started, worker  # noqa: F401
 
 # ruff: noqa: F811 - `hub`, `started` and `worker` are fixtures
 
@@ -31,7 +31,7 @@ def test_the_old_pair_answers_during_the_download_and_is_freed_before_the_load(h
     hub.weights_released.set()
     info = settled(worker)
     assert (info.model, info.draft_model, info.context) == ("test/draft", "test/tiny", 128)
-    assert worker.slot.loader.alive_at_loads == [0, 0] and load_choice() == ("test/draft", "test/tiny")
+    assert worker.slot.loader.alive_at_loads == [0, 0] and saved_pair() == ("test/draft", "test/tiny")
 
 
 @pytest.mark.parametrize(("fault", "loads"), [("cut short", 1), ("NaN", 3), ("vocabulary", 1)])
@@ -43,8 +43,8 @@ def test_a_failed_switch_leaves_the_old_pair_and_says_why(worker, pair, tmp_path
     elif fault == "cut short":
         file.write_bytes(file.read_bytes()[:-9])
     worker.slot.switch(PairChoice(str(folder), "test/mute" if fault == "vocabulary" else None))
-    assert settled(worker).model == str(pair[0]) and fault in worker.slot.switch_problem
-    assert (answer(worker), worker.slot.loader.alive_at_loads, load_choice()) == (before, [0] * loads, None)
+    assert settled(worker).model == str(pair[0]) and fault in worker.slot.error
+    assert (answer(worker), worker.slot.loader.alive_at_loads, saved_pair()) == (before, [0] * loads, None)
 
 
 def test_cancelling_a_stalled_download_or_a_load_keeps_the_old_pair(hub, worker, pair):
@@ -56,7 +56,7 @@ def test_cancelling_a_stalled_download_or_a_load_keeps_the_old_pair(hub, worker,
     worker.slot.switch(PairChoice("test/draft"))
     wait_for(lambda: len(hub.weight_requests) == 2)  # so the first has let go of the file
     hub.weights_released.set()
-    assert (settled(worker).model, worker.slot.switch_problem, load_choice()) == (str(pair[0]), "", None)
+    assert (settled(worker).model, worker.slot.error, saved_pair()) == (str(pair[0]), "", None)
     assert hub.weight_requests[1][2] > 0 and len(worker.slot.loader.alive_at_loads) == 3
 
 
@@ -86,7 +86,7 @@ def test_after_the_first_download_is_cancelled_a_model_can_still_be_chosen(hub, 
 
 def test_a_pair_in_graphs_is_freed_too(started, pair, monkeypatch):
     pretend_gpu(monkeypatch)
-    worker = started(pair[0], compile=False)
+    worker = started(pair[0])
     before = answer(worker)
     worker.slot.switch(PairChoice(*map(str, pair)))
     assert "CUDA graphs" in settled(worker).path and settled(worker).draft_model == str(pair[1])
@@ -104,4 +104,4 @@ def test_ids_from_the_old_tokenizer_never_reach_the_new_model(worker, pair):
 def test_a_choice_that_cannot_be_remembered_still_loads_and_says_so(worker, pair):
     choice_file().write_text('{"version": 2}')
     worker.slot.switch(PairChoice(str(pair[1])))
-    assert settled(worker).model == str(pair[1]) and "will not be remembered" in worker.slot.switch_problem
+    assert settled(worker).model == str(pair[1]) and "will not be remembered" in worker.slot.error

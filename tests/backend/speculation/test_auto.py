@@ -13,8 +13,9 @@ from draftlight_backend.events import Round
 from draftlight_backend.requests import Sampling, Speculation
 from draftlight_backend.sampling.probabilities import point_masses
 from draftlight_backend.sampling.verify import Draft
-from draftlight_backend.speculation.calibration import calibrate
-from draftlight_backend.speculation.drafters.interface import DraftCosts, Drafter, Offer
+from draftlight_backend.speculation.costs import DraftCosts
+from draftlight_backend.speculation.decode import calibrate
+from draftlight_backend.speculation.drafters.interface import Drafter, Offer
 from draftlight_models.errors import DraftlightError
 from tests.support.replies import VOCABULARY, ScriptedStep, certain, reply, scripted
 
@@ -242,10 +243,10 @@ def test_a_quotation_is_drafted_by_lookup_and_the_rest_by_the_model(machine, k, 
     assert k == "auto" or {each.drafted for each in rounds[:-1]} == {k}
 
 
-def test_a_seed_under_auto_means_the_coupled_rule_unless_another_is_named():
+def test_a_seed_means_the_coupled_rule_unless_another_is_named():
     seeded = Sampling(seed=0)
-    cases = [(Speculation(), seeded), (Speculation(), Sampling()), (Speculation(3), seeded)]
-    assert [s.with_rule(sampling).rule for s, sampling in cases] == ["coupled", "exact", "exact"]
+    cases = [(Speculation(), seeded), (Speculation(), Sampling()), (Speculation(0), seeded)]
+    assert [s.with_rule(sampling).rule for s, sampling in cases] == ["coupled", "exact", "coupled"]
     assert Speculation(rule="exact").with_rule(seeded).rule == "exact"
 
 

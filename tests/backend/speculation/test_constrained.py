@@ -78,7 +78,7 @@ def test_samples_follow_the_masked_target(k, drafter, rule, monkeypatch):
     if drafter == "heedless":
         pair.drafters[:] = [Heedless()]
     constrainer = Constrainer(Letters(), 4, frozenset([END]))
-    speculation = Speculation(k, "auto" if drafter == "heedless" else drafter, rule)
+    speculation = Speculation(k, "auto" if drafter == "heedless" else drafter, rule or "exact")
     counts, drafters = Counter(), Counter()
     for seed in range(SAMPLES):
         guidance = Guidance(BIAS, constrainer.constraint(GRAMMAR, ()))

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from draftlight_backend.machine import budget
+from draftlight_backend.backends import native
+from draftlight_backend.backends.interface import NetworkPlan
 from draftlight_backend.speculation.drafters import shortlist
 from draftlight_backend.speculation.drafters.shortlist import Shortlist
 from draftlight_models.config.shapes import SHAPES
@@ -18,7 +19,7 @@ FREQUENT = 96
 def tiny_models_count(monkeypatch):
     monkeypatch.setattr(shortlist, "LEAST_FREQUENT", FREQUENT)
     monkeypatch.setattr(shortlist, "is_worth_shrinking", lambda draft, target: True)
-    monkeypatch.setattr(budget, "is_worth_shrinking", lambda draft, target: True)
+    monkeypatch.setattr(native, "is_worth_shrinking", lambda draft, target: True)
 
 
 @pytest.fixture
@@ -32,9 +33,9 @@ def scored_ids(runner):
 
 def test_only_a_sizeable_draft_of_another_model_is_shrunk():
     target, draft = SHAPES["smollm2-1.7b"]
-    assert [budget.bits_for(quant, draft, target) for quant in ("int8", "int4", "none")] == [5, 5, None]
-    assert budget.bits_for("int8", draft, replace(draft)) == 8
-    assert budget.bits_for("int4", SHAPES["tiny"][1], target) == 8
+    assert [native.bits_for(NetworkPlan(draft, quant, target)) for quant in ("int8", "int4")] == [5, 5]
+    assert native.bits_for(NetworkPlan(draft, "int8", replace(draft))) == 8
+    assert native.bits_for(NetworkPlan(SHAPES["tiny"][1], "int4", target)) == 8
 
 
 def test_the_list_holds_the_first_ids_the_chats_and_the_targets_likely_ones(engine):
@@ -63,7 +64,9 @@ def test_text_that_keeps_missing_the_list_gets_the_whole_head_until_it_stops(eng
 
 
 def test_greedy_text_is_unchanged_and_a_seed_repeats_whatever_came_before(engine):
-    assert {segment.format for segment in engine.pair.draft.step.network.layers[0].gate_up} == {"Q5_0"}
+    assert {segment.format for segment in engine.pair.draft.step.network.layers[0].feed_forward.gate_up} == {
+        "Q5_0"
+    }
     first = reply(engine, "the fox", 3, "model", limit=24, temperature=1, seed=1)
     plain, *drafted = (reply(engine, "a user", k, "model", limit=24).ids for k in (0, 3, "auto"))
     assert drafted == [plain, plain]
@@ -75,8 +78,8 @@ def test_p_is_the_restricted_distribution(engine, monkeypatch):
     monkeypatch.setattr(shortlist, "MOST_MISSES", 1)
     reply(engine, "a", 0, limit=1, temperature=1)  # sets the sampler up
     drafter, sampler = engine.pair.drafters[-1], engine.pair.sampler
-    drafter.begin_reply([5, 6])
+    drafter.begin_reply([5, 6], None)
     (p,) = drafter.propose([5, 6], 1, sampler, None).probabilities
-    engine.pair.draft.step.restrict_head(300)
+    engine.pair.draft.step.head_filter.restrict(300)
     torch.testing.assert_close(p[:FREQUENT], engine.pair.draft.score([5, 6]).logits[0, :FREQUENT].softmax(-1))
     assert not p[FREQUENT:].any()

@@ -7,8 +7,8 @@ import pytest
 
 from draftlight_backend.events import Round
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.speculation.chat_view import ChatView
-from draftlight_backend.speculation.drafters.retelling import Language, Retelling
+from draftlight_backend.speculation.drafters.interface import ChatView
+from draftlight_backend.speculation.drafters.retelling import Language, RetokenizedChat
 from draftlight_backend.speculation.drafters.spelling import Speller, whole_characters
 from draftlight_backend.speculation.drafters.text import TextDrafter
 from draftlight_models.errors import DraftlightError
@@ -78,9 +78,9 @@ def test_the_draft_reads_its_own_prompt_and_then_the_reply_as_it_would_spell_it(
     target, draft = two
     prompt, own_prompt = (each.template.prompt_ids(QUESTION) for each in two)
     tokens = prompt + target.speller.tokens(b"\n", TEXT.encode())
-    retelling = Retelling(target, draft, prompt, ChatView(QUESTION, None, len(prompt)))
+    chat = RetokenizedChat(target, draft, prompt, ChatView(QUESTION, None, len(prompt)))
     for length in sorted({*random.Random(seed).sample(range(len(prompt), len(tokens)), 30), len(tokens)}):
-        ids = retelling.follow(tokens[:length])
+        ids = chat.follow(tokens[:length])
         assert ids[: len(own_prompt)] == own_prompt
         assert draft.speller.text(ids[len(own_prompt) :]) == target.speller.text(tokens[len(prompt) : length])
     assert ids[len(own_prompt) :] == draft.speller.tokens(b"\n", TEXT.encode())
@@ -90,16 +90,17 @@ def test_reasoning_that_the_targets_template_opens_is_opened_for_the_draft(langu
     target = language_in(write_byte_tokenizer(tmp_path, CHAT_TEMPLATE + "<think>\n\n"))
     draft = languages["pieces"]
     prompt = target.template.prompt_ids(QUESTION)
-    ids = Retelling(target, draft, prompt, ChatView(QUESTION, None, len(prompt))).follow(prompt)
+    ids = RetokenizedChat(target, draft, prompt, ChatView(QUESTION, None, len(prompt))).follow(prompt)
     assert draft.speller.text(ids).endswith(b"assistant:<think>\n")
 
 
 @pytest.mark.parametrize("messages", [(), QUESTION], ids=["raw", "refused"])
 def test_without_a_template_the_draft_reads_the_prompts_text(languages, tmp_path, messages):
     target = languages["pieces"]
-    draft = language_in(write_byte_tokenizer(tmp_path, "{{ raise_exception('no') }}"))
+    refusal = "{{ raise_exception('no') if 'fox' in messages[-1].content }}"
+    draft = language_in(write_byte_tokenizer(tmp_path, refusal + CHAT_TEMPLATE))
     prompt = target.template.prompt_ids(QUESTION)
-    ids = Retelling(target, draft, prompt, ChatView(messages, None, len(prompt))).follow(prompt)
+    ids = RetokenizedChat(target, draft, prompt, ChatView(messages, None, len(prompt))).follow(prompt)
     assert b"user: talk about the fox" in draft.speller.text(ids)
 
 
@@ -202,5 +203,5 @@ def test_a_line_break_is_read_as_the_draft_would_have_written_it(languages):
     target, draft = languages["bytes"], language_in(locate(SMALL, ignore_progress).folder)
     prompt = target.template.prompt_ids(QUESTION)
     tokens = prompt + target.speller.tokens(b"", b"Sure.\n\n")
-    ids = Retelling(target, draft, prompt, ChatView(QUESTION, None, len(prompt))).follow(tokens)
+    ids = RetokenizedChat(target, draft, prompt, ChatView(QUESTION, None, len(prompt))).follow(tokens)
     assert [draft.speller.bytes_of[token] for token in ids[-3:]] == [b".", b"\n", b"\n"]

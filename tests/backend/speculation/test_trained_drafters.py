@@ -3,12 +3,15 @@
 import itertools
 from collections import Counter
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from scipy.stats import chisquare
 
 from draftlight_backend.events import Round
+from draftlight_backend.loading import checking
 from draftlight_backend.loading.checking import FoundModel
 from draftlight_backend.machine.findings import FastPath
 from draftlight_backend.requests import Sampling, Speculation, Steering
@@ -16,8 +19,9 @@ from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.speculation.decode import decode
 from draftlight_backend.speculation.drafters import shortlist, trained
 from draftlight_backend.speculation.outcome import Outcome
-from draftlight_models.kernels.gpu.formats import TILES
-from draftlight_models.kernels.gpu.kernel_set import KernelSet
+from draftlight_models.hub.sources import locate
+from draftlight_models.kernels.gpu.formats import FormatSet
+from draftlight_models.kernels.gpu.tiles import TILES
 from draftlight_models.text.message import Message
 from tests.support.drafters import KINDS, with_states
 from tests.support.gguf_files import write_gguf
@@ -110,7 +114,7 @@ def test_logits_match_the_oracle_through_rejections_and_full_acceptances(
         assert worst_error(rounds, oracles(kind)) < (0.12 if way == "native" else 1e-3)
     if capture:
         assert FastPath.GRAPHS in engine.pair.fast_paths.active
-        graphs = [len(each._replayer._replays) for each in engine.pair.drafters[-1].step.routines.values()]
+        graphs = [len(each._replayer._replays) for each in engine.pair.drafters[-1].step.executors.values()]
         assert all(graphs)
 
 
@@ -174,6 +178,15 @@ def test_a_table_is_shared_only_if_it_equals_the_targets(folders):
     pair = load(*folders("dspark"), quant="none").pair
     own, target = pair.drafters[-1].step.network, pair.target.step.network
     assert own.embedding is target.embedding and own.head is not target.head
+    assert own.spec.own_tables == 2  # the estimate cannot know that one is a copy
+
+
+@pytest.mark.parametrize(("kind", "tables"), [("dflash", 0), ("dspark", 2)])
+def test_a_drafters_own_tables_are_counted_before_it_is_downloaded(folders, kind, tables):
+    folder = folders(kind)[1]
+    size = sum(2 * tensor.numel() for tensor in load_file(folder / "model.safetensors").values())
+    source = SimpleNamespace(missing_weights=lambda: [SimpleNamespace(size=size)])
+    assert checking._own_tables(source, locate(str(folder), print).reader.spec()) == tables
 
 
 @pytest.mark.parametrize("kind", ["mtp", "assistant", "dflash"])
@@ -205,7 +218,7 @@ def test_it_drafts_on_when_it_loses_every_state_within_a_reply(folders, kind):
 def test_plain_decoding_runs_no_drafter(folders, monkeypatch):
     monkeypatch.setattr(trained, "MOST_UNREAD", 40)
     engine = load(*folders("dflash"), context=500)
-    monkeypatch.setattr(engine.pair.drafters[-1].step, "routines", {})
+    monkeypatch.setattr(engine.pair.drafters[-1].step, "executors", {})
     assert len(reply(engine, PROMPT * 3, limit=50).ids) == 50
 
 
@@ -234,15 +247,17 @@ def test_on_a_gpu_a_quantised_drafter_is_replayed_with_one_host_read_a_round(
     folders, monkeypatch, kind, device
 ):
     if device == "pretend":
-        pretend_gpu(monkeypatch, built_in=KernelSet(TILES, ("int8",)))
+        pretend_gpu(monkeypatch, built_in=FormatSet(TILES, ("int8",)))
     engine = load(*folders(kind), device=device.replace("pretend", "cpu"), quant="int8", context=64)
     assert FastPath.GRAPHS in engine.pair.fast_paths.active
     reads = []
     for name in ("tolist", "item", "numpy", "__float__", "__int__", "__bool__"):
         read = getattr(torch.Tensor, name)
         monkeypatch.setattr(torch.Tensor, name, lambda tensor, read=read: reads.append(read) or read(tensor))
-    for routine in engine.pair.drafters[-1].step.routines.values():
-        monkeypatch.setattr(routine, "_compute", None)  # so only what was captured at load can run
+    for routine in engine.pair.drafters[-1].step.executors.values():
+        monkeypatch.setattr(
+            routine, "routine", routine.routine._replace(function=None)
+        )  # so only what was captured at load can run
     result = reply(engine, k=3, drafter="mtp" if kind == "mtp" else "model", limit=6)
     assert (result.notices, max(result.drafts), len(reads)) == ([], 3, len(result.drafts))
 

@@ -5,7 +5,7 @@ import torch
 
 from draftlight_backend.events import Round
 from draftlight_backend.requests import Speculation
-from draftlight_backend.speculation.auto.branching import choose_nodes, merged
+from draftlight_backend.speculation.auto.policy import choose_nodes, merged
 from draftlight_backend.speculation.drafters.interface import Branch
 from draftlight_backend.traces import Alternative
 from draftlight_models.errors import DraftlightError

@@ -7,15 +7,15 @@ import struct
 import pytest
 import torch
 
-from draftlight_backend.machine.budget import Budget, Setting
-from draftlight_backend.running.steps.eager import EagerStep
-from draftlight_backend.running.steps.interface import Pass
+from draftlight_backend.planning.budget import Budget, Setting
+from draftlight_backend.steps.interface import Pass
+from draftlight_backend.steps.step import Step
 from draftlight_models.config.spec import read_generation_defaults, read_spec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.weights.assembly import load_transformer
 from draftlight_models.weights.checkpoint import Checkpoint
+from tests.support.backends import FLOAT32, triton_on
 from tests.support.checkpoints import edit_json, write_checkpoint, write_json
 from tests.support.families import (
     GEMMA3,
@@ -82,13 +82,13 @@ def refusal_of(folder):
     try:
         spec = read_spec(folder)
         read_generation_defaults(folder)
-        budget = Budget([spec], 2, 10**9, ["none", "int8", "int4"], triton_kernel_set(True))
+        budget = Budget([spec], [triton_on()], 10**9)
         budget.advice(Setting("none", 4096))
         network = load_transformer(Checkpoint(folder), spec, TorchKernels(spec, CPU, torch.float32))
     except DraftlightError as error:
         assert str(folder) in str(error) and len(str(error)) < 900
         return str(error)
-    assert EagerStep(network, 8, CPU)(Pass(torch.arange(3), 0, 1)).logits.shape == (1, 300)
+    assert Step([FLOAT32.stage(network, 8)], 8)(Pass(torch.arange(3), 0, 1)).logits.shape == (1, 300)
     return None
 
 

@@ -10,7 +10,9 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.library import local_models
 from draftlight_models.hub.sources import fetch_weights, locate
 from draftlight_models.progress import ignore_progress
+from draftlight_models.text.message import Message
 from tests.support.checkpoints import write_checkpoint, write_json
+from tests.support.convertible import write_convertible
 from tests.support.gguf_files import add_to_ollama, ollama_blob, write_gguf
 from tests.support.library import hub  # noqa: F401
 from tests.support.replies import load, reply
@@ -104,11 +106,47 @@ def test_a_model_of_ollamas_runs_with_its_parameters_and_nothing_there_changes(o
     )
     before = stamps(ollama)
     engine = load("ollama:tiny")
-    assert reply(engine, limit=6).ids == reply(load(tmp_path / "tiny.gguf"), limit=6).ids
+    bare = load(tmp_path / "tiny.gguf")
+    rhyming, brief = ([Message("system", text), Message("user", "hi")] for text in ("Rhyme.", "Be brief."))
+    for given, meant in (("hi", rhyming), (brief, brief)):
+        ours, expected = reply(engine, given, limit=6), reply(bare, meant, limit=6)
+        assert (ours.prompt_ids, ours.ids) == (expected.prompt_ids, expected.ids)
     assert engine.default_sampling.temperature == 0.25
-    assert "has a system prompt in Ollama" in " ".join(engine.pair.fast_paths.findings.notices)
     assert main(["models", "remove", "ollama:tiny", "--yes"]) == 1
     assert stamps(ollama) == before
+
+
+def test_ollamas_stops_and_penalties_are_honoured_but_never_cut_reasoning_or_a_call(ollama, tiny):
+    def loaded(**parameters):
+        add_to_ollama(ollama, "library/tiny/latest", model=tiny, params=json.dumps(parameters).encode())
+        return load("ollama:tiny")
+
+    stops = ["<think>", "</think>\n", "<tool_call>", "", "USER:"]
+    engine = loaded(top_k=-1, presence_penalty=1.5, frequency_penalty=0.5, top_p=7, stop=stops)
+    sampling = engine.default_sampling
+    assert (sampling.top_k, sampling.presence_penalty, sampling.frequency_penalty) == (0, 1.5, 0.5)
+    assert sampling.top_p == 1 and "top-p must be" in " ".join(engine.pair.fast_paths.findings.notices)
+    assert engine.template.end_texts == ("USER:",)
+    whole = reply(engine, limit=12).text
+    stop = whole[len(whole) // 2 :][:2]
+    assert reply(loaded(stop=[stop]), limit=12).text == whole[: whole.index(stop)]
+
+
+def test_top_k_of_minus_one_is_off_in_a_header_and_in_a_folder(tmp_path):
+    folder = write_checkpoint(tmp_path / "folder")
+    write_json(folder / "generation_config.json", {"top_k": -1, "presence_penalty": 1.5})
+    file = write_gguf(folder, tmp_path / "a.gguf", keys={"general.sampling.top_k": -1})
+    defaults = [locate(str(each), ignore_progress).reader.defaults().sampling for each in (folder, file)]
+    assert defaults == [{"top_k": 0, "presence_penalty": 1.5}, {"top_k": 0}]
+
+
+def test_without_a_template_in_its_file_only_a_gemma_of_ollamas_chats(ollama, pair, tmp_path):
+    for name, folder in (("gemma4", write_convertible(tmp_path / "g", "gemma4")), ("llama2", pair[0])):
+        file = write_gguf(folder, tmp_path / "a.gguf", keys={"tokenizer.chat_template": None})
+        add_to_ollama(ollama, f"library/{name}/latest", model=file.read_bytes())
+    models = by_title()
+    assert models["ollama:gemma4:latest"].spec
+    assert "in Ollama's own language" in models["ollama:llama2:latest"].problem
 
 
 @pytest.mark.parametrize(
@@ -153,7 +191,7 @@ def test_a_mistake_with_ollama_is_named(ollama, tiny):
 
 def test_the_list_says_what_fits_and_why_a_model_does_not_load(ollama, tiny, capsys, monkeypatch):
     from draftlight_backend.loading import probe
-    from draftlight_backend.machine.host_memory import HostMemory
+    from draftlight_backend.machine.host import HostMemory
 
     add_to_ollama(ollama, "library/tiny/latest", model=tiny)
     add_to_ollama(ollama, "library/cut/latest", model=tiny[:-100])

@@ -1,5 +1,7 @@
 """One GGUF file of a repository is downloaded alone, against a mock hub."""
 
+import shutil
+
 import pytest
 from huggingface_hub import constants
 
@@ -10,6 +12,7 @@ from draftlight_models.hub.offers import offers_of
 from draftlight_models.hub.sources import fetch_weights, is_downloaded, locate
 from draftlight_models.hub.variants import SeveralVariants, variants_among
 from draftlight_models.progress import ignore_progress
+from tests.support.checkpoints import write_checkpoint
 from tests.support.gguf_files import write_gguf
 from tests.support.library import hub  # noqa: F401
 from tests.support.replies import load, reply
@@ -148,3 +151,56 @@ def test_files_are_labelled_as_their_publishers_name_them():
     ]
     labels = {variant.label for variant in variants_among(dict.fromkeys(files, 1))}
     assert labels == {"Q4_K_M", "UD-Q4_K_XL", "IQ4_XS", "a-Q8_0.gguf", "b-Q8_0.gguf", "plain.gguf"}
+
+
+def test_drafters_and_importance_matrices_are_not_models():
+    companions = ["MTP/mtp-a-Q8_0.gguf", "dflash-a-Q8_0.gguf", "imatrix_unsloth.gguf", "a-BF16.imatrix.gguf"]
+    models = ["a-MTP-Q8_0.gguf", "a-Q4_K_M-imatrix.gguf", "imatrix/a-IQ4_XS.gguf"]
+    assert [each.files[0] for each in variants_among(dict.fromkeys(companions + models, 1))] == sorted(models)
+    assert variants_among(dict.fromkeys(companions, 1)) == []
+
+
+def test_a_type_finds_unsloths_mixture_only_where_the_hub_has_no_plain_one(hub, repo, monkeypatch):
+    (repo / "tiny-Q4_0.gguf").rename(repo / "tiny-UD-Q4_K_M.gguf")
+    assert pull(f"{REPO}:q4_k_m").name == f"{REPO}:UD-Q4_K_M"
+    shutil.copy(repo / "tiny-Q8_0.gguf", repo / "tiny-Q4_K_M.gguf")
+    assert locate(f"{REPO}:Q4_K_M", ignore_progress).path.name == "tiny-Q4_K_M.gguf"
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert locate(f"{REPO}:Q4_K_M", ignore_progress).path.name == "tiny-UD-Q4_K_M.gguf"
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+def test_different_models_in_one_place_each_have_their_name_and_their_own_figures(
+    hub, pair, tmp_path, on_hub
+):
+    folder = hub.models[REPO] = tmp_path / "mixed"
+    write_gguf(pair[0], folder / "large-Q8_0.gguf", "Q8_0")
+    write_gguf(write_checkpoint(tmp_path / "deep", num_hidden_layers=5), folder / "deep-F16.gguf", "F16")
+    for name in ("embed-Q4_0.gguf", "embed-Q4_1.gguf"):
+        write_gguf(pair[1], folder / name, "Q4_0", {"llama.pooling_type": 1})
+    with pytest.raises(SeveralVariants, match=r"large-Q8_0\.gguf \(") as several:
+        locate(REPO if on_hub else str(folder), ignore_progress)
+    offers = offers_of(several.value, ignore_progress)
+    assert {each.label: each.spec and len(each.spec.layers) for each in offers} == {
+        "large-Q8_0.gguf": 2,
+        "deep-F16.gguf": 5,
+        "embed-Q4_0.gguf": None,
+        "embed-Q4_1.gguf": None,
+    }
+    assert all(("an embedding model" in each.problem) == (each.spec is None) for each in offers)
+
+
+@pytest.mark.parametrize("removed", [REPO, f"{REPO}:Q4_0"])
+def test_removing_one_format_of_a_repository_frees_its_size_and_keeps_the_other(hub, repo, pair, removed):
+    shutil.copytree(pair[0], repo, dirs_exist_ok=True)
+    for name in (REPO, f"{REPO}:Q4_0"):
+        pull(name)
+
+    def bytes_held():
+        return sum(path.stat().st_size for path in hub.cache.glob("*/blobs/*"))
+
+    before = bytes_held()
+    sizes = {model.name: model.size for model in stored_models()}
+    assert main(["models", "remove", removed, "--yes"]) == 0
+    assert before - bytes_held() == sizes.pop(removed)
+    assert states() == dict.fromkeys(sizes, True)

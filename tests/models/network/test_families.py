@@ -1,25 +1,32 @@
 """Each family, on every way of running it, against transformers."""
 
+from dataclasses import is_dataclass, replace
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from torch.utils._pytree import tree_leaves
 
-from draftlight_backend.machine.budget import weight_bytes
-from draftlight_backend.reply.text_stream import TextStream
-from draftlight_backend.running.steps.interface import Pass
+from draftlight_backend.backends.interface import NetworkPlan
+from draftlight_backend.backends.pytorch import network_bytes
+from draftlight_backend.running.prompt_cache import PromptCache
+from draftlight_backend.running.runner import Runner
+from draftlight_backend.steps.interface import Pass
+from draftlight_backend.steps.step import Step
 from draftlight_models.config.spec import read_spec
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.rope import rotation_table
 from draftlight_models.text.message import Message
 from draftlight_models.text.template import ChatTemplate, read_template
-from draftlight_models.text.tokenizer import load_tokenizer
+from draftlight_models.text.tokenizer import TextStream, load_tokenizer
 from draftlight_models.weights.assembly import load_transformer
-from draftlight_models.weights.checkpoint import Checkpoint, RandomWeights
+from draftlight_models.weights.checkpoint import Checkpoint
+from draftlight_models.weights.random import RandomWeights
 from tests.support import replies
+from tests.support.backends import FLOAT32
 from tests.support.checkpoints import write_byte_tokenizer, write_checkpoint
 from tests.support.families import (
     FAMILIES,
@@ -48,15 +55,58 @@ CHAT = [
     Message("user", "talk"),
 ]
 # The quantisation, whether the GPU's static steps run it, and the error allowed as a share of the spread.
-# Leaving out a bias, a norm, the RoPE scaling or the window gives about 0.8.
+QUANTISED_LIMIT = 0.15
 PATHS = {
     "float32": ("none", False, 1e-4),
-    "native int8": ("int8", False, 0.15),
-    "native int4": ("int4", False, 0.55),
+    "native int8": ("int8", False, QUANTISED_LIMIT),
+    "native int4": ("int4", False, QUANTISED_LIMIT),
     "static float32": ("none", True, 1e-4),
-    "static int8": ("int8", True, 0.15),
-    "static int4": ("int4", True, 0.65),
+    "static int8": ("int8", True, QUANTISED_LIMIT),
+    "static int4": ("int4", True, QUANTISED_LIMIT),
 }
+# The values that take a feature out of a model, or out of its attention.
+WITHOUT_FEATURE = {
+    "gelu": False,
+    "embedding_scale": 1.0,
+    "layer_scales": False,
+    "per_layer_width": 0,
+    "logit_cap": None,
+    "zero_centred_norms": False,
+    "post_norms": False,
+    "window": None,
+    "score_scale": None,
+    "qkv_bias": False,
+    "head_norms": False,
+    "value_norm": False,
+    "scaling": None,
+}
+
+
+def on_int4_levels(folder):
+    """Gives the matrices values that every format holds, so that rounding hides no missing feature."""
+    tensors = load_file(path := folder / "model.safetensors")
+    for name, values in tensors.items():
+        if values.ndim == 2 and ("layers." in name or "projection" in name):
+            step = 2 ** (values.float().std() / 3).log2().round()
+            levels = (values / step).round().clamp(-8, 7)
+            levels[:, ::32], levels[:, 1::32] = -8, 7
+            tensors[name] = (levels * step).to(values.dtype)
+        elif name.endswith("layer_scalar"):  # a generated one is too near 1 to be missed
+            tensors[name] = values * 0.8
+    save_file(tensors, path, {"format": "pt"})
+    return folder
+
+
+def without(part, feature):
+    if isinstance(part, tuple):
+        return tuple(without(each, feature) for each in part)
+    if not is_dataclass(part):
+        return part
+    changed = {
+        name: WITHOUT_FEATURE[name] if name == feature else without(value, feature)
+        for name, value in vars(part).items()
+    }
+    return replace(part, **changed)
 
 
 @torch.inference_mode()
@@ -66,10 +116,10 @@ def expected_logits(folder):
 
 
 @torch.inference_mode()
-def error_of(engine, expected):
+def error_of(target, expected):
     """Over passes of several sizes, before, across and long after the first window, and round its ring."""
     passes = [(9, 9), (WINDOW + 2, 5), (WINDOW + 3, 1), (90, 9), (140, 3), (150, 10)]
-    ours = torch.cat([engine.pair.target.score(TOKENS[:end].tolist(), rows).logits for end, rows in passes])
+    ours = torch.cat([target.score(TOKENS[:end].tolist(), rows).logits for end, rows in passes])
     theirs = torch.cat([expected[end - rows : end] for end, rows in passes])
     return (ours[:, :300] - theirs).std() / theirs.std()
 
@@ -77,13 +127,15 @@ def error_of(engine, expected):
 @pytest.fixture(scope="module", params=FAMILIES)
 def family(request, tmp_path_factory):
     root, name = tmp_path_factory.mktemp(request.param), request.param
-    target, draft = write_family(root / "target", name), write_family(root / "draft", name, noise=0.08)
+    target = on_int4_levels(write_family(root / "target", name))
+    draft = on_int4_levels(write_family(root / "draft", name, noise=0.08))
     tokenizer = getattr(transformers, FAMILIES[name].oracle).from_pretrained(target)
     return SimpleNamespace(target=target, draft=draft, logits=expected_logits(target), tokenizer=tokenizer)
 
 
 # These families have every kind of matrix between them, so the rest need not meet every format.
 IN_EVERY_FORMAT = ("llama2", "qwen2", "qwen3.5", "gemma4", "gemma4-e")
+WITH_FEATURES = ("llama3", "mistral", "qwen2", "qwen3", "qwen3.5", "gemma3", "gemma4", "gemma4-e")
 USUAL_PATHS = ("float32", "native int8", "static float32")
 
 
@@ -97,16 +149,31 @@ def test_logits_equal_transformers_and_speculation_changes_no_token(family, monk
     quant, is_static, limit = PATHS[path]
     if is_static:
         pretend_gpu(monkeypatch)
-    engine = load(family.target, family.draft, quant=quant, compile=False, context=200)
+    engine = load(family.target, family.draft, quant=quant, context=200)
     wanted = "CUDA graphs" if is_static else "eager" if quant == "none" else "kernels"
     assert wanted in engine.info.path, engine.info.notices
-    assert error_of(engine, family.logits) < limit
+    assert error_of(engine.pair.target, family.logits) < limit
 
     engine.end_tokens = frozenset()
     chat = partial(reply, engine, "a dog", limit=WINDOW + 4, repetition_penalty=3)
     speculative = chat(k=4)
     assert speculative.ids == chat().ids and len(speculative.ids) > WINDOW
     assert {"accepted", "resampled"} <= set(speculative.origins)
+
+
+@pytest.mark.parametrize("family", WITH_FEATURES, indirect=True, scope="module")
+def test_taking_out_any_feature_breaks_the_loosest_limit(family):
+    spec, errors = read_spec(family.target), {}
+    for feature in WITHOUT_FEATURE:
+        if (lacking := without(spec, feature)) != spec:
+            kernels = FLOAT32.kernels(NetworkPlan(lacking, "none"))
+            step = Step(
+                [FLOAT32.stage(load_transformer(Checkpoint(family.target), lacking, kernels), 200)], 200
+            )
+            errors[feature] = float(
+                error_of(Runner(step, 200, 300, PromptCache(step.cache, 0)), family.logits)
+            )
+    assert errors and {feature: error for feature, error in errors.items() if error <= QUANTISED_LIMIT} == {}
 
 
 @pytest.mark.parametrize("thinking", [None, True, False])
@@ -148,7 +215,7 @@ def test_streamed_text_equals_transformers_at_every_token(family):
 )
 def test_the_window_is_on_exactly_where_transformers_has_it(tmp_path, config, windows):
     assert read_spec(write_checkpoint(tmp_path, **config)).windows == windows
-    assert error_of(load(tmp_path, quant="none"), expected_logits(tmp_path)) < 1e-4
+    assert error_of(load(tmp_path, quant="none").pair.target, expected_logits(tmp_path)) < 1e-4
 
 
 @pytest.mark.parametrize(
@@ -191,7 +258,7 @@ def test_the_memory_sums_count_every_tensor(family):
     network = load_transformer(RandomWeights(place), spec, TorchKernels(spec, place, torch.bfloat16))
     head = None if spec.tied_head else network.head
     held = tree_leaves([network.embedding, network.layers, network.final_norm, head, network.per_layer])
-    assert sum(each.nbytes for each in held if each is not None) == weight_bytes(spec, 2)
+    assert sum(each.nbytes for each in held if each is not None) == network_bytes(spec, 2)
 
 
 VISION = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1}
@@ -232,7 +299,7 @@ def test_a_model_that_also_sees_runs_as_transformers_saves_it(tmp_path, kind, te
     model.model.language_model.load_state_dict(language.model.state_dict())
     model.save_pretrained(write_byte_tokenizer(tmp_path / "whole"))
     assert "text_config" in (tmp_path / "whole/config.json").read_text()
-    assert error_of(load(tmp_path / "whole", quant="none"), expected_logits(plain)) < 1e-4
+    assert error_of(load(tmp_path / "whole", quant="none").pair.target, expected_logits(plain)) < 1e-4
 
 
 def test_more_outputs_than_rows_never_reach_the_native_kernels(pair):
@@ -247,4 +314,4 @@ def test_every_kind_of_layer_traces_as_a_whole_graph(tmp_path, monkeypatch, name
     engine = load(tmp_path, quant="none", compile=True)
     assert engine.info.compiled, engine.info.notices
     with torch.compiler.set_stance("fail_on_recompile"):
-        assert error_of(engine, expected_logits(tmp_path)) < 1e-4
+        assert error_of(engine.pair.target, expected_logits(tmp_path)) < 1e-4

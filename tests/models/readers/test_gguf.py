@@ -6,17 +6,16 @@ import pytest
 import torch
 import transformers
 
-from draftlight_backend.running.steps.interface import Pass
+from draftlight_backend.steps.interface import Pass
 from draftlight_models.config.storage import KERNEL_TYPES
 from draftlight_models.folders import cache_folder
-from draftlight_models.kernels.blocks import BlockMatrix
+from draftlight_models.kernels.blocks import BlockMatrix, kept_or_widened
 from draftlight_models.readers.folder import FolderReader
 from draftlight_models.readers.gguf.header import Strings, read_header
 from draftlight_models.readers.gguf.parts import part_on_disk
 from draftlight_models.readers.gguf.pre_tokenizers import PRE_TOKENIZERS
 from draftlight_models.text.message import Message
 from draftlight_models.text.template import ChatTemplate
-from draftlight_models.weights.widening import kept_or_widened
 from tests.support.checkpoints import END, write_checkpoint
 from tests.support.convertible import write_convertible
 from tests.support.families import FAMILIES, WINDOW, write_family

@@ -144,6 +144,20 @@ def test_ollamas_gemma_3_is_read(tmp_path):
     assert spec == replace(FolderReader(folder).spec(), zero_centred_norms=False)
 
 
+@pytest.mark.parametrize(
+    ("layers", "keys", "cap"),
+    [
+        (7, {"gemma3.rope.local.freq_base": 1e4}, None),
+        (26, {}, None),  # the 1B, after Ollama's migration
+        (7, {"gemma3.rope.local.freq_base": 1e4, "gemma3.attention.sliding_window": 1 << 20}, 30),
+    ],
+)
+def test_the_logit_cap_in_ollamas_gemma_3_is_ignored(tmp_path, layers, keys, cap):
+    folder = write_convertible(tmp_path / "f", "gemma3", num_hidden_layers=layers, intermediate_size=32)
+    file = write_gguf(folder, tmp_path / "a.gguf", keys=keys | {"gemma3.final_logit_softcapping": 30.0})
+    assert open_gguf(file).spec().logit_cap == cap
+
+
 @pytest.mark.parametrize("name", ["qwen3.5", "gemma4", "gemma4-e"])
 def test_a_quantised_file_counts_what_the_target_loads_and_says_the_same_at_any_k(folders, tmp_path, name):
     def as_quantisers_leave_them(tensors):

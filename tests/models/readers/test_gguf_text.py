@@ -1,13 +1,16 @@
 """The newer families' tokenizers give transformers' ids from a GGUF file, and their turns end rightly."""
 
 import pytest
+import torch
 import transformers
 from gguf import TokenType
 
 from draftlight_models.errors import DraftlightError
-from draftlight_models.text.message import Message
+from draftlight_models.readers.folder import FolderReader
+from draftlight_models.text.calls.gemma_calls import GemmaCalls
+from draftlight_models.text.message import Message, Tool, ToolCall
 from draftlight_models.text.template import ChatTemplate
-from tests.support.checkpoints import write_checkpoint
+from tests.support.checkpoints import edit_json, write_checkpoint, write_sentencepiece_tokenizer
 from tests.support.convertible import write_convertible, write_gemma4_tokenizer
 from tests.support.families import write_byte_level
 from tests.support.gguf_files import open_gguf, write_gguf
@@ -33,14 +36,16 @@ def with_kinds(folder, path, kind, texts):
     return open_gguf(write_gguf(folder, path, keys={"tokenizer.ggml.token_type": list(map(int, kinds))}))
 
 
-def prompt_of(reader, chat, thinking=None):
+def prompt_of(reader, chat, thinking=None, tools=()):
     tokenizer = reader.tokenizer()
-    ids = ChatTemplate(reader.template(), tokenizer).prompt_ids(chat, thinking)
+    ids = ChatTemplate(reader.template(), tokenizer).prompt_ids(chat, thinking=thinking, tools=tools)
     controls = tokenizer.controls.values()
     return "".join(tokenizer.pieces[t] if t in controls else tokenizer.token_bytes(t).decode() for t in ids)
 
 
-@pytest.mark.parametrize("keys", [{}, AS_OLLAMA], ids=["llama.cpp", "ollama"])
+@pytest.mark.parametrize(
+    "keys", [{}, AS_OLLAMA, {"tokenizer.ggml.add_bos_token": False}], ids=["llama.cpp", "ollama", "early"]
+)
 def test_gemma_4_gives_the_ids_of_transformers(gemmas, tmp_path, keys):
     tokenizer = open_gguf(write_gguf(gemmas["gemma4"], tmp_path / "a.gguf", keys=keys)).tokenizer()
     original = transformers.AutoTokenizer.from_pretrained(gemmas["gemma4"])
@@ -119,3 +124,88 @@ def test_ollamas_gemma_4_gets_a_template_that_switches_thinking(gemmas, tmp_path
     assert prompt_of(reader, CHAT[1:2]) == f"<s>{turn}{no_thought}"
     assert prompt_of(reader, CHAT[1:2], True) == f"<s><|turn>system\n<|think|>\n<turn|>\n{turn}"
     assert prompt_of(reader, CHAT[:2], True) == f"<s><|turn>system\n<|think|>\nBe brief.<turn|>\n{turn}"
+
+
+def test_gemma_4_after_ollamas_migration_has_its_own_format_for_tools(gemmas, tmp_path):
+    keys = NO_TEMPLATE | {"tokenizer.ggml.pre": "gemma4"}
+    reader = open_gguf(write_gguf(gemmas["gemma4"], tmp_path / "a.gguf", keys=keys))
+    assert isinstance(ChatTemplate(reader.template(), reader.tokenizer()).call_format, GemmaCalls)
+    properties = {
+        "type": {"type": "string", "enum": ["c", "f"], "description": "Unit"},
+        "days": {"type": "array", "items": {"type": "integer"}},
+    }
+    tool = Tool("sky", "Looks.", {"type": "object", "properties": properties, "required": ["type"]})
+    calls = (ToolCall("sky", {"type": "c", "days": [1, 2]}, "1"), ToolCall("wind", {"x": {"up": True}}, "2"))
+    chat = [
+        Message("user", "a"),
+        Message("assistant", "", calls, reasoning="Hm"),
+        Message("tool", "calm", tool_call_id="2"),
+        Message("tool", "blue", tool_call_id="1"),
+    ]
+    start = (
+        "<s><|turn>system\n<|tool>declaration:sky{description:'Looks.',parameters:{properties:{"
+        "days:{items:{type:'INTEGER'},type:'ARRAY'},type:{description:'Unit',enum:['c','f'],type:'STRING'}},"
+        "required:['type'],type:'OBJECT'}}<tool|><turn|>\n<|turn>user\na<turn|>\n<|turn>model\n"
+    )
+    exchange = (
+        "<|tool_call>call:sky{days:[1,2],type:'c'}<tool_call|><|tool_call>call:wind{x:{up:true}}<tool_call|>"
+        "<|tool_response>response:wind{value:'calm'}<tool_response|>"
+        "<|tool_response>response:sky{value:'blue'}<tool_response|>"
+    )
+
+    def shown(chat):
+        return prompt_of(reader, chat, False, [tool]).replace('<|"|>', "'")
+
+    assert shown(chat) == f"{start}<|channel>thought\nHm\n<channel|>{exchange}"
+    assert shown([*chat, *CHAT[2:]]) == (
+        f"{start}{exchange}b<turn|>\n<|turn>user\nc<turn|>\n<|turn>model\n<|channel>thought\n<channel|>"
+    )
+    with pytest.raises(DraftlightError, match="instruct or chat version"):  # a base model of llama.cpp's
+        open_gguf(write_gguf(gemmas["gemma4"], tmp_path / "b.gguf", keys=NO_TEMPLATE)).template()
+
+
+def test_gemma_3_adds_no_space_after_a_marker(tmp_path):
+    folder = write_convertible(tmp_path / "f", "gemma3")
+    (folder / "tokenizer.json").unlink()
+    write_sentencepiece_tokenizer(folder)
+    tokenizer = open_gguf(write_gguf(folder, tmp_path / "a.gguf")).tokenizer()
+    assert b"".join(map(tokenizer.token_bytes, tokenizer.encode([1, "user\n", 2, "\n"]))) == b"user\n\n"
+
+
+@pytest.mark.parametrize("pre", ["default", None])
+@pytest.mark.parametrize(
+    ("architecture", "token", "words"),
+    [
+        ("llama", "<|begin_of_text|>", "It|'s| |123|4"),
+        ("llama", "<jupyter_start>", "It|'s| |1|2|3|4"),
+        ("qwen2", "<|im_start|>", "It|'s| |1|2|3|4"),
+        ("llama", "<|unheard_of|>", "It|'|s| |123|4"),
+    ],
+)
+def test_a_missing_pre_tokenizer_is_told_from_the_family(tmp_path, pre, architecture, token, words):
+    folder = write_checkpoint(tmp_path / "f", model_type=architecture, vocab_size=320)
+    write_byte_level(folder, "a", [token], [])
+    biases = {
+        f"blk.{layer}.attn_{part}.bias": torch.ones(size)
+        for layer in range(2 * (architecture == "qwen2"))
+        for part, size in (("q", 64), ("k", 32), ("v", 32))
+    }
+    reader = open_gguf(write_gguf(folder, tmp_path / "a.gguf", "F32", {"tokenizer.ggml.pre": pre}, biases))
+    text = words.replace("|", "")
+    split = reader.tokenizer()._library.pre_tokenizer.pre_tokenize_str(text)
+    assert "|".join(text[start:end] for _, (start, end) in split) == words
+    assert bool(reader.notices()) == (token == "<|unheard_of|>")
+
+
+def test_a_template_that_is_only_a_name_is_written_out_or_refused(tmp_path):
+    folder = write_checkpoint(tmp_path / "f")
+
+    def readers(name):
+        edit_json(folder / "tokenizer_config.json", chat_template=name)
+        return FolderReader(folder), open_gguf(write_gguf(folder, tmp_path / "a.gguf"))
+
+    for reader in readers("chatml\n"):
+        assert prompt_of(reader, CHAT[1:2]) == "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n"
+    for reader in readers("mistral-v7"):
+        with pytest.raises(DraftlightError, match="only the name 'mistral-v7'"):
+            reader.template()

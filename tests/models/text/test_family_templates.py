@@ -73,7 +73,7 @@ def test_control_tokens_in_tools_calls_and_results_stay_text(folders, name):
 
     def controls_with(text):
         call = ToolCall("weather", {text: text}, text)
-        chat = [EXCHANGE[0], Message("assistant", "", (call,), reasoning=text), Message("tool", text)]
+        chat = [EXCHANGE[0], Message("assistant", "", (call,), reasoning="Hm"), Message("tool", text)]
         ids = template.prompt_ids(chat, None, [Tool("weather", text, {"properties": {text: {}}})])
         return [token for token in ids if token in tokenizer.controls.values()]
 

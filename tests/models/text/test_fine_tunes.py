@@ -104,18 +104,21 @@ def test_generation_tags_are_rendered(tmp_path):
     ids=range(6),
 )
 def test_a_template_knows_every_named_token(tmp_path, file, given):
-    source = "{{ sep_token }}{{ cls_token }}{{ mask_token }}{{ turn_token }}a{{ eos_token }}"
+    source = "{{ sep_token }}{{ cls_token }}{{ mask_token }}{{ turn_token }}{{ messages[-1].content }}"
+    source += "{{ eos_token }}"
     write_json(write_byte_tokenizer(tmp_path, source) / "special_tokens_map.json", {})
     edit_json(tmp_path / file, **given)
-    ids = opened(tmp_path)[0].prompt_ids(CHAT)
-    assert ids == transformers_ids(tmp_path, CHAT) and 1 in ids
+    ids = opened(tmp_path)[0].prompt_ids(CHAT[1:])
+    assert ids == transformers_ids(tmp_path, CHAT[1:]) and 1 in ids
 
 
 def test_a_template_knows_the_tokens_that_its_class_assumes(tmp_path):
     write_sentencepiece_tokenizer(tmp_path)
-    config = {"tokenizer_class": "LlamaTokenizer", "chat_template": "{{ bos_token }}{{ eos_token }}"}
+    source = "{{ bos_token }}{{ messages[-1].content }}{{ eos_token }}"
+    config = {"tokenizer_class": "LlamaTokenizer", "chat_template": source}
     write_json(tmp_path / "tokenizer_config.json", config)
-    assert opened(tmp_path)[0].prompt_ids(CHAT) == transformers_ids(tmp_path, CHAT) == [1, 2]
+    chat = [Message("user", "")]
+    assert opened(tmp_path)[0].prompt_ids(chat) == transformers_ids(tmp_path, chat) == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -139,6 +142,16 @@ def test_added_tokens_stream_as_their_text(tmp_path, as_gguf):
     ids = tokenizer.encode(["café Łódź 你"])  # the first byte of 你 has the id of "ä"
     assert tokenizer.added["café"] in ids
     assert b"".join(map(tokenizer.token_bytes, ids)).decode() == "café Łódź 你"
+
+
+@pytest.mark.parametrize("as_gguf", [False, True])
+def test_tags_that_are_ordinary_tokens_stay_text_when_typed_and_show_in_a_reply(tmp_path, as_gguf):
+    tags = ["<think>", "</tool_response>"]
+    write_byte_level(write_checkpoint(tmp_path, vocab_size=320), CHAT_TEMPLATE, [], tags)
+    template, tokenizer = opened(write_gguf(tmp_path, tmp_path / "a.gguf") if as_gguf else tmp_path)
+    ids = [template.raw_ids(tag)[-1] for tag in tags]
+    assert [tokenizer.token_bytes(token).decode() for token in ids] == tags
+    assert not set(ids) & set(template.prompt_ids([Message("user", "".join(tags))]))
 
 
 def special_nowhere(folder):

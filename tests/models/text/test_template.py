@@ -101,20 +101,26 @@ def test_a_strict_template_still_gets_the_system_prompt_and_both_user_turns(tmp_
 
 
 def test_the_jinja_file_wins_and_has_the_usual_helpers(tmp_path):
-    source = (
-        "  {% for m in messages %}\n{{ m.content | tojson }}{% break %}{% endfor %}{{ strftime_now('%%') }}"
-    )
+    source = "  {% for m in messages[::-1] %}\n{{ m.content | tojson }}{% break %}{% endfor %}"
+    source += "{{ strftime_now('%%') }}"
     (write_byte_tokenizer(tmp_path) / "chat_template.jinja").write_text(source)
-    assert prompt_text(tmp_path, [Message("user", "<é>"), Message("user", "unread")]) == '"<é>"%'
+    assert prompt_text(tmp_path, [Message("assistant", "unread"), Message("user", "<é>")]) == '"<é>"%'
 
 
 @pytest.mark.parametrize(
     ("template", "cause"),
-    [(None, "no chat template"), ("{% if", "not valid"), ("{{ ''.__class__.mro() }}", "unsafe")],
+    [
+        (None, "no chat template"),
+        ("{% if", "not valid"),
+        ("{{ ''.__class__.mro() }}", "unsafe"),
+        ("chatml", "does not show the user's message"),
+        ("{{ messages[0].content }}", "does not show the user's message"),
+        ("{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}", "show"),
+    ],
 )
 def test_an_unusable_template_is_refused(tmp_path, template, cause):
     with pytest.raises(DraftlightError, match=cause):
-        prompt_ids(write_byte_tokenizer(tmp_path, template), CHAT)
+        ChatTemplate(read_template(write_byte_tokenizer(tmp_path, template)), load_tokenizer(tmp_path))
 
 
 def test_a_raw_prompt_keeps_its_control_tokens_and_gets_one_bos(tmp_path):

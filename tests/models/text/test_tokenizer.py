@@ -65,11 +65,11 @@ def test_think_tags_have_text_even_as_control_tokens(tmp_path):
 @pytest.mark.parametrize(
     ("source", "reasons", "can_switch"),
     [
-        ("{{ messages[0].content }}", False, False),
-        ("{{ messages[0].content }}<think>\n", True, False),
+        ("{{ messages[-1].content }}", False, False),
+        ("{{ messages[-1].content }}<think>\n", True, False),
         (THINKING_TURNS, True, True),
         ("{% set enable_thinking = true %}" + THINKING_TURNS, True, False),
-        ("{{ raise_exception(enable_thinking) }}", False, False),
+        ("{{ raise_exception('no') if enable_thinking else messages[-1].content }}", False, False),
     ],
     ids=["plain", "always", "switch", "overruled", "failing"],
 )
@@ -80,15 +80,15 @@ def test_a_template_tells_whether_it_reasons_and_can_be_switched(tmp_path, sourc
 
 def test_tags_in_the_vocabulary_alone_mean_that_a_model_may_reason(tmp_path):
     assert template_in(
-        write_byte_level(tmp_path, "hi", CHATML_CONTROLS, ["<think>", "</think>"])
+        write_byte_level(tmp_path, MISTRAL_TURNS, CHATML_CONTROLS, ["<think>", "</think>"])
     ).reasoning_tags
 
 
 def test_without_a_choice_the_template_sees_no_switch(tmp_path):
     edit_json(
         write_byte_tokenizer(tmp_path) / "tokenizer_config.json",
-        chat_template="{{ enable_thinking | default('unset') }}",
+        chat_template="{{ enable_thinking | default('unset') }} {{ messages[-1].content }}",
     )
     template, token_bytes = template_in(tmp_path), load_tokenizer(tmp_path).token_bytes
-    texts = [b"".join(map(token_bytes, template.prompt_ids(CHAT, each))) for each in (None, True, False)]
-    assert texts == [b"unset", b"True", b"False"]
+    texts = [b"".join(map(token_bytes, template.prompt_ids(CHAT[2:], each))) for each in (None, True, False)]
+    assert texts == [b"unset talk", b"True talk", b"False talk"]

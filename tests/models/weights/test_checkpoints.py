@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import safetensors
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -112,17 +111,11 @@ def test_an_end_token_listed_only_in_the_generation_config_stops_the_reply(tmp_p
     assert engine.info.sampling.repetition_penalty == 1.1
 
 
-def safe_open_without_backends(filename, framework, device="cpu"):
-    return safetensors.safe_open(filename, framework, device)
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("safe_open", [safetensors.safe_open, safe_open_without_backends])
-def test_on_windows_no_tensor_keeps_its_file_mapped(tmp_path, monkeypatch, safe_open):
+def test_on_windows_no_tensor_keeps_its_file_mapped(tmp_path, monkeypatch):
     path = write_checkpoint(tmp_path) / "model.safetensors"
     expected = {name: tensor.clone() for name, tensor in load_file(path).items()}
     monkeypatch.setattr(checkpoint, "MAPPINGS_COST_MEMORY", True)
-    monkeypatch.setattr(checkpoint, "safe_open", safe_open)
     weights = checkpoint.Checkpoint(tmp_path)
     held = {name: weights.read(name, *tensor.shape) for name, tensor in expected.items()}
     assert str(path) not in Path("/proc/self/maps").read_text()

@@ -53,7 +53,7 @@ class Document:
         if not span:
             return [Stretch(0, len(self.text))]
         stretches = merged(self.stretch(*each) for each in self._ranges(span))
-        if not any(self.text[start:end].strip() for start, end in stretches):
+        if not self.with_text(stretches):
             raise DraftlightError(f"There is no text on {self.named(stretches)}.")
         return stretches
 
@@ -74,14 +74,21 @@ class Document:
 
     def named(self, stretches: Iterable[Stretch]) -> str:
         """Gives words such as "pages 3, 5 and 9"."""
-        runs = [(self._number_at(start), self._number_at(max(start, end - 1))) for start, end in stretches]
-        return self._in_words(sorted({number for first, last in runs for number in range(first, last + 1)}))
+        return self._in_words(self._numbers(stretches))
 
-    def skipped(self) -> str:
-        """Names the pages that are blank, scanned, or in a font that cannot be read."""
-        pages = self.text.split(PAGE_BREAK) if self.unit == "page" else []
-        numbers = [number for number, page in enumerate(pages, start=1) if not page.strip()]
-        return f"No text could be read on {self._in_words(numbers)}." if numbers else ""
+    def placed(self, stretches: Iterable[Stretch]) -> str:
+        return f"{self.named(stretches)} of {len(self.starts):,}"
+
+    def pages_of(self, stretches: Iterable[Stretch]) -> list[Stretch]:
+        """Gives the whole of each page that the stretches touch."""
+        return [self.stretch(number, number) for number in self._numbers(stretches) if self.unit == "page"]
+
+    def with_text(self, stretches: Iterable[Stretch]) -> list[Stretch]:
+        return [each for each in stretches if self.text[each.start : each.end].strip()]
+
+    def _numbers(self, stretches: Iterable[Stretch]) -> list[int]:
+        runs = [(self._number_at(start), self._number_at(max(start, end - 1))) for start, end in stretches]
+        return sorted({number for first, last in runs for number in range(first, last + 1)})
 
     def _number_at(self, offset: int) -> int:
         return bisect_right(self.starts, offset)
@@ -120,3 +127,16 @@ def merged(stretches: Iterable[Stretch]) -> list[Stretch]:
         else:
             joined.append(each)
     return joined
+
+
+def without(stretches: Iterable[Stretch], others: Iterable[Stretch]) -> list[Stretch]:
+    holes = merged(others)
+    rest = []
+    for start, end in stretches:
+        for hole in holes[bisect_right(holes, start, key=lambda hole: hole.end) :]:
+            if hole.start >= end:
+                break
+            rest.append(Stretch(start, hole.start))
+            start = hole.end
+        rest.append(Stretch(start, end))
+    return [each for each in rest if each.start < each.end]

@@ -1,15 +1,19 @@
-"""This gives the text of each page of a PDF."""
+"""This gives the text of each page of a PDF.
+
+PDFium says what a page draws. pypdf reads the file's structure: its sizes, its damage and its annotations.
+"""
 
 import io
 import logging
-import re
 import sys
+from collections.abc import Iterator
 from logging.handlers import BufferingHandler
 from typing import Any, cast
 
+import pypdfium2 as pdfium
 from pypdf import PageObject, PdfReader
 from pypdf.errors import FileNotDecryptedError, LimitReachedError
-from pypdf.generic import DictionaryObject, NumberObject
+from pypdf.generic import BooleanObject, DictionaryObject, NumberObject
 
 from .limits import (
     MAX_TEXT_BYTES,
@@ -19,12 +23,15 @@ from .limits import (
     Unreadable,
     check_pages,
 )
+from .marks import MARK, NO_TEXT, Unread, has_text
+from .pdf_annotations import annotate, entry
+from .pdf_glyphs import UNMAPPED, Glyphs
+from .pdf_lines import page_text
+from .pdf_shapes import PageShapes
 
 STAMP_LENGTH = 40  # a scanner may add this much real text: its name, a date, a page number
-MOST_UNMAPPED_IN_A_ROW = 3  # a bullet or a lone symbol is no reason to skip a page
-NUMBERED_GLYPH = re.compile(r"/(?:[A-Za-z]|cid|glyph|index|gid)?\d[0-9A-Fa-f]*")
 DAMAGED = "is a damaged PDF. Save or download it again."
-UNMAPPED = (
+GIBBERISH = (
     "has a font that does not say which letters it draws, so its text would be gibberish. "
     "Export it again from its source, or run it through text recognition (OCR)."
 )
@@ -35,38 +42,46 @@ SCANNED = (
 
 
 def pdf_pages(data: bytes) -> list[str]:
-    """A page with no text that can be read is empty."""
     try:
-        return _pages(PdfReader(io.BytesIO(data)))
+        reader = PdfReader(io.BytesIO(data))
+        _check_streams(reader)
+        return _pages(reader, pdfium.PdfDocument(data))
     except FileNotDecryptedError:
         raise Unreadable("is encrypted. Save a copy without the password, and attach that.") from None
     except LimitReachedError:
         raise Unreadable(f"is damaged, or {UNPACKS_TOO_FAR}") from None
 
 
-def _pages(reader: PdfReader) -> list[str]:
-    # The parser only logs a stream that it cannot unpack, and goes on without its text.
-    lost_streams = BufferingHandler(sys.maxsize)
-    logging.getLogger("pypdf.filters").addHandler(lost_streams)
-    _check_size(reader)
-    read = []
+def _pages(reader: PdfReader, document: pdfium.PdfDocument) -> list[str]:
+    if entry(reader.root_object, "/NeedsRendering") == BooleanObject(True):
+        raise Unreadable("is an XFA form, which only Adobe's reader draws. Print it to a PDF from there.")
+    pages = []
     length = 0
-    for page in reader.pages:
-        read.append(text := _page_text(page))
-        if (length := length + len(text or "")) > MAX_TEXT_BYTES:
+    is_readable = has_gibberish = False
+    for page, drawn in zip(reader.pages, document, strict=True):
+        glyphs = Glyphs(drawn, _unmapped_fonts(page))
+        shapes = PageShapes(drawn, glyphs)
+        annotations = annotate(page, glyphs)
+        text = "\n".join([*map(str.strip, shapes.leading), page_text(glyphs.all)]).strip("\n")
+        is_scan = shapes.picture_area > drawn.get_width() * drawn.get_height() / 2
+        drawn.close()
+        has_gibberish |= UNMAPPED in text
+        if not has_text(text):
+            text = NO_TEXT
+        elif is_scan:
+            text = text.replace(Unread.PICTURE.mark(), Unread.SCAN.mark(), 1)
+        pages.append("\n".join([text, *annotations]))
+        words = MARK.sub("", pages[-1]).strip()
+        is_readable |= len(words) >= (STAMP_LENGTH if is_scan else 1)
+        if (length := length + len(pages[-1])) > MAX_TEXT_BYTES:
             raise Unreadable(TOO_MUCH_TEXT)
-    if lost_streams.buffer:
-        raise Unreadable(DAMAGED)
-    filled_in = [f"{name}: {value}" for name, value in reader.get_form_text_fields().items() if value]
-    if not length and not filled_in:
-        raise Unreadable(UNMAPPED if None in read else SCANNED)
-    pages = [text or "" for text in read]
-    last = max((number for number, text in enumerate(pages) if text), default=0)
-    pages[last] = "\n".join([pages[last], "", *filled_in]).strip()
+    if not is_readable:
+        raise Unreadable(GIBBERISH if has_gibberish else SCANNED)
+    pages[-1] = "\n".join([pages[-1], *map(Unread.FILE.mark, reader.attachments)])
     return pages
 
 
-def _check_size(reader: PdfReader) -> None:
+def _check_streams(reader: PdfReader) -> None:
     """Unpacking the pages takes a small part of the time that reading their text does."""
     page_tree = cast(DictionaryObject, reader.root_object["/Pages"])
     declared = page_tree.get("/Count", NumberObject(0)).get_object()
@@ -74,47 +89,42 @@ def _check_size(reader: PdfReader) -> None:
     check_pages(len(reader.pages))
     if len(reader.pages) < declared:
         raise Unreadable(DAMAGED)
+    # Both parsers go on without the text of a stream that they cannot unpack, but pypdf logs it.
+    lost_streams = BufferingHandler(sys.maxsize)
+    logging.getLogger("pypdf.filters").addHandler(lost_streams)
     unpacked = 0
+    seen: set[int] = set()
     for page in reader.pages:
         contents = page.get_contents()
         if contents is None and "/Contents" in page:
             raise Unreadable(DAMAGED)
-        unpacked += 0 if contents is None else len(contents.get_data())
-        if unpacked > MAX_UNPACKED_BYTES:
-            raise Unreadable(UNPACKS_TOO_FAR)
+        for stream in [*([] if contents is None else [contents]), *_groups(page, seen)]:
+            if (unpacked := unpacked + len(stream.get_data())) > MAX_UNPACKED_BYTES:
+                raise Unreadable(UNPACKS_TOO_FAR)
+    if lost_streams.buffer:
+        raise Unreadable(DAMAGED)
 
 
-def _page_text(page: PageObject) -> str | None:
-    """Returns None for a page whose font would give gibberish."""
-    drawn_areas = []
-    unmapped_in_a_row = [0]
-
-    def note_drawing(operator: bytes, _operands: Any, matrix: Any, _text_matrix: Any) -> None:
-        if operator in (b"Do", b"INLINE IMAGE"):
-            drawn_areas.append(abs(matrix[0] * matrix[3] - matrix[1] * matrix[2]))
-
-    def note_text(text: str, _matrix: Any, _text_matrix: Any, font: Any, _size: Any) -> None:
-        if glyphs := len("".join(NUMBERED_GLYPH.sub("?", text).split())):
-            unmapped_in_a_row.append(unmapped_in_a_row[-1] + glyphs if font and _is_unmapped(font) else 0)
-
-    text = page.extract_text(visitor_operand_before=note_drawing, visitor_text=note_text).strip()
-    if max(unmapped_in_a_row) > MOST_UNMAPPED_IN_A_ROW:
-        return None
-    mostly_picture = sum(drawn_areas) > abs(page.mediabox.width * page.mediabox.height) / 2
-    return "" if mostly_picture and len(text) < STAMP_LENGTH else text
+def _resources(owner: Any, kind: str) -> list[Any]:
+    return [each.get_object() for each in (entry(entry(owner, "/Resources"), kind) or {}).values()]
 
 
-def _is_unmapped(font: Any) -> bool:
-    """Tells whether a font's codes are only numbers for shapes, which the parser takes for letters."""
-    if "/ToUnicode" in font:
-        return False
-    if "/Encoding" not in font:
-        is_subset = "+" in str(font.get("/BaseFont"))
-        return is_subset and font.get("/Subtype") == "/TrueType"
-    encoding = font["/Encoding"]
-    if font.get("/Subtype") == "/Type0":
-        return not isinstance(encoding, str) or encoding.startswith("/Identity")
-    if not isinstance(encoding, dict) or "/Differences" not in encoding:
-        return False
-    names = [name for name in encoding["/Differences"] if isinstance(name, str) and name != "/.notdef"]
-    return sum(bool(NUMBERED_GLYPH.fullmatch(name)) for name in names) > len(names) / 2
+def _groups(owner: Any, seen: set[int]) -> Iterator[Any]:
+    """Finds the form XObjects, which are streams that a page draws as a part of its own."""
+    for each in _resources(owner, "/XObject"):
+        if entry(each, "/Subtype") == "/Form" and id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            yield from _groups(each, seen)
+
+
+def _unmapped_fonts(page: PageObject) -> set[str]:
+    """A TrueType subset with no encoding numbers its shapes freely, and PDFium takes those for letters."""
+    return {
+        str(font["/BaseFont"]).rpartition("+")[2]
+        for owner in [page, *_groups(page, set())]
+        for font in _resources(owner, "/Font")
+        if entry(font, "/Subtype") == "/TrueType"
+        and "+" in str(entry(font, "/BaseFont"))
+        and not {"/ToUnicode", "/Encoding"} & set(font)
+    }

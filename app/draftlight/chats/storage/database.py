@@ -5,7 +5,7 @@ import struct
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from draftlight_models.errors import DraftlightError
@@ -40,6 +40,8 @@ class Database:
         with self._explained("open"):
             if path and path.exists():
                 self._check_untouched(path)
+                with suppress(OSError):  # a copy from a backup may be open to other accounts
+                    path.chmod(path.stat().st_mode & 0o700)
             elif path:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch(mode=0o600)

@@ -16,6 +16,7 @@ from ..records import ChatRecord, Mark, Turn
 from .store import ChatStore, ChatSummary, StoreError
 
 SAVE_EVERY_S = 0.25  # leaves a slow disk time to have all but the last second
+SAVES_BETWEEN_PURGES = 240  # a minute's worth, since the app may stay open for weeks
 
 
 class Keeper:
@@ -171,5 +172,9 @@ class Keeper:
             turn.tokens[:whole] = [replace(token, trace=None) for token in turn.tokens[:whole]]
 
     def _keep_saving(self) -> None:
+        saves = 0
         while not self._closed.wait(SAVE_EVERY_S):
             self.flush()
+            saves += 1
+            if saves % SAVES_BETWEEN_PURGES == 0:
+                self.store.purge()

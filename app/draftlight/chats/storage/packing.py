@@ -12,6 +12,11 @@ from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
 
 from ..records import Mark, RoundRecord
 
+REPLY_COLUMNS = ("model", "draft_model", "prompt_tokens", "context", "left_out", "error")  # stored unpacked
+# A trace's row has its plain fields, its guess, its lists of candidates, and then each alternative.
+_TOPS = ("target_top", "draft_top", "leftover_top")
+_PLAIN = tuple(name for name in Trace._fields if name not in ("guess", *_TOPS, "alternatives"))
+
 
 def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
@@ -51,18 +56,6 @@ def lacks_doubts(outline: str) -> bool:
     return len(json.loads(outline)[0]) < len(Mark._fields)
 
 
-def pack_rounds(rounds: Sequence[RoundRecord]) -> str:
-    return compact(
-        [
-            (
-                *(one.drafter, one.drafted, one.accepted, one.draft_s, one.verify_s),
-                *(one.auto, one.alternatives, one.alternatives_won),
-            )
-            for one in rounds
-        ]
-    )
-
-
 def unpack_rounds(data: str) -> list[RoundRecord]:
     """A row that an earlier version wrote is shorter, and the fields that it lacks take their defaults."""
     return [RoundRecord(*row) for row in json.loads(data)]
@@ -84,39 +77,19 @@ def unpack_traces(data: bytes) -> list[Trace | None]:
 
 
 def _trace_row(trace: Trace, probabilities: list[float]) -> list[object]:
-    tops = (trace.target_top, trace.draft_top, trace.leftover_top)
-    guess = trace.guess
+    tops = [getattr(trace, name) for name in _TOPS]
     probabilities += [candidate.probability for top in tops for candidate in top]
-    return [
-        *(trace.round, trace.drafter, trace.rule, trace.threshold, trace.greedy, trace.spelling),
-        *(trace.q, trace.p, trace.number, trace.leftover_share, trace.rejected),
-        guess and (guess.text, guess.p, guess.q, guess.chance, guess.number, guess.id),
-        *([(each.text, each.id) for each in top] for top in tops),
-        *((each.text, each.drafter, each.won, each.id) for each in trace.alternatives),
-    ]
+    named = [[(each.text, each.id) for each in top] for top in tops]
+    return [*(getattr(trace, name) for name in _PLAIN), trace.guess, *named, *trace.alternatives]
 
 
 def _trace(row: list[Any], probabilities: Iterator[float]) -> Trace:
-    round_number, drafter, rule, threshold, greedy, spelling, q, p, number, share, rejected, guess = row[:12]
-    target_top, draft_top, leftover_top = (tuple(map(_candidate, top, probabilities)) for top in row[12:15])
-    return Trace(
-        round=round_number,
-        drafter=drafter,
-        rule=rule,
-        threshold=threshold,
-        greedy=greedy,
-        spelling=spelling,
-        q=q,
-        p=p,
-        number=number,
-        guess=guess and Guess(*guess),
-        leftover_share=share,
-        target_top=target_top,
-        draft_top=draft_top,
-        leftover_top=leftover_top,
-        rejected=rejected,
-        alternatives=tuple(Alternative(*each) for each in row[15:]),
-    )
+    fields = dict(zip((*_PLAIN, "guess", *_TOPS), row, strict=False))
+    fields["alternatives"] = tuple(Alternative(*each) for each in row[len(fields) :])
+    fields["guess"] = fields["guess"] and Guess(*fields["guess"])
+    for name in _TOPS:
+        fields[name] = tuple(map(_candidate, fields[name], probabilities))
+    return Trace(**fields)
 
 
 def _candidate(stored: str | list[Any], probability: float) -> Candidate:

@@ -1,21 +1,25 @@
-"""This reads the database's rows into records."""
+"""This reads rows into records, and checks them, since SQLite does not notice a changed byte in a value."""
 
 import contextlib
 import json
+import math
 from sqlite3 import Connection, Row
+from typing import Any, get_args
 
-from draftlight_backend.events import Token
+from pydantic import TypeAdapter
+
+from draftlight_backend.events import Origin, Token
 from draftlight_backend.traces import Trace
 
-from ..records import Attachment, ChatPreset, ChatRecord, Mark, Turn
-from ..stats_format import read_stats
+from ..formats import StatsFormat
+from ..records import Attachment, ChatPreset, ChatRecord, Ending, Mark, Setup, Turn
 from . import packing
 from .database import UNDECODABLE
-from .soundness import check_chat
 from .unsent import read_unsent
 
 TRACES_LOST = "The traces of {} of this reply's tokens were damaged in the saved chats, and are left out."
 
+_STATS = TypeAdapter(StatsFormat)  # a figure that an older reply lacks takes its default
 _TOKENS = "SELECT data, NULL, NULL FROM tokens WHERE turn = ? ORDER BY start"
 _TRACED_TOKENS = """
     SELECT tokens.data, outline, CAST(traces.data AS BLOB) FROM tokens LEFT JOIN traces USING (turn, start)
@@ -24,13 +28,13 @@ _TRACED_TOKENS = """
 
 def read_chat(db: Connection, chat_id: str, traced: bool) -> ChatRecord | None:
     found = db.execute(
-        """SELECT number, title, system, leaf, updated, chosen, preset FROM chats
-        WHERE id = ? AND deleted IS NULL""",
+        """SELECT number, title, system, leaf, updated, chosen, preset, removed, set_aside, has_default
+        FROM chats WHERE id = ? AND deleted IS NULL""",
         (chat_id,),
     ).fetchone()
     if found is None:
         return None
-    number, title, system, leaf, updated, chosen, preset = found
+    number, title, system, leaf, updated, chosen, preset, removed, set_aside, has_default = found
     rows = db.execute(
         "SELECT * FROM turns JOIN replies ON turn = number WHERE chat = ? ORDER BY number", (number,)
     )
@@ -39,7 +43,11 @@ def read_chat(db: Connection, chat_id: str, traced: bool) -> ChatRecord | None:
     by_id = {turn.id: turn for turn in turns}
     chat = ChatRecord(title=title, system=system, leaf=leaf, turns=by_id, id=chat_id, updated=updated)
     chat.chosen = frozenset(json.loads(chosen))
-    chat.preset = ChatPreset(*fields) if (fields := json.loads(preset)) else None
+    chat.preset = _preset(json.loads(preset))
+    chat.removed = frozenset(json.loads(removed))
+    aside = dict(json.loads(set_aside))
+    chat.set_aside = {name: Setup(text, _preset(fields)) for name, (text, fields) in aside.items()}
+    chat.has_default = bool(has_default)
     chat.unsent = read_unsent(db, number)
     check_chat(chat, list(shared.values()))
     return chat
@@ -82,6 +90,15 @@ def read_trace(db: Connection, turn_id: str, index: int) -> Trace | None:
     return traces[index - start] if index - start < len(traces) else None
 
 
+def _preset(fields: list[Any] | None) -> ChatPreset | None:
+    return ChatPreset(*fields) if fields else None
+
+
+def _attachment(fields: list[Any]) -> Attachment:
+    file = Attachment(*fields)
+    return file._replace(notes=tuple(file.notes), stretches=tuple((a, b) for a, b in file.stretches))
+
+
 def _turn(db: Connection, row: Row, traced: bool, shared: packing.SharedTokens) -> Turn:
     token_runs = db.execute(_TRACED_TOKENS if traced else _TOKENS, (row["number"],)).fetchall()
     tokens: list[Token] = []
@@ -96,25 +113,71 @@ def _turn(db: Connection, row: Row, traced: bool, shared: packing.SharedTokens) 
         tokens += run
     if len(tokens) != row["token_count"]:
         raise ValueError("a run of tokens is missing")
-    round_runs = db.execute(
-        "SELECT data FROM rounds WHERE turn = ? ORDER BY start", (row["number"],)
-    ).fetchall()
+    round_runs = db.execute("SELECT data FROM rounds WHERE turn = ? ORDER BY start", (row["number"],))
     return Turn(
-        message=row["message"],
-        parent=row["parent"],
-        attachments=tuple(Attachment(*file) for file in json.loads(row["attachments"])),
-        model=row["model"],
-        draft_model=row["draft_model"],
+        **{name: row[name] for name in ("id", "parent", "created", "message", *packing.REPLY_COLUMNS)},
+        attachments=tuple(map(_attachment, json.loads(row["attachments"]))),
         settings=json.loads(row["settings"]),
         tokens=tokens,
         rounds=[record for (run,) in round_runs for record in packing.unpack_rounds(run)],
         notices=json.loads(row["notices"]) + [TRACES_LOST.format(lost)] * bool(lost),
-        stats=read_stats(row["stats"]),
-        prompt_tokens=row["prompt_tokens"],
-        context=row["context"],
-        left_out=row["left_out"],
+        stats=_STATS.validate_json(row["stats"]),
         ending=row["ending"] or "interrupted",
-        error=row["error"],
-        id=row["id"],
-        created=row["created"],
     )
+
+
+def check_chat(chat: ChatRecord, tokens: list[Token]) -> None:
+    """Raises a ValueError or a TypeError at what no save writes. `tokens` has each distinct one once."""
+    chat.check_tree()
+    _expect(str, chat.title, *chat.chosen, *chat.unsent, *chat.removed)
+    _expect_finite(chat.updated)
+    for system, preset in [chat.setup(), *chat.set_aside.values()]:
+        _expect(str, system or "")
+        if preset:
+            _expect(str, preset.name)
+            _expect(dict, preset.settings)
+    for turn in chat.turns.values():
+        _check_turn(turn)
+    _expect(int, *(token.id for token in tokens))
+    _expect(str, *(token.text for token in tokens))
+    _expect_among(get_args(Origin), *(token.origin for token in tokens))
+    for text, files in chat.unsent.values():
+        _expect(str, text)
+        for file in files:
+            _expect(str, file.id, file.name, file.text, file.encoding, file.problem, file.span, *file.notes)
+            _expect(bytes, file.data)
+
+
+def _check_turn(turn: Turn) -> None:
+    _expect(str, turn.id, turn.message, turn.model, turn.draft_model or "", turn.error, *turn.notices)
+    for file in turn.attachments:
+        _expect(str, file.name, file.text, file.encoding, file.source, file.span, file.parts, file.file)
+        _expect(str, *file.notes)
+        _expect(int, *(offset for stretch in file.stretches for offset in stretch))
+    _expect(int, turn.prompt_tokens, turn.context, turn.left_out)
+    _expect(dict, turn.settings)
+    _expect_finite(turn.created)
+    _expect_among(get_args(Ending), turn.ending)
+    if turn.rounds:
+        drafters, drafted, accepted, draft_s, verify_s, *_, k, origins, tokens, seconds = zip(
+            *turn.rounds, strict=True
+        )
+        _expect(str, *set(drafters) - {None})
+        _expect(int, *drafted, *accepted, *tokens, *set(k) - {None})
+        _expect_among((None, *get_args(Origin)), *origins)
+        _expect_finite(sum(draft_s) + sum(verify_s) + sum(seconds))
+
+
+def _expect(kind: type, *values: object) -> None:
+    if set(map(type, values)) - {kind}:
+        raise TypeError(f"a stored value is not of the type {kind.__name__}")
+
+
+def _expect_among(choices: tuple[object, ...], *values: object) -> None:
+    if set(values) - set(choices):
+        raise ValueError("a stored name is unknown")
+
+
+def _expect_finite(number: float) -> None:
+    if not math.isfinite(number):
+        raise ValueError("a stored number is not finite")

@@ -59,4 +59,12 @@ _VERSION_3 = (
     "ALTER TABLE unsent_files ADD span TEXT NOT NULL DEFAULT ''",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (_VERSION_1, _VERSION_2, _VERSION_3)
+# Attachments gain their notes and stretches, and may name a file that an earlier turn holds.
+_VERSION_4 = (
+    "ALTER TABLE chats ADD removed TEXT NOT NULL DEFAULT '[]'",
+    "ALTER TABLE chats ADD set_aside TEXT NOT NULL DEFAULT '{}'",
+    "ALTER TABLE chats ADD has_default INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE unsent_files ADD notes TEXT NOT NULL DEFAULT '[]'",
+)
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4)

@@ -44,15 +44,6 @@ def add_text(db: Connection, chat: int, text: str, after: int | None = None) -> 
     return passage
 
 
-def remove_text(db: Connection, chat: int, text: str) -> None:
-    """Undoes the latest `add_text` of this text."""
-    db.executemany(
-        """DELETE FROM passages WHERE id = (
-            SELECT max(id) FROM passages WHERE id > ? AND id <= ? AND text = ?)""",
-        [(*_span(chat), piece) for piece in _pieces(text)],
-    )
-
-
 def forget(db: Connection, chats: list[int]) -> None:
     db.executemany("DELETE FROM passages WHERE id BETWEEN ? AND ?", map(_span, chats))
     db.execute("INSERT INTO search (search) VALUES ('optimize')")  # until then the index keeps the words

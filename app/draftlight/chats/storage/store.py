@@ -33,14 +33,13 @@ class ChatStore:
         self._saving = threading.Lock()
         self._unsaved: dict[str, dict[str, Turn]] = {}  # by chat, the turns whose last save failed
         self._withdrawn: dict[str, list[Turn]] = {}  # by chat, the turns that its next save removes
-        with suppress(StoreError):  # a full or read-only disk must not keep chats from being read
-            self._purge()
+        self.purge()
 
     def close(self) -> None:
         self._database.close()
 
     def save(self, chat: ChatRecord, turn: Turn | None = None) -> None:
-        """A stored turn's message, attachments and parent are fixed, and its tokens and rounds only grow."""
+        """A stored turn's message and attachments are fixed, and its tokens and rounds only grow."""
         with self._saving:
             behind = self._unsaved.get(chat.id, {})
             unsaved = {turn_id: each for turn_id, each in behind.items() if turn_id in chat.turns}
@@ -50,13 +49,13 @@ class ChatStore:
             with self._database.writing() as db:
                 if not _was_purged(db, chat.id):
                     for each in self._withdrawn.get(chat.id, []):
-                        writing.remove_turn(db, each)
+                        writing.remove_turn(db, chat, each)
                     _write(db, chat, list(unsaved.values()))
             del self._unsaved[chat.id]
             self._withdrawn.pop(chat.id, None)
 
     def withdraw(self, chat_id: str, turn: Turn) -> None:
-        """Has the chat's next save remove this turn, which was taken back before it had an answer."""
+        """Has the chat's next save remove this turn."""
         with self._saving:
             self._withdrawn.setdefault(chat_id, []).append(turn)
 
@@ -160,17 +159,19 @@ class ChatStore:
             raise ChatGone("That chat was deleted, or was never saved.")
         return chat
 
-    def _purge(self) -> None:
+    def purge(self) -> None:
+        """Erases the chats that were deleted over a day ago. If the disk refuses, the next call tries."""
         overdue = "FROM chats WHERE deleted < ?"
         cutoff = (time.time() - UNDO_S,)
-        with self._database.reading() as db:
-            if not db.execute(f"SELECT 1 {overdue}", cutoff).fetchone():
-                return
-        with self._database.writing() as db:
-            search.forget(db, [number for (number,) in db.execute(f"SELECT number {overdue}", cutoff)])
-            # The id stays, or a window that still has the chat open would save it again.
-            db.execute(f"INSERT INTO purged SELECT id {overdue}", cutoff)
-            db.execute(f"DELETE {overdue}", cutoff)
+        with suppress(StoreError):
+            with self._database.reading() as db:
+                if not db.execute(f"SELECT 1 {overdue}", cutoff).fetchone():
+                    return
+            with self._database.writing() as db:
+                search.forget(db, [number for (number,) in db.execute(f"SELECT number {overdue}", cutoff)])
+                # The id stays, or a window that still has the chat open would save it again.
+                db.execute(f"INSERT INTO purged SELECT id {overdue}", cutoff)
+                db.execute(f"DELETE {overdue}", cutoff)
 
 
 def _write(db: Connection, chat: ChatRecord, turns: list[Turn]) -> None:

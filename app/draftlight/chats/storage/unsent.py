@@ -1,6 +1,8 @@
 """This reads and writes a chat's unsent messages. A file is written only when it has changed."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import replace
 from sqlite3 import Connection
 
 from ..records import Unsent, UnsentFile
@@ -24,23 +26,24 @@ def write_unsent(db: Connection, chat: int, unsent: Mapping[str, Unsent]) -> Non
             # An update keeps the row's number, which is the order of the files.
             db.execute(
                 """INSERT INTO unsent_files
-                (chat, place, id, name, encoding, problem, is_being_read, span, text, data)
-                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+                (chat, place, id, name, encoding, problem, is_being_read, span, text, data, notes)
+                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT (chat, place, id) DO UPDATE SET
                 encoding = excluded.encoding, problem = excluded.problem, span = excluded.span,
-                is_being_read = excluded.is_being_read, text = excluded.text, data = excluded.data""",
-                (chat, *key, file.name, *state, file.text, file.data),
+                is_being_read = excluded.is_being_read, text = excluded.text, data = excluded.data,
+                notes = excluded.notes""",
+                (chat, *key, file.name, *state, file.text, file.data, json.dumps(file.notes)),
             )
 
 
 def read_unsent(db: Connection, chat: int) -> dict[str, Unsent]:
     def files(place: str) -> tuple[UnsentFile, ...]:
         rows = db.execute(
-            """SELECT id, name, data, text, encoding, problem, span FROM unsent_files
+            """SELECT id, name, data, text, encoding, problem, span, notes FROM unsent_files
             WHERE chat = ? AND place = ? ORDER BY rowid""",
             (chat, place),
         )
-        return tuple(UnsentFile(*row) for row in rows)
+        return tuple(replace(UnsentFile(*fields), notes=tuple(json.loads(notes))) for *fields, notes in rows)
 
     texts = db.execute("SELECT place, text FROM unsent WHERE chat = ?", (chat,)).fetchall()
     return {place: Unsent(text, files(place)) for place, text in texts}

@@ -1,12 +1,13 @@
 """This writes records as rows. It asks the database what is stored, so a failed write leaves no gap."""
 
+from dataclasses import asdict
 from sqlite3 import Connection
 
+from draftlight.figures import text_of
 from draftlight_backend.events import Token
 
 from ..matching import searched_text
 from ..records import ChatRecord, Turn
-from ..stats_format import write_stats
 from . import packing, search
 from .packing import compact
 from .unsent import write_unsent
@@ -18,11 +19,23 @@ def write_chat(db: Connection, chat: ChatRecord, leaf: str | None) -> int:
     """Stores the chat's own fields, and returns its number."""
     title = chat.title
     before = db.execute("SELECT title FROM chats WHERE id = ?", (chat.id,)).fetchone()
+    row = {
+        "title": title,
+        "system": chat.system,
+        "leaf": leaf,
+        "updated": chat.updated,
+        "chosen": compact(sorted(chat.chosen)),
+        "preset": compact(chat.preset),
+        "removed": compact(sorted(chat.removed)),
+        "set_aside": compact(chat.set_aside),
+        "has_default": chat.has_default,
+    }
+    columns = ", ".join(row)
+    values = ", ".join(f":{name}" for name in row)
     db.execute(
-        """INSERT INTO chats (id, title, system, leaf, updated, chosen, preset) VALUES (?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (id) DO UPDATE SET title = excluded.title, system = excluded.system, leaf = excluded.leaf,
-        updated = excluded.updated, chosen = excluded.chosen, preset = excluded.preset""",
-        (chat.id, title, chat.system, leaf, chat.updated, compact(sorted(chat.chosen)), compact(chat.preset)),
+        f"""INSERT INTO chats (id, {columns}) VALUES (:id, {values})
+        ON CONFLICT (id) DO UPDATE SET ({columns}) = ({values})""",
+        row | {"id": chat.id},
     )
     number: int = db.execute("SELECT number FROM chats WHERE id = ?", (chat.id,)).fetchone()[0]
     if before != (title,):
@@ -59,22 +72,17 @@ def write_turn(db: Connection, chat: int, turn: Turn) -> None:
     for offset in range(0, len(tokens), RUN_TOKENS):
         _add_tokens(db, number, stored_tokens + offset, tokens[offset : offset + RUN_TOKENS])
     if rounds := turn.rounds[stored_rounds:round_count]:
-        packed = packing.pack_rounds(rounds)
+        packed = compact(rounds)
         db.execute("INSERT INTO rounds (turn, start, data) VALUES (?, ?, ?)", (number, stored_rounds, packed))
     if answer := "".join(token.text for token in tokens if not token.reasoning):
         passage = search.add_text(db, chat, answer, after=passage)
     reply = {
         "turn": number,
-        "model": turn.model,
-        "draft_model": turn.draft_model,
+        **{name: getattr(turn, name) for name in packing.REPLY_COLUMNS},
         "settings": compact(turn.settings),
         "notices": compact(turn.notices[:]),
-        "stats": compact(write_stats(turn.stats)),
-        "prompt_tokens": turn.prompt_tokens,
-        "context": turn.context,
-        "left_out": turn.left_out,
+        "stats": compact(asdict(turn.stats)),
         "ending": ending,
-        "error": turn.error,
         "token_count": token_count,
         "round_count": stored_rounds + len(rounds),
         "last_passage": passage,
@@ -82,11 +90,24 @@ def write_turn(db: Connection, chat: int, turn: Turn) -> None:
     db.execute(f"REPLACE INTO replies ({', '.join(reply)}) VALUES (:{', :'.join(reply)})", reply)
 
 
-def remove_turn(db: Connection, turn: Turn) -> None:
-    """Removes a turn that has no answer, and that no other turn follows."""
-    if found := db.execute("SELECT chat FROM turns WHERE id = ?", (turn.id,)).fetchone():
-        search.remove_text(db, found[0], searched_text(turn))
-        db.execute("DELETE FROM turns WHERE id = ?", (turn.id,))
+def remove_turn(db: Connection, chat: ChatRecord, turn: Turn) -> None:
+    """The turns that followed it now follow its parent. The chat is indexed again, without its words."""
+    if not (found := db.execute("SELECT chat, parent FROM turns WHERE id = ?", (turn.id,)).fetchone()):
+        return
+    number, parent = found
+    db.execute("DELETE FROM turns WHERE id = ?", (turn.id,))
+    db.execute("UPDATE turns SET parent = ? WHERE chat = ? AND parent = ?", (parent, number, turn.id))
+    search.forget(db, [number])
+    search.set_title(db, number, chat.title)
+    rows = db.execute(
+        "SELECT id, number, token_count FROM turns JOIN replies ON turn = number WHERE chat = ?", (number,)
+    )
+    for turn_id, turn_number, token_count in rows.fetchall():
+        if kept := chat.turns.get(turn_id):
+            search.add_text(db, number, searched_text(kept))
+            answer = text_of(kept.tokens[:token_count])
+            passage = search.add_text(db, number, answer) if answer else None
+            db.execute("UPDATE replies SET last_passage = ? WHERE turn = ?", (passage, turn_number))
 
 
 def _add_message(db: Connection, chat: int, turn: Turn) -> int:

@@ -104,10 +104,10 @@ class BlockParser:
         if line.is_blank:
             self._close_unmatched()
         elif isinstance(self._leaf, Paragraph):  # even outside its containers, as a lazy continuation
-            self._leaf.add(line.content())
+            self._leaf.add(line.rest())  # with its indent, since it may be code that has no fence
         elif line.indent >= CODE_INDENT:
             self._begin_block()
-            self._leaf = Code(CODE_INDENT)
+            self._leaf = Code(0)
             self._parts += self._leaf.open(Source())
             self._continue_verbatim(line)
         elif isinstance(self._leaf, Table) and self._is_in_leaf():

@@ -12,6 +12,8 @@ from markdown_it.token import Token as Node
 from .maths_rules import formula
 
 SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
+# Python's special names are not bold, and a path may end its line with a backslash.
+LITERAL = re.compile(r"__[a-z]{2,20}__|(?<=[\w:])\\(?=\n)")
 BETWEEN_OPERANDS = re.compile(r"[A-Za-z0-9)][A-Za-z0-9(]")
 
 
@@ -23,6 +25,7 @@ class InlineMarkdown(MarkdownIt):
         self.inline.ruler.at("link", _noting_its_end(rules_inline.link))
         self.inline.ruler.at("autolink", _noting_its_end(rules_inline.autolink))
         self.inline.ruler.before("escape", "maths", formula)
+        self.inline.ruler.before("escape", "literal", _literal)
 
     def validateLink(self, url: str) -> bool:
         return bool(SAFE_LINK.match(url))
@@ -61,6 +64,15 @@ def _image_as_text(state: StateInline, silent: bool) -> bool:
         return False
     if not silent:
         state.push("text", "", 0).content = state.src[start : state.pos]
+    return True
+
+
+def _literal(state: StateInline, silent: bool) -> bool:
+    if not (found := LITERAL.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        state.pending += found[0]
+    state.pos = found.end()
     return True
 
 

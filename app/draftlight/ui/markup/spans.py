@@ -38,6 +38,8 @@ class SpanWriter:
             elif node.type == "link_open":
                 address = escape(str(node.attrs["href"]))
                 pieces.append(f'<a href="{address}" target="_blank" rel="noopener noreferrer">')
+            elif node.tag == "br" and shown:
+                pieces += ["<br/>", '<span class="dl-indent">', *self.verbatim(shown), "</span>"]
             elif node.type == "link_close" and shown:
                 pieces += ["</a>", '<span class="dl-address">', *self.verbatim(shown), "</span>"]
             else:

@@ -11,14 +11,15 @@ from starlette.responses import Response, StreamingResponse
 from draftlight.chats.branching import obstacle
 from draftlight.chats.conversation import Busy
 from draftlight.chats.exchange.file_names import file_name
-from draftlight.chats.exchange.json_export import to_json
-from draftlight.chats.exchange.json_import import from_json
+from draftlight.chats.exchange.json_file import from_json, to_json
 from draftlight.chats.exchange.markdown_export import to_markdown
 from draftlight.chats.matching import best_match
 from draftlight.lab.draws import Draws
 from draftlight_models.errors import DraftlightError
 
 from ..tabs import TURNS_AT_A_TIME, Tab, Tabs
+from ..texts import stamps_of, texts_of
+from ..views.explanation import in_one_line
 from ..views.export_html import to_html
 from ..views.inspector import inspect
 from .stream import patches
@@ -74,6 +75,7 @@ def chat_routes(tabs: Tabs, edition: str, closing: Callable[[], bool]) -> APIRou
     def new_chat(tab: Asking) -> Json:
         if tab.conversation.is_started():
             tab.show(tabs.new_chat())
+        tabs.preferences.renew(tab.conversation, is_asked_for=True)
         return _on_show(tab)
 
     @router.post("/chats/open")
@@ -94,10 +96,6 @@ def chat_routes(tabs: Tabs, edition: str, closing: Callable[[], bool]) -> APIRou
     def rename(chat: Text, title: Text) -> None:
         tabs.open(chat).rename(title)
 
-    @router.post("/chats/system")
-    def set_system(chat: Text, text: Text) -> None:
-        tabs.open_or_begin(chat).set_system(text)
-
     @router.post("/chats/delete")
     def delete(tab: Asking, chat: Text) -> Json:
         tabs.delete(chat)
@@ -116,6 +114,10 @@ def chat_routes(tabs: Tabs, edition: str, closing: Callable[[], bool]) -> APIRou
     def version(tab: Asking, turn: Text) -> None:
         tab.conversation.show_version(tab.conversation.turn(turn))
 
+    @router.post("/turns/delete")
+    def delete_turn(tab: Asking, turn: Text) -> None:
+        tab.conversation.delete_turn(tab.conversation.turn(turn))
+
     @router.get("/text")
     def text(tab: Asking, turn: str) -> Json:
         return {
@@ -128,8 +130,8 @@ def chat_routes(tabs: Tabs, edition: str, closing: Callable[[], bool]) -> APIRou
         found = tab.conversation.turn(turn)
         if not 0 <= index < len(found.tokens):
             raise DraftlightError("The reply has no such token.")
-        cannot_branch = obstacle(found, tabs.worker.status)
-        return {"html": inspect(found.tokens[index], keeper.trace(found, index), cannot_branch)}
+        asked = (found.tokens[index], keeper.trace(found, index))
+        return {"line": in_one_line(*asked), "html": inspect(*asked, obstacle(found, tabs.worker.status))}
 
     @router.get("/round")
     def tokens_of_round(tab: Asking, turn: str, number: int) -> Json:
@@ -143,8 +145,7 @@ def chat_routes(tabs: Tabs, edition: str, closing: Callable[[], bool]) -> APIRou
 
     @router.post("/lab/cancel")
     def cancel(tab: Asking) -> None:
-        if tab.experiment:
-            tab.experiment.cancel()
+        tab.cancel_experiments()
 
     @router.post("/files/import")
     async def import_chat(tab: Asking, name: str, http: Request) -> None:
@@ -168,8 +169,6 @@ def chat_routes(tabs: Tabs, edition: str, closing: Callable[[], bool]) -> APIRou
 
 
 def _on_show(tab: Tab) -> Json:
-    """Names the tab's chat, with the text of each box. An edit that is on its way has no box just now."""
     conversation = tab.conversation
-    boxes = list(conversation.composer.boxes.items())
-    texts = {place: box.typed for place, box in boxes if box.typed or not box.held}
-    return {"chat": conversation.record.id, "texts": texts | {"system": conversation.record.system or ""}}
+    texts = texts_of(conversation)
+    return {"chat": conversation.record.id, "texts": texts, "stamps": stamps_of(texts)}

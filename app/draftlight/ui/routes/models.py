@@ -9,6 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from draftlight.api.errors import ApiError
+from draftlight_backend.loading.remembered import forget, refuse_missing
 from draftlight_backend.requests import LoadOptions
 from draftlight_backend.serving.slot import Slot
 from draftlight_models.errors import DraftlightError, UnsuitableDraft
@@ -17,13 +18,11 @@ from draftlight_models.hub.choice import PairChoice, RunSettings
 from draftlight_models.hub.identity import as_meant, cached_as
 from draftlight_models.progress import Progress
 
-from ..views.models.activity import activity, in_use
-from ..views.models.catalogue import catalogue
+from ..views.models.activity import in_use
 from ..views.models.fitting import Json
-from ..views.models.folders import folder_listing
-from ..views.models.on_disk import on_disk
+from ..views.models.lists import catalogue, on_disk
+from ..views.models.other import folder_listing, verdict
 from ..views.models.run_settings import run_settings
-from ..views.models.verdict import verdict
 
 LONGEST_NAME = 4096
 LONGEST_NUMBER = 9  # digits
@@ -46,15 +45,14 @@ def model_routes(slot: Slot) -> APIRouter:
             return await _answer(lambda: work(body))
 
     get("", catalogue)
-    get("/activity", activity)
     get("/on-disk", on_disk)
     post("/settings", lambda body: run_settings(slot, _settings(body)))
     post("/check", lambda body: verdict(slot, _choice(body)))
     post("/folders", lambda body: folder_listing(as_meant(body.get("path", ""))))
-    post("/switch", lambda body: slot.switch(_choice(body), _settings(body)))
+    post("/switch", lambda body: _switch(slot, body))
     post("/reload", lambda body: slot.reload(_settings(body)))
     post("/cancel", lambda body: slot.cancel_loading())
-    post("/dismiss", lambda body: setattr(slot, "switch_problem", ""))
+    post("/dismiss", lambda body: slot.dismiss_error())
     post("/remove", lambda body: _remove(slot, _choice(body).model))
     return router
 
@@ -64,6 +62,8 @@ async def _texts_in(http: Request) -> Body:
         body = json.loads(await http.body() or "{}")
     except (ValueError, RecursionError):
         body = None
+    if isinstance(body, dict) and type(body.get("context")) is int:
+        body["context"] = str(body["context"])
     if not isinstance(body, dict) or not all(
         value is None or (isinstance(value, str) and len(value) <= LONGEST_NAME) for value in body.values()
     ):
@@ -90,18 +90,30 @@ def _settings(body: Body) -> RunSettings | None:
     return settings
 
 
+def _switch(slot: Slot, body: Body) -> None:
+    """`on_disk` says which of the two the page showed as being here. Another tab may have removed them."""
+    choice = _choice(body)
+    refuse_missing(
+        name for role, name in choice._asdict().items() if name and role in body.get("on_disk", "")
+    )
+    slot.switch(choice, _settings(body), repair="mend" in body)
+
+
 def _remove(slot: Slot, name: str) -> None:
     name = inventory.stored(name).name
+    is_listed = any(model.name == name for model in inventory.stored_models())
     current = in_use(slot)
     if slot.attempt or isinstance(slot.status, Progress):
         raise DraftlightError("A model is on its way. Wait for it, or cancel it, before removing one.")
     needed = {each for used in (current.names() if current else []) for each in cached_as(used)}
-    # Removing a repository takes its GGUF files too.
-    if name in needed or name in {each.partition(":")[0] for each in needed}:
+    # A name that has no row would take the whole repository, with its GGUF files.
+    if name in needed or (not is_listed and name in {each.partition(":")[0] for each in needed}):
         raise DraftlightError(f"{name} is in use. Switch to another model first.")
+    if not is_listed:
+        raise DraftlightError(f"{name} has been removed already.")
     inventory.remove(name)
     with contextlib.suppress(DraftlightError):  # the next start then says that the model has gone
-        slot.choices.forget(name)
+        forget(name)
 
 
 async def _answer(work: Callable[[], Json | None]) -> Response:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from draftlight.chats.conversation import Running
 from draftlight_backend.events import EngineInfo
-from draftlight_backend.machine.threads import automatic_threads
+from draftlight_backend.machine.host import automatic_threads
 from draftlight_backend.serving.slot import Status
 
 SHORTEST_FRAME_S = 0.05

@@ -6,9 +6,10 @@ from fastapi import APIRouter, Body
 
 from draftlight_backend.events import EngineInfo
 from draftlight_backend.requests import Sampling
+from draftlight_models.text.efforts import EFFORTS, nearest_effort
 
 from ..presets import Preset
-from ..tabs import Tab, Tabs
+from ..tabs import Tabs
 
 Text = Annotated[str, Body(embed=True)]
 
@@ -17,25 +18,26 @@ def setting_routes(tabs: Tabs) -> APIRouter:
     router = APIRouter(prefix="/ui")
     presets = tabs.preferences.presets
 
-    def as_preset(tab: Tab) -> Preset:
-        record = tab.conversation.record
-        return Preset(record.system or "", tab.settings.for_preset(record.preset))
-
     @router.get("/settings")
     def settings(tab: str) -> dict[str, Any]:
         status = tabs.worker.status
         info = status if isinstance(status, EngineInfo) else None
         own = tabs.of(tab).settings
         record = tabs.of(tab).conversation.record
-        name = record.preset.name if record.preset else ""
+        shown = own.shown(info.sampling if info else Sampling(), record.preset)
+        efforts = info.efforts if info else ()
+        if efforts and shown["effort"] in EFFORTS:  # it may have been chosen for another model
+            shown["effort"] = nearest_effort(shown["effort"], efforts)
         return {
-            "shown": own.shown(info.sampling if info else Sampling(), record.preset),
+            "shown": shown,
             "presets": {
                 "names": sorted(presets.by_name, key=str.casefold),
                 "default": presets.default,
-                "chosen": name,
-                "is_changed": bool(name) and presets.by_name.get(name) != as_preset(tabs.of(tab)),
+                "chosen": record.preset.name if record.preset else "",
+                "is_changed": bool(record.preset) and not presets.has(record.setup()),
+                "changed": sorted(filter(None, presets.changed_in(record)), key=str.casefold),
             },
+            "efforts": efforts,
             "faults": own.faults(),
             "can_think": bool(info and info.can_switch_thinking),
             "lacks_draft_model": bool(info and not info.draft_model),
@@ -53,25 +55,26 @@ def setting_routes(tabs: Tabs) -> APIRouter:
         return settings(tab)
 
     @router.post("/presets/use")
-    def use_preset(tab: str, name: Text) -> dict[str, Any]:
-        """With no name, the chat goes back to the tab's settings. A system prompt that was edited stays."""
-        chat = tabs.of(tab).conversation
-        if name:
-            system, preset = presets.for_chat(name)
-            chat.set_system(system)
-            chat.set_preset(preset)
-        elif before := chat.record.preset:
-            if before.name in presets.by_name and presets.by_name[before.name].system == chat.record.system:
-                chat.set_system("")
-            chat.set_preset(None)
+    def use_preset(tab: str, name: Text, as_changed: Annotated[bool, Body()] = False) -> dict[str, Any]:
+        """With no name, the chat goes back to the tab's settings and to the system prompt that it had."""
+        presets.use(tabs.of(tab).conversation, name, as_changed)
         tabs.of(tab).settings.drop_faults()
         return settings(tab)
 
     @router.post("/presets/save")
     def save_preset(tab: str, name: Text) -> dict[str, Any]:
-        asking = tabs.of(tab)
-        asking.settings.reply(None)  # which raises while a field is refused
-        return use_preset(tab, presets.save(name, as_preset(asking)))
+        chat = tabs.of(tab).conversation
+        own = tabs.of(tab).settings
+        own.reply(None)  # which raises while a field is refused
+        record = chat.record
+        name = presets.save(name, Preset(record.system or "", own.for_preset(record.preset)))
+        if record.preset:
+            record.set_aside.pop(record.preset.name, None)
+        else:
+            record.set_aside = presets.changed_in(record)
+            own.undo_changes_in(record.id)
+        chat.set_up(presets.for_chat(name))
+        return settings(tab)
 
     @router.post("/presets/delete")
     def delete_preset(tab: str, name: Text) -> dict[str, Any]:
@@ -81,6 +84,10 @@ def setting_routes(tabs: Tabs) -> APIRouter:
     @router.post("/presets/default")
     def set_default_preset(tab: str, name: Text) -> dict[str, Any]:
         presets.set_default(name)
+        chat = tabs.of(tab).conversation
+        if name and not chat.is_started() and presets.for_chat(name) == chat.record.setup():
+            chat.record.has_default = True  # so that it gives way to the next default
+            tabs.keeper.save_soon(chat.record)
         return settings(tab)
 
     return router

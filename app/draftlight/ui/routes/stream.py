@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
@@ -13,7 +14,8 @@ from draftlight.chats.storage.keeper import Keeper
 from draftlight_backend.events import EngineInfo
 
 from ..tabs import Tab, Tabs
-from ..views.reply_figures import chosen_k
+from ..texts import stamps_of, texts_of
+from ..views.models.activity import activity
 from ..views.reply_text import ReplyText
 from ..views.surroundings import (
     context_meter,
@@ -23,10 +25,8 @@ from ..views.surroundings import (
     waiting_for,
 )
 from ..views.turn import Pieces, Place, TurnView
-from ..views.unsent import boxes
+from ..views.unsent import Boxes
 from .pacing import pace_for
-
-FIGURES = ("chosen-k", "context")  # the parts of the state that change with every round
 
 Patch = dict[str, object]
 
@@ -47,10 +47,12 @@ class Screen:
         self._tabs = tabs
         self._state: Patch = {}
         self._drawn: dict[Turn, Drawn] = {}
+        self._boxes = Boxes()
         self._tree: object = None
         self._branch: list[Turn] = []
         self._versions: dict[str | None, list[str]] = {}
         self._frames = 0  # since the figures were drawn
+        self._activity: tuple[object, Patch] = (None, {})  # with what it was made from
 
     def patch(self, tab: Tab) -> Patch:
         conversation = tab.conversation
@@ -65,34 +67,28 @@ class Screen:
             for turn in list(record.turns.values()):
                 self._versions[turn.parent].append(turn.id)
         turns = self._branch[-tab.turns_shown :]
-        experiment = tab.experiment
         earlier = len(self._branch) - len(turns)
-        state = {
+        state: Patch = {
             "launch": self._tabs.launch,
-            "chat": {
-                "id": record.id,
-                "saved": bool(turns),
-                "title": record.title,
-                "system": record.system or "",
-            },
+            "chat": {"id": record.id, "saved": bool(turns), "title": record.title},
+            "preset": record.preset,
+            "typed": {"chat": record.id, "stamps": stamps_of(texts_of(conversation))},
             "order": [turn.id for turn in turns],
             "earlier": earlier,
             "busy": running is not None,
             "banner": status_banner(status) + (note(keeper.problem, "dl-error") if keeper.problem else ""),
             "model": model_label(status),
             "ready": status.model if isinstance(status, EngineInfo) else None,
-            "chosen-k": chosen_k(turns[-1]) if turns else "",
+            "models": self._models(),
             "context": context_meter(self._branch, status),
-            "unsent": {"chat": record.id, "boxes": boxes(conversation.composer)},
+            "unsent": {"chat": record.id, "boxes": self._boxes.of(conversation, status)},
             "listed": keeper.changes,
-            "lab": [experiment.KIND, experiment.html()] if experiment else None,
+            "lab": {kind: experiment.html() for kind, experiment in tab.experiments.items()},
         }
         is_same_reply = all(self._state.get(name) == state[name] for name in ("order", "busy"))
         self._frames = (self._frames + 1) % pace_for(running, status).figures_every if is_same_reply else 0
         if self._frames:
-            state |= {name: self._state[name] for name in FIGURES}
-        patch: Patch = {name: value for name, value in state.items() if self._state.get(name, ...) != value}
-        self._state = dict(state)
+            state["context"] = self._state["context"]
         self._drawn = {
             turn: self._drawn.get(turn) or Drawn(TurnView(turn), ReplyText(turn)) for turn in turns
         }
@@ -104,7 +100,28 @@ class Screen:
             place = Place(waiting, tuple(self._versions[turn.parent]), turn is turns[-1], index < left_out)
             if change := _change(self._drawn[turn], turn, place, keeper, text_only=bool(self._frames)):
                 changes[turn.id] = change
+        state["chosen-k"] = self._drawn[turns[-1]].view.timeline.auto_k() if turns else None
+        patch: Patch = {name: value for name, value in state.items() if self._state.get(name, ...) != value}
+        self._state = state
         return patch | {"turns": changes} if changes else patch
+
+    def _models(self) -> Patch:
+        """It reads the disk, so it is made again only when the slot changes, or each second with no model."""
+        slot = self._tabs.worker.slot
+        attempt = slot.attempt
+        second = isinstance(slot.status, EngineInfo) or int(time.monotonic())
+        source = (
+            slot.status,
+            slot.loader.machine is None,
+            attempt,
+            attempt and attempt.progress,
+            slot.error,
+            slot.overrides,
+            second,
+        )
+        if source != self._activity[0]:
+            self._activity = (source, activity(slot))
+        return self._activity[1]
 
 
 def _change(drawn: Drawn, turn: Turn, place: Place, keeper: Keeper, text_only: bool) -> Patch:

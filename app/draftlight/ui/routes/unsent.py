@@ -10,7 +10,8 @@ from draftlight_models.errors import DraftlightError
 
 from ..actions import act
 from ..tabs import Tabs
-from ..views.preview import larger_context, preview_of
+from ..texts import stamps_of, texts_of, write
+from ..views.preview import ALL, larger_context, preview_of
 
 Text = Annotated[str, Body(embed=True)]
 Optional = Annotated[str | None, Body()]
@@ -31,8 +32,20 @@ def unsent_routes(tabs: Tabs) -> APIRouter:
         tabs.open_or_begin(chat).stop()
 
     @router.post("/unsent/write")
-    def write(chat: Text, place: Text, text: Text, taken_back: Optional = None) -> None:
-        composer(chat).write(place, text, taken_back)
+    def write_text(
+        tab: str,
+        chat: Text,
+        place: Text,
+        text: Text,
+        seen: Annotated[int | None, Body()] = None,
+        taken_back: Optional = None,
+    ) -> dict[str, object]:
+        return write(tabs.of(tab), tabs.open_or_begin(chat), place, text, seen, taken_back)
+
+    @router.post("/unsent/texts")
+    def read_texts(chat: Text) -> dict[str, object]:
+        texts = texts_of(tabs.open_or_begin(chat))
+        return {"texts": texts, "stamps": stamps_of(texts)}
 
     @router.post("/unsent/discard")
     def discard(chat: Text, place: Text) -> None:
@@ -46,12 +59,6 @@ def unsent_routes(tabs: Tabs) -> APIRouter:
     async def attach(chat: str, place: str, name: str, http: Request) -> None:
         data = await http.body()
         await run_in_threadpool(lambda: composer(chat).attach(place, name, data))
-
-    @router.post("/unsent/attach-again")
-    def attach_again(chat: Text, turn: Text) -> None:
-        for attachment in tabs.open(chat).turn(turn).attachments:
-            if attachment.source and attachment.parts:
-                composer(chat).attach_again(attachment)
 
     @router.post("/unsent/detach")
     def detach(chat: Text, place: Text, file: Text) -> None:
@@ -69,11 +76,12 @@ def unsent_routes(tabs: Tabs) -> APIRouter:
         return preview_of(composer(chat), place, file, tabs.worker.slot)
 
     @router.post("/unsent/enlarge")
-    def enlarge(chat: Text, place: Text) -> None:
+    def enlarge(chat: Text, place: Text, file: Text) -> None:
         """Loads the pair again, with a context that holds all of the message's files."""
-        offer = larger_context(composer(chat), place, tabs.worker.slot)
+        offer = larger_context(composer(chat), place, file, tabs.worker.slot)
         if not offer.settings:
             raise DraftlightError(offer.words)
+        composer(chat).narrow(place, file, composer(chat).file(place, file).span or ALL)
         tabs.worker.slot.reload(offer.settings)
 
     return router

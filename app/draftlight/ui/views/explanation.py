@@ -4,18 +4,19 @@ from collections.abc import Callable
 from functools import partial
 
 from draftlight.figures import drafter_name
-from draftlight_backend.events import Origin
+from draftlight_backend.events import Origin, Token
 from draftlight_backend.traces import Guess, Trace
 
 SHOWN_CHARACTERS = str.maketrans({"\n": "↵", "\r": "␍", "\t": "⇥"})
 MOST_DECIMALS = 7  # of a percentage; float32 holds no more
 CHANCE_TOLERANCE = 0.005
+LONGEST_GUESS = 16  # characters
 
 
 def visible(text: str) -> str:
     """Returns a token's text, with its white space made visible."""
     body = text.lstrip(" ")
-    return ("·" * (len(text) - len(body)) + body).translate(SHOWN_CHARACTERS) or "(control token)"
+    return ("·" * (len(text) - len(body)) + body).translate(SHOWN_CHARACTERS) or "(a token with no text)"
 
 
 def percent(share: float, decimals: int = 1) -> str:
@@ -53,6 +54,21 @@ def _bears_out_verdict(trace: Trace, decimals: int) -> bool:
 def kept_guess(origin: Origin, trace: Trace) -> bool:
     """Says whether the chain's own guess was kept. If an alternative won, the target chose the token."""
     return origin == "accepted" and not any(each.won for each in trace.alternatives)
+
+
+def in_one_line(token: Token, trace: Trace | None) -> str:
+    if token.origin == "chosen":
+        return "You wrote this."
+    if token.origin == "accepted":
+        return "The draft guessed this, and the model agreed."
+    if token.origin == "resampled":
+        guess = f"“{visible(trace.guess.text)[:LONGEST_GUESS]}”" if trace and trace.guess else "wrong"
+        return f"The draft guessed {guess}; the model chose this."
+    return (
+        "The model added this after the guesses."
+        if token.origin == "bonus"
+        else "The model wrote this alone."
+    )
 
 
 def explain(origin: Origin, trace: Trace) -> str:

@@ -27,7 +27,8 @@ def to_html(chat: ChatRecord) -> str:
 
 
 def _article(turn: Turn) -> str:
-    html = {name: "".join(pieces) for name, pieces in TurnView(turn).pieces(Place()).items()}
+    pieces = TurnView(turn).pieces(Place())
+    html = {name: "".join(each) for name, each in pieces.items()}
     changes = ReplyText(turn).changes([Mark()] * len(turn.tokens))
     html |= {name: "".join(change.pieces) for name, change in changes.items()}
     thought = html.get("thought", "") and (
@@ -38,5 +39,6 @@ def _article(turn: Turn) -> str:
         f'<article><div class="dl-files">{html["files"]}</div>'
         f'<div class="dl-message">{html["message"]}</div>{thought}'
         f'<div class="dl-reply">{html.get("reply", "")}</div>{html["footer"]}'
+        f'<div class="dl-figures">{html["further"]}</div>{"".join(pieces["stretches"][1:])}'
         f"<small>{escape(turn.model)}</small></article>"
     )

@@ -10,7 +10,7 @@ from draftlight_backend.events import Token
 from draftlight_backend.requests import LOSSY_RULES
 from draftlight_backend.traces import Candidate, Trace
 
-from .explanation import explain, kept_guess, percent, percent_for, visible
+from .explanation import explain, in_one_line, kept_guess, percent, percent_for, visible
 
 CLOSE = '<button type="button" id="close-inspector" aria-label="Close" tabindex="-1">×</button>'
 RANKS = {2: "the second guess", 3: "the third guess", 4: "the fourth guess"}
@@ -18,8 +18,15 @@ RANKS = {2: "the second guess", 3: "the third guess", 4: "the fourth guess"}
 
 CONTINUE = "Continue from here"
 HINT = "↳ continues from here with that token, as a new version. Or use ↑, ↓ and Enter."
-NO_CHOICE = "The sampling settings left no other token to continue with here."
-SHADING = '<button type="button" id="shade-unsure" tabindex="-1" title="Or press U"></button>'
+NO_TRACE = "No odds were saved for this token, as happens from an edit on."
+SHADING = (
+    '<button type="button" id="shade-unsure" tabindex="-1" title="Or press U">'
+    "<span>Shade unsure tokens</span><span>Back to highlights</span></button>"
+)
+OWN_TOKEN = (
+    '<form id="own-token"><input aria-label="Your own token" placeholder="Or type your own" required '
+    'autocomplete="off" maxlength="200" tabindex="-1"><button tabindex="-1">↳ Continue</button></form>'
+)
 
 # This wraps a token's HTML in the button that continues from it, where there can be one.
 Offer = Callable[[Option, str], str]
@@ -30,8 +37,10 @@ def inspect(token: Token, trace: Trace | None, cannot_branch: str = "") -> str:
     heading = (
         f'<code>{escape(visible(spelling))}</code><span data-mark="{token.origin}">{token.origin}</span>'
     )
+    own = OWN_TOKEN * (not cannot_branch)
     if trace is None:
-        return f"<header>{heading}{CLOSE}</header><p>No trace was saved for this token.</p>"
+        words = in_one_line(token, None) if token.origin == "chosen" else NO_TRACE
+        return f"<header>{heading}{CLOSE}</header><p>{words}</p>{own}"
     # At temperature 0 every rule keeps the target's likeliest token and no other.
     is_lossy = trace.rule in LOSSY_RULES and trace.guess is not None and not trace.greedy
     lossy = '<span class="dl-lossy">lossy</span>' * is_lossy
@@ -56,7 +65,7 @@ def inspect(token: Token, trace: Trace | None, cannot_branch: str = "") -> str:
         _bars("leftover", "Leftover, scaled", trace.leftover_top, spelling, offer),
     ]
     has_choice = not all(is_same(option, token, trace) for option in options(trace))
-    hint = cannot_branch or (HINT if has_choice else NO_CHOICE)
+    hint = cannot_branch or HINT * has_choice
     steps = "".join(f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>" for name, value in _steps(trace))
     notes = "".join(f"<small>{note}</small>" for note in _notes(trace))
     return (
@@ -64,7 +73,7 @@ def inspect(token: Token, trace: Trace | None, cannot_branch: str = "") -> str:
         f'<p data-field="sentence">{escape(explain(token.origin, trace))}</p>'
         f"{_table(token, trace, offer) * (token.origin != 'chosen')}<dl>{steps}</dl>"
         f'{_alternatives(trace, offer)}<div class="dl-bars">{"".join(bars)}</div>{notes}'
-        f'<div class="dl-steering"><small>{escape(hint)}</small>{SHADING}</div>'
+        f'{own}<div class="dl-steering"><small>{escape(hint)}</small>{SHADING}</div>'
     )
 
 
@@ -96,7 +105,7 @@ def _table(token: Token, trace: Trace, offer: Offer) -> str:
     share = percent_for(trace)
 
     def row(name: str, text: str, p: float | None, q: float, noise: float | None) -> str:
-        cells = ["–" if p is None else escape(share(p)), escape(share(q))]
+        cells = ["–" if p is None else escape(share(p)) if p else "not tried", escape(share(q))]
         if _has_noise(trace) and noise is not None:
             cells += [f"{noise:.3f}", f"{math.log(q) + noise:.3f}" if q else "−∞"]
         shown = f"<code>{escape(visible(text))}</code>"
@@ -141,6 +150,8 @@ def _notes(trace: Trace) -> Iterator[str]:
             "The noise g is a random number for each token, which both models share. "
             "The target draws the token with the highest ln q + g."
         )
+    if trace.p == 0:
+        yield "“Not tried” means outside the drafter's shortlist, or cut off by the sampling settings."
     if trace.leftover_top:
         yield "The leftover is q − p where that is above 0, scaled to add up to 100%."
 

@@ -18,10 +18,11 @@ LEAST_DOUBT = 5  # percent; a surer token would not be visibly shaded
 class MarkedText:
     """This renders Markdown, with each rejected draft before the first token shown after it.
 
-    Each token also says how unsure the target was of it.
+    A resampled line break gets a sign there too, so that it can be opened.
     """
 
-    def __init__(self, first_index: int) -> None:
+    def __init__(self, reply: Sequence[Token], first_index: int) -> None:
+        self._reply = reply
         self._renderer = ReplyRenderer(first_index)
         self._following = [first_index]  # before each piece, the first token that has not been passed
 
@@ -32,12 +33,16 @@ class MarkedText:
 
         def with_rejected(span: re.Match[str]) -> str:
             nonlocal following
-            passed = marks[following : int(span[1]) + 1]
-            following = max(following, int(span[1]) + 1)
-            texts = (escape(mark.rejected.translate(SHOWN_CHARACTERS)) for mark in passed if mark.rejected)
-            # The text is an attribute that CSS draws, so no selection can copy it.
-            rejected = "".join(f'<del data-rejected="{text}"></del>' for text in texts)
-            doubt = marks[int(span[1])].doubt
+            index = int(span[1])
+            rejected = ""
+            # The texts are attributes that CSS draws, so no selection can copy them.
+            for at in range(following, index + 1):
+                if text := marks[at].rejected:
+                    rejected += f'<del data-rejected="{escape(text.translate(SHOWN_CHARACTERS))}"></del>'
+                if at < index and self._reply[at].origin == "resampled" and "\n" in self._reply[at].text:
+                    rejected += f'<span data-origin="resampled" data-token="{at}" data-break></span>'
+            following = max(following, index + 1)
+            doubt = marks[index].doubt
             if doubt < LEAST_DOUBT or '"chosen"' in span[0]:
                 return rejected + span[0]
             return f'{rejected}{span[0][:-1]} style="--doubt:{doubt}">'
@@ -53,7 +58,7 @@ class ReplyText:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._drawn = 0
-        self._thought = MarkedText(0)
+        self._thought = MarkedText(turn.tokens, 0)
         self._answer: MarkedText | None = None
 
     def changes(self, marks: Sequence[Mark]) -> dict[str, Change]:
@@ -64,7 +69,7 @@ class ReplyText:
         if thought:
             changes["thought"] = self._thought.extend(thought, marks)
         if answer := tokens[len(thought) :]:
-            self._answer = self._answer or MarkedText(self._drawn + len(thought))
+            self._answer = self._answer or MarkedText(self._turn.tokens, self._drawn + len(thought))
             changes["reply"] = self._answer.extend(answer, marks)
         self._drawn += len(tokens)
         return changes

@@ -1,20 +1,23 @@
 """This renders a turn as named lists of escaped HTML, so that only the changed pieces need be sent."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from html import escape
 from typing import NamedTuple
 
 from draftlight.chats.records import Attachment, Turn
+from draftlight.figures import Figure, further_figures, main_figures
 
-from .reply_figures import figures_html
 from .surroundings import note
-from .timeline import Timeline
-from .unsent import encoding_label
+from .timeline import SpeedStretch, Timeline
+from .unsent import encoding_label, notes_label
 
 Pieces = dict[str, list[str]]
 
 ENDINGS = {
     "cancelled": "Stopped",
     "length": "Reached the length limit",
+    "edited": "Edited",
     "interrupted": "Interrupted: the app closed during this reply",
 }
 
@@ -33,7 +36,7 @@ class TurnView:
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        self._timeline = Timeline(turn)
+        self.timeline = Timeline(turn)
         self._files = list(map(_sent_file, turn.attachments))
 
     def pieces(self, place: Place) -> Pieces:
@@ -42,22 +45,47 @@ class TurnView:
             "files": self._files,
             "message": [escape(turn.message)] if turn.message else [],
             "asked": [_message_actions(turn, place)],
-            **self._timeline.pieces(),
-            "footer": [footer(turn, place.waiting_for)],
+            **self.timeline.pieces(),
+            "footer": [_footer(turn, self.timeline.stretches, place.waiting_for)],
+            "further": [_figures(further_figures(turn.stats))],
             "actions": [_reply_actions(turn, place)] if turn.ending else [],
         }
 
 
 def _sent_file(file: Attachment) -> str:
-    parts = file.parts and f' <small class="dl-caveat">{escape(file.parts)}</small>'
-    return (
-        f'<details class="dl-file"><summary>{escape(file.name)}{encoding_label(file.encoding)}{parts}'
-        f"</summary><pre>\n{escape(file.text)}</pre></details>"
+    parts = file.parts and f' <small class="dl-parts">{escape(file.parts)}</small>'
+    label = f"{escape(file.name)}{encoding_label(file.encoding)}{parts}{notes_label(file.notes)}"
+    if not file.text:
+        return f'<div class="dl-file">{label}</div>'
+    return f'<details class="dl-file"><summary>{label}</summary><pre>\n{escape(file.text)}</pre></details>'
+
+
+def _figures(figures: Iterable[Figure]) -> str:
+    return "".join(
+        f'<span data-figure="{figure.name}" title="{escape(figure.meaning)}"'
+        f"{' data-slower' * (figure.name == 'speedup' and figure.value.startswith('0'))}>"
+        f"<b>{escape(figure.value)}</b> {escape(figure.unit)}</span>"
+        for figure in figures
     )
 
 
-def footer(turn: Turn, waiting_for: str = "") -> str:
-    figures = figures_html(turn)
+def _headline(turn: Turn, stretches: list[SpeedStretch]) -> list[Figure]:
+    """If the setting has changed, a running reply shows its present stretch, and an ended one no speedup."""
+    stats = turn.stats
+    if len(stretches) < 2:
+        return main_figures(stats)
+    now = stretches[-1]
+    speedup = None
+    if not turn.ending:
+        speedup = now.tok_s / stats.plain_tok_s if now.tok_s and now.drafted and stats.plain_tok_s else None
+        stats = replace(stats, decode_tok_s=now.tok_s)
+    unit = "tok/s overall" if turn.ending else f"tok/s now ({now.setting})"
+    figures = main_figures(replace(stats, speedup=speedup))
+    return [each._replace(unit=unit) if each.name == "speed" else each for each in figures]
+
+
+def _footer(turn: Turn, stretches: list[SpeedStretch], waiting_for: str) -> str:
+    figures = _figures(_headline(turn, stretches))
     if turn.ending in ENDINGS:
         figures += f'<span class="dl-ending">{ENDINGS[turn.ending]}</span>'
     notes = [note(notice) for notice in turn.notices]
@@ -74,15 +102,13 @@ def _button(action: str, label: str, attributes: str = "") -> str:
 
 def _message_actions(turn: Turn, place: Place) -> str:
     left_out = '<span class="dl-left-out">Left out of the context</span>' * place.is_left_out
-    again = ""
-    if any(file.source and file.parts for file in turn.attachments):
-        hint = "Attach the whole file to your next message, which gets the passages that match it"
-        again = _button("attach-again", "Ask the file again", f' title="{hint}"')
-    return left_out + again + _button("copy-message", "Copy") + _button("edit", "Edit")
+    return left_out + _button("copy-message", "Copy") + _button("edit", "Edit")
 
 
 def _reply_actions(turn: Turn, place: Place) -> str:
-    actions = [_button("copy", "Copy"), _button("regenerate", "Regenerate")]
+    edit = _button("edit-reply", "Edit", ' aria-label="Edit the reply"') * bool(turn.answer())
+    delete = _button("delete", "Delete", ' title="Delete this message and its reply"')
+    actions = [_button("copy", "Copy"), edit, _button("regenerate", "Regenerate"), delete]
     if place.is_last and turn.was_cut_off():
         actions.append(_button("continue", "Continue"))
     if len(ids := place.versions) > 1:

@@ -1,26 +1,45 @@
 """This renders what goes with a chat's unsent messages: their files, and a message that waits for them."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from html import escape
 from typing import Any
 
-from draftlight.chats.composer import Box, Composer
+from draftlight.chats.composer import Box
+from draftlight.chats.conversation import Conversation
 from draftlight.chats.documents.parts import PAGE_BREAK, Document, has_pages
-from draftlight.chats.records import UnsentFile
+from draftlight.chats.records import MESSAGE_BOX, UnsentFile
+from draftlight.chats.room import Room
 from draftlight.inputs import encoding_name, is_regional
+from draftlight_backend.events import EngineInfo
+from draftlight_backend.serving.slot import Status
 
 WAITING_SHOWN = 80
-TOO_LONG = (
-    ' <small class="dl-caveat" data-too-long>Too long for the context: the model will get the passages that '
-    "match your message. <b>Other choices…</b></small>"
-)
+CHOICES = "the model will get the passages that match your message. <b>Other choices…</b></small>"
+TOO_LONG = f' <small class="dl-caveat" data-too-long>Too long for the context: {CHOICES}'
+LONG = f' <small class="dl-caveat">Slow to read whole: for a question about a detail, {CHOICES}'
+KEPT = " <small>· stays with this chat</small>"
 
 
-def boxes(composer: Composer) -> dict[str, Any]:
-    return {
-        place: _box(box, composer.room.too_long(box.read_files()))
-        for place, box in list(composer.boxes.items())
-    }
+class Boxes:
+    """Measuring files is slow and the page asks at every frame, so this remembers their remarks."""
+
+    def __init__(self) -> None:
+        self._remarks: dict[object, dict[str, str]] = {}
+
+    def of(self, conversation: Conversation, status: Status) -> dict[str, Any]:
+        composer = conversation.composer
+        model = (status.model, status.context) if isinstance(status, EngineInfo) else None
+        known = self._remarks
+        self._remarks = {}
+        drawn = {}
+        for place, box in ({MESSAGE_BOX: Box()} | composer.boxes).items():
+            files = box.read_files()
+            key = (model, conversation.record.system, *files)
+            remarks = known[key] if key in known else _remarks(composer.room(), files)
+            self._remarks[key] = remarks
+            drawn[place] = _box(box, remarks, composer.kept(place) if place == MESSAGE_BOX else [])
+        return drawn
 
 
 def size_label(file: UnsentFile) -> str:
@@ -33,27 +52,38 @@ def encoding_label(encoding: str) -> str:
     return f' <small class="dl-encoding">{escape(encoding_name(encoding))}</small>' * is_regional(encoding)
 
 
-def _box(box: Box, too_long: set[str]) -> dict[str, Any]:
+def notes_label(notes: Sequence[str]) -> str:
+    return "".join(f' <small class="dl-caveat">{escape(note)}</small>' for note in notes)
+
+
+def _remarks(room: Room | None, files: Sequence[UnsentFile]) -> dict[str, str]:
+    if not room or not files:
+        return {}
+    return dict.fromkeys(room.long(files), LONG) | dict.fromkeys(room.too_long(files), TOO_LONG)
+
+
+def _box(box: Box, remarks: dict[str, str], kept: Sequence[UnsentFile]) -> dict[str, Any]:
     files = list(box.files.values())
-    chips = [_chip(file, file.id in too_long) for file in files if not file.problem]
+    chips = [_chip(file, remarks.get(file.id, "")) for file in files if not file.problem]
+    chips += [_chip(file, is_kept=True) for file in kept]
     refusals = [_refusal(file) for file in files if file.problem]
     held = box.held
     return {
         "files": "".join(refusals + chips),  # many files scroll, and a refusal must stay in sight
         "refused": [file.id for file in files if file.problem],
-        "waiting": _waiting(held.text) if held else "",
+        "waiting": _waiting(held.text, any(file.is_being_read() for file in files)) if held else "",
         "returned": box.returned,
     }
 
 
-def _chip(file: UnsentFile, is_too_long: bool) -> str:
+def _chip(file: UnsentFile, remark: str = "", is_kept: bool = False) -> str:
     name = escape(file.name)
     if file.is_being_read():
         label = f'<span role="status">{name} <small class="dl-reading">reading…</small></span>'
     else:
         label = (
-            f'<button type="button" data-preview title="Show the text that the model will get">{name} '
-            f"{_details(file)}{TOO_LONG * is_too_long}</button>"
+            f'<button type="button" data-preview title="Show its text">{name} '
+            f"{_details(file)}{KEPT * is_kept}{notes_label(file.notes)}{remark}</button>"
         )
     return f'<span class="dl-file" data-file="{escape(file.id)}">{label}{_remover(f"Remove {name}")}</span>'
 
@@ -61,9 +91,8 @@ def _chip(file: UnsentFile, is_too_long: bool) -> str:
 @lru_cache(maxsize=8)  # the page asks at every frame
 def _details(file: UnsentFile) -> str:
     document = Document(file)
-    span = f"{document.named(document.wanted())} of {len(document.starts):,}" if file.span else ""
-    skipped = document.skipped() and f' <small class="dl-caveat">{document.skipped()}</small>'
-    return f"<small>{span or size_label(file)}</small>{encoding_label(file.encoding)}{skipped}"
+    span = document.placed(document.wanted()) if file.span else ""
+    return f"<small>{span or size_label(file)}</small>{encoding_label(file.encoding)}"
 
 
 def _refusal(file: UnsentFile) -> str:
@@ -78,10 +107,11 @@ def _remover(label: str) -> str:
     return f'<button type="button" data-detach aria-label="{label}">×</button>'
 
 
-def _waiting(text: str) -> str:
+def _waiting(text: str, is_reading: bool) -> str:
     start = " ".join(text[:WAITING_SHOWN].split()) + "…" * (len(text) > WAITING_SHOWN)
     subject = f"“{escape(start)}”" if start else "The message"
+    event = "its files are read" if is_reading else "the model has loaded"
     return (
-        f'<p class="dl-note"><span>{subject} will be sent once its files are read.</span>'
+        f'<p class="dl-note"><span>{subject} will be sent once {event}.</span>'
         '<button type="button" data-call-off>Cancel</button></p>'
     )

@@ -1,5 +1,20 @@
 // What is under way, in the panel and under the page's banner.
+import { byId } from "../dom.js";
+import { ask, button, errorNote, line, make, panel } from "./parts.js";
+
+/** @type {Fields} */
+export let activity = {};
 let suggested = null; // a pair on disk, for a page that has no model
+let refused = ""; // why the last click did nothing
+export const changes = new EventTarget();
+
+export async function act(/** @type {string} */ route, body = {}) {
+  refused = (await ask(route, body)).problem ?? "";
+  showActivity();
+  changes.dispatchEvent(new Event("change"));
+}
+/** @param {Fields} pair */
+export const switchTo = ({ model, draft, on_disk, mend, smaller }) => act("/switch", { model, draft, on_disk, mend, ...smaller?.settings });
 
 // It is built once and updated in place, so that a half-made click survives.
 function activityView(inPanel) {
@@ -8,7 +23,7 @@ function activityView(inPanel) {
   const loading = make("div", "dl-loading", label, amount, bar);
   const quick = button("", () => switchTo(activity.quick_start), "dl-quick-start");
   const again = button("", () => (activity.resume ? switchTo(activity.resume) : act("/reload")));
-  const choose = button("Choose a model", open);
+  const choose = Object.assign(button("Choose a model", () => {}), { name: "open-models" });
   const cancel = button("Cancel", () => act("/cancel"), "dl-cancel");
   const atHand = button("Use it", () => switchTo(suggested), "dl-primary");
   const buttons = [atHand, quick, again, choose, cancel];
@@ -17,6 +32,7 @@ function activityView(inPanel) {
   const problem = errorNote("", dismiss);
   const root = make("div", "dl-activity");
 
+  /** @param {Fields} now */
   function hint({ progress, current, quick_start: offer }) {
     if (!atHand.hidden) return `You already have ${suggested.title}, in ${suggested.keeper}.`;
     if (!quick.hidden) return `${progress ? "In a hurry? " : ""}${offer.title} is a small model to try first.`;
@@ -30,7 +46,7 @@ function activityView(inPanel) {
     amount.textContent = progress?.amount ?? "";
     if (progress?.share == null) bar.removeAttribute("value");
     else bar.value = progress.share;
-    quick.textContent = offer ? "Quick start" + (offer.download ? ` (${offer.download})` : "") : "";
+    quick.textContent = offer ? `Quick start${offer.download ? ` (${offer.download})` : ""}` : "";
     again.textContent = resume ? "Resume" : "Try again";
     again.title = resume?.model ?? "";
     problem.firstChild.textContent = refused || activity.problem || (inPanel && failure) || "";
@@ -54,5 +70,10 @@ function activityView(inPanel) {
   return { root, update };
 }
 const views = [activityView(true), activityView(false)];
-const showActivity = () => views.forEach((view) => view.update());
-part("models-activity").append(views[0].root);
+byId("models-activity").append(views[0].root);
+document.querySelector(".dl-banner").after(views[1].root);
+
+export function showActivity(latest = activity, onDisk = suggested) {
+  [activity, suggested] = [latest, onDisk];
+  for (const view of views) view.update();
+}

@@ -1,11 +1,15 @@
 // The two lists: the models on this machine, and the catalogue.
+import { byId } from "../dom.js";
+import { act, activity, showActivity, switchTo } from "./activity.js";
+import { badge, button, detail, fill, latestOnly, line, make, panel, row, samePair, tooLarge } from "./parts.js";
+
 const ROWS_UNFOLDED = 6;
 
 function useButton(pair, label, className) {
   if (samePair(activity.coming, pair)) return badge("On its way");
   if (samePair(activity.current, pair)) return badge("In use", "dl-good");
   if (pair.fits === false && !pair.smaller) return badge("Too large");
-  return button(pair.smaller ? label + " that way" : label, () => switchTo(pair), className);
+  return button(pair.smaller ? `${label} that way` : label, () => switchTo(pair), className);
 }
 
 function fillFolded(details, label, rows) {
@@ -30,10 +34,10 @@ function pairRow(pair) {
   return row(pair.model, pair.title, badges, details, use);
 }
 
-const refreshCatalogue = latestOnly("", ({ problem, machine, pairs }) => {
-  part("models-machine").textContent = problem ?? machine;
+export const refreshCatalogue = latestOnly("", ({ problem, machine, pairs }) => {
+  byId("models-machine").textContent = problem ?? machine;
   if (problem) return;
-  const [list, folded] = part("models-pairs").children;
+  const [list, folded] = byId("models-pairs").children;
   const forGpus = pairs.filter((pair) => pair.slow_here);
   fill(list, pairs.filter((pair) => !pair.slow_here).map(pairRow));
   fillFolded(folded, `${counted(forGpus.length, "larger pair")}, for GPUs`, forGpus.map(pairRow));
@@ -42,6 +46,12 @@ const refreshCatalogue = latestOnly("", ({ problem, machine, pairs }) => {
 let onDisk = null;
 const draftsPicked = new Map(); // by model
 let confirming = null; // the model whose removal is being asked about
+
+export function forgetPicks() {
+  confirming = null;
+  draftsPicked.clear();
+  showOnDisk();
+}
 
 function confirmRemoval(model) {
   const asked = confirming ?? model;
@@ -56,7 +66,7 @@ function removalQuestion(stored) {
     confirmRemoval(null);
     act("/remove", { model: stored.model });
   };
-  const answers = [button("Remove " + stored.size, remove, "dl-danger"), button("Keep", () => confirmRemoval(null))];
+  const answers = [button(`Remove ${stored.size}`, remove, "dl-danger"), button("Keep", () => confirmRemoval(null))];
   return line("dl-note dl-confirm", onDisk.shared, ...answers);
 }
 
@@ -76,11 +86,12 @@ function storedRow(stored) {
   const { model, resume, role } = stored;
   const pair = stored.pairs.find((each) => each.draft === draftsPicked.get(model)) ?? stored.pairs[0];
   const details = [detail(...stored.facts, pair?.fits && pair.memory), stored.problem && make("p", "dl-caution", stored.problem)];
-  const badges = [!stored.ready && badge("Incomplete", "dl-caution"), role === "Drafting" && badge(role, "dl-good")];
+  const fault = stored.damaged ? "Damaged" : !stored.ready && "Incomplete";
+  const badges = [fault && badge(fault, "dl-caution"), role === "Drafting" && badge(role, "dl-good")];
   const actions = [];
   if (resume) {
     details.push(detail(resume.model !== model ? `The draft for ${resume.title}` : resume.draft && `Draft: ${resume.draft_title}`));
-    actions.push(useButton(resume, "Resume"));
+    actions.push(stored.damaged ? useButton({ ...resume, mend: "yes" }, "Download again") : useButton(resume, "Resume"));
   }
   if (pair) {
     // It may be in use under another name, such as its snapshot's path, or with a draft that is not listed.
@@ -96,27 +107,26 @@ function storedRow(stored) {
 
 function showOnDisk() {
   if (!onDisk) return;
-  const filter = part("models-filter");
+  const filter = byId("models-filter");
   filter.hidden = onDisk.models.length <= ROWS_UNFOLDED && !filter.value;
   const words = filter.value.toLowerCase().split(/\s+/);
   const shown = onDisk.models.filter(({ model, facts }) => words.every((word) => `${model} ${facts}`.toLowerCase().includes(word)));
   const unusable = shown.filter((each) => each.problem);
   const rows = shown.filter((each) => !each.problem).map(storedRow);
   const rest = rows.splice(ROWS_UNFOLDED);
-  const [list, folded] = part("models-stored").children;
+  const [list, folded] = byId("models-stored").children;
   fill(list, rows);
   fillFolded(folded, `${rest.length} more`, rest);
-  fillFolded(part("models-refused"), `${counted(unusable.length, "model")} that Draftlight cannot run`, unusable.map(storedRow));
+  fillFolded(byId("models-refused"), `${counted(unusable.length, "model")} that Draftlight cannot run`, unusable.map(storedRow));
   const none = onDisk.models.length ? "No model matches. " : "No model is here yet. ";
-  part("models-cache").textContent =
+  byId("models-cache").textContent =
     `${shown.length ? "" : none}LM Studio's and Ollama's models are read in place. Downloads go to ${onDisk.cache}`;
 }
 
-const refreshOnDisk = latestOnly("/on-disk", (answer) => {
-  if (answer.problem) return (part("models-cache").textContent = answer.problem);
+export const refreshOnDisk = latestOnly("/on-disk", (answer) => {
+  if (answer.problem) return byId("models-cache").replaceChildren(answer.problem);
   onDisk = answer;
-  suggested = answer.suggested;
   showOnDisk();
-  showActivity();
+  showActivity(activity, answer.suggested);
 });
-part("models-filter").oninput = showOnDisk;
+byId("models-filter").oninput = showOnDisk;

@@ -1,6 +1,10 @@
 // Another model: its Check, the picker of GGUF files, and the folder browser.
-const boxes = { model: part("other-model"), draft: part("other-draft") };
-const verdict = part("models-verdict");
+import { byId } from "../dom.js";
+import { switchTo } from "./activity.js";
+import { ask, badge, button, detail, errorNote, line, make, panel, row, tooLarge } from "./parts.js";
+
+const boxes = { model: byId("other-model"), draft: byId("other-draft") };
+const verdict = byId("models-verdict");
 
 let checks = 0;
 function clearVerdict() {
@@ -15,7 +19,7 @@ function checkWith(field, name) {
 }
 
 async function check() {
-  const hadFocus = [verdict, part("check-model")].some((each) => each.contains(document.activeElement));
+  const hadFocus = [verdict, byId("check-model")].some((each) => each.contains(document.activeElement));
   clearVerdict();
   const turn = checks;
   verdict.append(make("p", "", "Checking…"));
@@ -49,19 +53,21 @@ function verdictNotes(answer) {
   ];
 }
 
+/** @param {Answer} answer */
 function variantPicker({ place, field, variants }) {
   const rows = variants.map((each) => {
     const badges = [each.usual && badge("The usual choice", "dl-good"), each.on_disk && badge("On disk")];
-    const details = [detail(each.size, each.fits && each.memory, each.widened && "widened to int8"), tooLarge(each)];
+    const facts = detail(each.size, each.fits && each.memory, each.widened && "widened to int8");
+    if (each.problem) return row(each.name, each.label, [], [facts, make("p", "dl-caution", each.problem)], badge("Cannot run"));
     const action = each.fits || each.smaller ? button("Pick", () => checkWith(field, each.name)) : badge("Too large");
-    return row(each.name, each.label, badges, details, action);
+    return row(each.name, each.label, badges, [facts, tooLarge(each)], action);
   });
   return [make("p", "", `${place} has ${variants.length} GGUF models. Pick one as the ${field}.`), make("ul", "", ...rows)];
 }
 
 async function browse(box, path) {
   const listing = await ask("/folders", { path });
-  const place = part("models-folders");
+  const place = byId("models-folders");
   if (listing.problem) return verdict.replaceChildren(errorNote(listing.problem));
   const close = () => {
     place.replaceChildren();
@@ -84,12 +90,12 @@ async function browse(box, path) {
   (entries[0] || up || leave).focus();
 }
 
-part("models-other").oninput = clearVerdict;
-part("models-other").onsubmit = (event) => {
+byId("models-other").oninput = clearVerdict;
+byId("models-other").onsubmit = (event) => {
   event.preventDefault();
   check();
 };
-for (const browser of element.querySelectorAll("[data-browse]")) {
-  const box = part(browser.dataset.browse);
+for (const browser of panel.querySelectorAll("[data-browse]")) {
+  const box = boxes[browser.dataset.browse];
   browser.onclick = () => browse(box, box.value);
 }

@@ -1,18 +1,22 @@
 // The pair in use, and its context, precision and device.
-const settingsForm = part("models-settings");
+import { byId } from "../dom.js";
+import { act } from "./activity.js";
+import { detail, latestOnly, make, panel } from "./parts.js";
+
+const settingsForm = byId("models-settings");
 const [undo, apply] = settingsForm.querySelectorAll("button");
 const selects = [...settingsForm.querySelectorAll("select")];
 let picked = null; // the selects' values, from a change until it is applied or undone
 
 const askForSettings = latestOnly("/settings", (answer) => {
-  const memory = part("models-memory");
+  const memory = byId("models-memory");
   if (!answer.problem) settingsForm.hidden = !answer.options;
-  memory.textContent = answer.problem ?? (answer.memory ? answer.memory + "." : "");
+  memory.textContent = answer.problem ?? (answer.memory ? `${answer.memory}.` : "");
   memory.classList.toggle("dl-caution", !answer.fits);
-  apply.setAttribute("aria-disabled", !answer.fits);
+  apply.ariaDisabled = String(!answer.fits);
   if (!answer.options) return;
-  part("models-state").textContent = answer.heading;
-  part("models-running").replaceChildren(
+  byId("models-state").textContent = answer.heading;
+  byId("models-running").replaceChildren(
     make("div", "dl-row-title", Object.assign(make("b", "", answer.title), { title: answer.model })),
     detail(`Draft: ${answer.draft_title ?? "context lookup"}`, answer.running),
     detail(answer.reason),
@@ -21,17 +25,21 @@ const askForSettings = latestOnly("/settings", (answer) => {
   if (!answer.is_changed) picked = null;
   showButtons(answer.is_changed);
 });
-const refreshSettings = () => askForSettings(picked ?? {});
+export const refreshSettings = () => askForSettings(picked ?? {});
+
+panel.addEventListener("close", () => {
+  picked = null;
+});
 
 // Options are changed in place, since replacing them would close a list that is open.
 function showOptions(select, options, chosen) {
   select.length = options.length;
-  options.forEach(({ value, label }, at) => Object.assign(select.options[at], { value: value ?? "", text: label }));
+  for (const [at, { value, label }] of options.entries()) Object.assign(select.options[at], { value: value ?? "", text: label });
   select.value = chosen ?? "";
 }
 
 function showButtons(isChanged) {
-  if (!isChanged && [undo, apply].includes(document.activeElement)) selects[0].focus();
+  if (!isChanged && [undo, apply].some((each) => each === document.activeElement)) selects[0].focus();
   apply.hidden = !isChanged;
   undo.hidden = !picked;
 }
@@ -39,8 +47,8 @@ function showButtons(isChanged) {
 const selectedSettings = () => Object.fromEntries(new FormData(settingsForm));
 settingsForm.onchange = () => {
   picked = selectedSettings();
-  part("models-memory").textContent = "Working out the memory…";
-  apply.setAttribute("aria-disabled", false);
+  byId("models-memory").textContent = "Working out the memory…";
+  apply.ariaDisabled = "false";
   showButtons(true);
   refreshSettings();
 };
@@ -51,7 +59,7 @@ settingsForm.onreset = (event) => {
 };
 settingsForm.onsubmit = (event) => {
   event.preventDefault();
-  if (apply.hidden || apply.getAttribute("aria-disabled") === "true") return;
+  if (apply.hidden || apply.ariaDisabled === "true") return;
   picked = null;
   showButtons(false);
   act("/reload", selectedSettings());

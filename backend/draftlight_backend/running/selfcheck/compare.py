@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
-from ..steps.interface import Scores
+from draftlight_backend.steps.interface import Scores
 
 # Harmless rounding grows through a real network, to 30% of the logits in bfloat16, so code that may round
 # differently is compared by operation or by layer. A fault is about 100% off.
 KERNEL_LIMITS = {torch.float32: 1e-3, torch.float16: 0.01, torch.bfloat16: 0.05}
 LAYER_LIMITS = {torch.float32: 5e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
 NETWORK_LIMITS = {torch.float32: 5e-3, torch.float16: 0.1, torch.bfloat16: 0.5}
+GRAPH_LIMIT = 0.01  # a graph launches the very kernels that its reference does
 
 
 class Mismatch(RuntimeError):

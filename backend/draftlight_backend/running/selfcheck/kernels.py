@@ -7,35 +7,52 @@ import torch
 from torch import Tensor
 
 from draftlight_backend.machine.graphs import upload
+from draftlight_backend.steps.cache import Cache
+from draftlight_backend.steps.interface import ROOT, Pass
+from draftlight_backend.steps.stage import Stage
+from draftlight_backend.steps.static import SPARE_SLOTS
 from draftlight_models.config.layers import AttentionSpec, LayerSpec
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Matrix, PostNorm
-from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, Backlog, DeltaCache, LayerCache
-from draftlight_models.kernels.pytorch import TorchKernels
-from draftlight_models.network.transformer import Layer
+from draftlight_models.kernels.interface import AttentionWeights, Matrix, PostNorm
+from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, Backlog, DeltaCache
+from draftlight_models.kernels.pytorch import TorchKernels, slotted_tensors
+from draftlight_models.network.transformer import Layer, MixerCache, mix
 
-from ..steps.eager import EagerStep
-from ..steps.interface import ROOT, Pass
-from .compare import KERNEL_LIMITS, compare
+from .compare import GRAPH_LIMIT, KERNEL_LIMITS, compare
 
 # These meet every size of tile, so that no kernel is left to compile in the middle of a reply.
 CHECKED_ROWS = (1, 2, 3, 7, 16, MAX_TREE_ROWS, 129)
 SHORT_START = 3
 
 
-def check_kernels(eager: EagerStep) -> float:
+def check_kernels(stage: Stage) -> float:
     """Uses the model's own matrices, since their shapes divide a kernel's work. Overwrites the cache."""
-    check = _OperationCheck(eager)
+    check = _OperationCheck(stage)
     # One layer stands for all that have the same mixer.
-    layers = {mixer: index for index, mixer in enumerate(eager.network.spec.mixers)}.values()
+    layers = {spec.mixer: index for index, spec in enumerate(stage.network.layer_specs.values())}.values()
+    context = stage.cache.capacity - SPARE_SLOTS
     for rows in CHECKED_ROWS:
-        if rows > min(eager.context, eager.max_rows):
+        if rows > min(context, stage.max_rows):
             break
         check.matrices(rows)
         for index in layers:
             # A short chat leaves most of attention's splits empty, and a long one fills them all.
-            check.mixer(index, rows, min(SHORT_START, eager.context - rows), is_tree=rows <= MAX_TREE_ROWS)
-            check.mixer(index, rows, eager.context - rows, is_tree=False)
-    return check.worst
+            check.mixer(index, rows, min(SHORT_START, context - rows), is_tree=rows <= MAX_TREE_ROWS)
+            check.mixer(index, rows, context - rows, is_tree=False)
+    return max(check.worst, check_moves(stage))
+
+
+def check_moves(stage: Stage) -> float:
+    """Has an alternative win, as in a tree whose first two are on one path. Overwrites the cache."""
+    path = [0, 2, 3]
+    tensors = slotted_tensors(stage.cache.own)
+    generator = torch.Generator(stage.device).manual_seed(0)
+    before = [tensor[:, : SHORT_START + 4].normal_(generator=generator).clone() for tensor in tensors]
+    stage.keep_path(SHORT_START, path)
+    kept = [*range(SHORT_START), *(SHORT_START + offset for offset in path)]
+    return max(
+        compare(tensor[:, : len(kept)], earlier.cpu()[:, kept], GRAPH_LIMIT)
+        for tensor, earlier in zip(tensors, before, strict=True)
+    )
 
 
 def _types_in(part: object) -> tuple[str, ...]:
@@ -45,15 +62,17 @@ def _types_in(part: object) -> tuple[str, ...]:
 
 
 class _OperationCheck:
-    def __init__(self, eager: EagerStep) -> None:
+    def __init__(self, stage: Stage) -> None:
         self.worst = 0.0
-        self._eager = eager
-        self._network = network = eager.network
+        self._stage = stage
+        self._network = network = stage.network
         # A GGUF file's layers differ in their types, and each type has its own kernels.
-        layers = zip(network.spec.layers, network.layers, strict=True)
+        layers = zip(network.layer_specs.values(), network.layers, strict=True)
         self._layers = list({(spec, _types_in(layer)): (spec, layer) for spec, layer in layers}.values())
-        self._generator = torch.Generator(eager.device).manual_seed(0)
-        for tensor in eager.cache.tensors():
+        self._generator = torch.Generator(stage.device).manual_seed(0)
+        assert isinstance(network.kernels, TorchKernels)
+        self._kernels = network.kernels
+        for tensor in Cache([stage.cache]).tensors():
             tensor.normal_(generator=self._generator)
 
     def matrices(self, rows: int) -> None:
@@ -77,8 +96,13 @@ class _OperationCheck:
         def check(spec: LayerSpec, layer: Layer) -> None:
             self._compare(lambda kernels: kernels.norm_linear(x, layer.mixer_norm, layer.mixer_in))
             add(self._noise(rows, spec.mixer.width), layer.mixer_out, layer.mixer_post_norm)
-            self._compare(lambda kernels: kernels.norm_gated(x, layer.mlp_norm, layer.gate_up))
-            add(self._noise(rows, spec.intermediate), layer.down, layer.mlp_post_norm, layer.scale)
+            self._compare(lambda kernels: kernels.norm_gated(x, layer.mlp_norm, layer.feed_forward.gate_up))
+            add(
+                self._noise(rows, spec.feed_forward.width),
+                layer.feed_forward.down,
+                layer.mlp_post_norm,
+                layer.scale,
+            )
             if width := self._network.spec.per_layer_width:
                 inputs = self._noise(rows, 2 * width)
                 self._compare(lambda kernels: kernels.gate_inputs(x, layer.input_gate, inputs, 1))
@@ -86,36 +110,33 @@ class _OperationCheck:
 
         for each in self._layers:
             check(*each)
-        if rows <= MAX_TREE_ROWS:  # no more are ever scored
-            self._compare(lambda kernels: kernels.linear(x, self._network.head))
+        if rows <= MAX_TREE_ROWS and self._network.head is not None:  # no more are ever scored
+            self._compare(lambda kernels: kernels.logits(x, self._network.final_norm, self._network.head))
 
     def mixer(self, index: int, rows: int, start: int, is_tree: bool) -> None:
-        eager = self._eager
-        spec = self._network.spec.mixers[index]
+        stage = self._stage
+        spec = self._network.spec.mixers[self._network.first_layer + index]
         chance = random.Random(rows)
         parents = [chance.randrange(ROOT, row) for row in range(rows)] if is_tree else None
-        layout = upload(Pass(torch.empty(rows), start, 0, parents).layout(rows, spec.window), eager.device)
-        bounds = upload([max(start - 3, 0), max(start - 1, 0)], eager.device)
+        layout = upload(Pass(torch.empty(rows), start, 0, parents).layout(rows, spec.window), stage.device)
+        bounds = upload([max(start - 3, 0), max(start - 1, 0)], stage.device)
         projected = self._noise(rows, spec.projected)
-        cache = eager.cache.layers[index]
+        cache = stage.cache.layers[index]
         weights = self._network.layers[index].mixer
         if isinstance(spec, AttentionSpec):
             weights = self._mild_weights(spec)
 
-        def mix(kernels: TorchKernels) -> Tensor:
-            ring = eager.cache.rings.get(spec.window)
-            placement = kernels.place(layout, start + rows, spec.window, ring, Backlog(bounds, 2, 1))
-            if isinstance(spec, AttentionSpec):
-                assert isinstance(weights, AttentionWeights) and isinstance(cache, LayerCache)
-                return kernels.attend(
-                    spec, projected.clone(), weights, eager.rotations[index], cache, placement
-                )
-            assert isinstance(weights, DeltaWeights)
-            return kernels.delta_rule(
-                spec, projected, weights, DeltaCache(*map(torch.clone, cache)), placement
-            )
+        def operation(kernels: TorchKernels) -> Tensor:
+            placement = kernels.place(layout, start + rows, stage.cache.masks[index], Backlog(bounds, 2, 1))
+            own = DeltaCache(*map(torch.clone, cache)) if isinstance(cache, DeltaCache) else cache
+            written.append(own)
+            return mix(kernels, spec, weights, projected.clone(), placement, stage.rotations[index], own)
 
-        self._compare(mix)
+        written: list[MixerCache] = []
+        self._compare(operation)
+        if isinstance(cache, DeltaCache):  # only later passes read these
+            for actual, expected in zip(*written, strict=True):
+                self._note(actual, expected)
 
     def _mild_weights(self, spec: AttentionSpec) -> AttentionWeights:
         """A real layer's biases and gains can be huge, and would magnify harmless rounding. These are not."""
@@ -127,10 +148,11 @@ class _OperationCheck:
         return AttentionWeights(bias, gains if spec.head_norms else None)
 
     def _compare(self, operation: Callable[[TorchKernels], Tensor]) -> None:
-        kernels = self._eager.kernels
-        difference = compare(operation(kernels), operation(kernels.reference()), KERNEL_LIMITS[kernels.dtype])
-        self.worst = max(self.worst, difference)
+        self._note(operation(self._kernels), operation(self._kernels.reference()))
+
+    def _note(self, actual: Tensor, expected: Tensor) -> None:
+        self.worst = max(self.worst, compare(actual, expected, KERNEL_LIMITS[self._kernels.dtype]))
 
     def _noise(self, *shape: int) -> Tensor:
-        kernels = self._eager.kernels
+        kernels = self._kernels
         return torch.randn(shape, generator=self._generator, device=kernels.device, dtype=kernels.dtype)

@@ -1,1 +1,1 @@
-"""`-k auto` weighs what rounds cost against how often guesses are accepted."""
+"""`-k auto` weighs what rounds cost against how often draft tokens are accepted."""

@@ -1,4 +1,4 @@
-"""The policy chooses each round's drafter and length for the most tokens a second.
+"""The policy chooses each round's drafter, length and tree for the most tokens a second.
 
 With a best rate of r tokens a second on offer, a round's value is its expected tokens less r times its
 seconds. A choice never depends on the token that it is about, only on those before it, so the output stays
@@ -6,17 +6,19 @@ exact. Of the drafters that run a network, the one with the best rate leads, and
 Copying is weighed against the leader in every round.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
-from operator import mul
+from operator import attrgetter, mul
 from typing import NamedTuple
 
 from draftlight_backend.requests import MAX_K
+from draftlight_backend.sampling.tree import Node
 
-from ..drafters.interface import DraftCosts, Offer
-from .acceptance import MatchRates, NetworkRates
-from .costs import CostModel
-from .standing import Standing
+from ..costs import DraftCosts, Prospect, stop_chances
+from ..drafters.interface import Branch, Offer
+from ..drafters.lookup import MATCH_ACCEPTANCES, MATCH_BORDERS
+from .acceptance import DrafterStats, GroupedRates, NetworkRates
+from .tracker import CostTracker
 
 BACKLOG_ROUNDS = 32  # a drafter takes the lead only if this many rounds would repay reading its backlog
 
@@ -28,27 +30,17 @@ class Situation(NamedTuple):
     reads_confidence: bool  # whether `should_continue` will be asked after each of a network's tokens
 
 
-class Prospect(NamedTuple):
-    """This is what a round is expected to bring."""
-
-    k: int
-    tokens: float
-    seconds: float
-
-    @property
-    def tok_s(self) -> float:
-        return self.tokens / self.seconds
-
-
 class Policy:
-    def __init__(self, costs: CostModel) -> None:
-        self.costs = costs
-        self.standings: dict[str, Standing] = {}  # by the drafter's name
-        self._match_rates = {greedy: MatchRates() for greedy in (False, True)}
+    def __init__(self, tracker: CostTracker) -> None:
+        self.tracker = tracker
+        self.stats: dict[str, DrafterStats] = {}  # by the drafter's name
+        self._match_rates = {
+            greedy: GroupedRates(MATCH_BORDERS, MATCH_ACCEPTANCES, 60) for greedy in (False, True)
+        }
         self._leader: str | None = None
         # `choose` sets the rest for each round.
         self._greedy = True
-        self._forecast = costs.forecast(0)
+        self._costs = tracker.forecast(0)
         self._best_tok_s = 0.0
         self._running: Offer | None = None  # the chosen offer, if it runs a network
         self._confidences: list[float] = []
@@ -59,11 +51,13 @@ class Policy:
         networks = [offer for offer in offers if offer.runs_network]
         leader = self._begin_round(networks, situation)
         longest = situation.max_draft_length
-        if self.costs.plain_is_stale() or not longest:
+        if self.tracker.plain_is_stale() or not longest:
             return None, 0
 
         copies = [(offer, self._best_copy(offer, leader, longest)) for offer in offers if offer.match_length]
-        chosen, prospect = max(copies, key=lambda copy: self._value(copy[1]), default=(None, self._plain()))
+        chosen, prospect = max(
+            copies, key=lambda copy: self._value(copy[1]), default=(None, self._costs.plain)
+        )
         if leader:
             led = max(self._prospects(leader, longest), key=self._value)
             if led.k and self._value(led) >= self._value(prospect):
@@ -85,11 +79,11 @@ class Policy:
             return True
         rates = self._rates(self._running)
         step_s = self._draft_costs(self._running).step_s
-        verify = self._forecast.verify
+        verify = self._costs.verify
         num_drafted = len(self._confidences)
         all_accepted = 1.0  # the chance that the verifier gets past every token so far
         for each in self._confidences:
-            all_accepted *= rates.of_confidence(each).value
+            all_accepted *= rates.by_confidence.at(each).value
         extra_tokens = 0.0
         for k in range(num_drafted + 1, self._running.max_length + 1):
             all_accepted *= rates.overall.value
@@ -103,49 +97,49 @@ class Policy:
         """Gives the chance that each token of the offer's chain passes, once those before it have."""
         if not offer.runs_network:
             rates = self._match_rates[self._greedy]
-            return [rates.of_match(offer.match_length + index).value for index in range(k)]
-        known = [self._rates(offer).of_confidence(each).value for each in self._confidences[:k]]
+            return [rates.at(offer.match_length + index).value for index in range(k)]
+        known = [self._rates(offer).by_confidence.at(each).value for each in self._confidences[:k]]
         return known + [self._rates(offer).overall.value] * (k - len(known))
 
     def rows_that_pay(self, k: int, max_tree_size: int, chances: Sequence[float]) -> int:
         """Says how many alternatives to add to a chain of k, given each one's chance of winning."""
         gains = accumulate(chances[: max_tree_size - k], initial=0.0)
-        values = [gain - self._best_tok_s * self._forecast.verify[size] for size, gain in enumerate(gains, k)]
+        values = [gain - self._best_tok_s * self._costs.verify[size] for size, gain in enumerate(gains, k)]
         return values.index(max(values))
 
     def learn(self, offer: Offer | None, num_drafted: int, num_accepted: int, seconds: float) -> None:
-        for standing in self.standings.values():
-            standing.earn(seconds)
+        for stats in self.stats.values():
+            stats.earn(seconds)
         if offer is None or not offer.runs_network:
             return
-        standing = self._standing(offer)
+        stats = self._stats_of(offer)
         if self.is_probing:
-            standing.end_probe(self._greedy)
+            stats.end_probe(self._greedy)
             # A success earns another try at once, unless even a perfect draft would lose.
-            cost_s = self._draft_costs(offer).seconds(1) + self._forecast.verify[1] - self._forecast.verify[0]
-            if num_accepted and not self._leader and cost_s < self._forecast.verify[0]:
-                standing.probe_budget_s += cost_s
-        standing.count(self._greedy, num_drafted, num_accepted, self._confidences)
+            cost_s = self._costs.round_seconds(self._draft_costs(offer), 1) - self._costs.verify[0]
+            if num_accepted and not self._leader and cost_s < self._costs.verify[0]:
+                stats.probe_budget_s += cost_s
+        stats.count(self._greedy, num_drafted, num_accepted, self._confidences)
 
     def learn_match(self, length: int, was_right: bool) -> None:
         """Whether a copy would have been right costs nothing to see, so copying needs no probes."""
-        self._match_rates[self._greedy].of_match(length).add(was_right)
+        self._match_rates[self._greedy].at(length).add(was_right)
 
     def _begin_round(self, networks: Sequence[Offer], situation: Situation) -> Offer | None:
         """Works out the best rate on offer, and returns its drafter if that beats plain decoding."""
         self._greedy = situation.greedy
-        self._forecast = self.costs.forecast(situation.context)
+        self._costs = self.tracker.forecast(situation.context)
         self._running = None
         self._confidences = []
         self.is_probing = False
-        plain = self._plain()
-        bests = [(offer, max(self._prospects(offer, MAX_K), key=_speed)) for offer in networks]
+        plain = self._costs.plain
+        bests = [(offer, max(self._prospects(offer, MAX_K), key=attrgetter("tok_s"))) for offer in networks]
         paying = [(offer, best) for offer, best in bests if best.tok_s > plain.tok_s]
         leader, best = max(paying, key=lambda each: self._rate_with_backlog(*each), default=(None, plain))
         self._best_tok_s = best.tok_s
         self._leader = leader.drafter.name if leader else None
         if leader:
-            self._standing(leader).take_lead()
+            self._stats_of(leader).take_lead()
         return leader
 
     def _rate_with_backlog(self, offer: Offer, best: Prospect) -> float:
@@ -155,64 +149,84 @@ class Policy:
 
     def _prospects(self, offer: Offer, longest: int) -> Iterator[Prospect]:
         chances = [self._rates(offer).overall.value] * min(longest, offer.max_length)
-        costs = self._draft_costs(offer)
-        yield self._plain()
-        for k, tokens in enumerate(_expected_tokens(chances), 1):
-            catch_up_s = tokens * costs.read_s if costs.reads_hidden_states else 0
-            yield Prospect(k, tokens, costs.seconds(k) + catch_up_s + self._forecast.verify[k])
+        return self._costs.prospects(self._draft_costs(offer), chances)
 
     def _best_copy(self, offer: Offer, leader: Offer | None, longest: int) -> Prospect:
-        # The leader will have to read the copied tokens later.
-        read_s = self._draft_costs(leader).read_s if leader else 0
-        expected = enumerate(_expected_tokens(self.chain_chances(offer, longest)), 1)
-        prospects = [Prospect(k, tokens, k * read_s + self._forecast.verify[k]) for k, tokens in expected]
-        return max(self._plain(), *prospects, key=self._value)
+        # Copying is free, but the leader will have to read the copied tokens later.
+        copying = DraftCosts(step_s=self._draft_costs(leader).read_s if leader else 0)
+        return max(self._costs.prospects(copying, self.chain_chances(offer, longest)), key=self._value)
 
     def _start_probe(self, offer: Offer, longest: int) -> int:
         """Spends the drafter's budget on a probe if it is enough for one, and gives that one's length."""
-        standing = self._standing(offer)
+        stats = self._stats_of(offer)
         _, *drafted = self._prospects(offer, longest)
         if self._leader:
             probe = max(drafted, key=self._value)
             lost_s = max(-self._value(probe), 0) / self._best_tok_s
         else:
             probe = drafted[0]
-            lost_s = probe.seconds - self._forecast.verify[0]
+            lost_s = probe.seconds - self._costs.verify[0]
         lost_s += self._backlog_seconds(offer)
         # Costs from a busy spell could put a probe out of reach for ever, and only a probe can correct them.
-        if self.costs.is_in_doubt(offer.drafter.name) and not standing.is_resting:
+        if self.tracker.is_in_doubt(offer.drafter.name) and not stats.is_resting:
             lost_s = 0
-        self.is_probing = standing.probe_budget_s >= lost_s
+        self.is_probing = stats.probe_budget_s >= lost_s
         if not self.is_probing:
             return 0
-        standing.probe_budget_s -= lost_s
+        stats.probe_budget_s -= lost_s
         return probe.k
 
     def _backlog_seconds(self, offer: Offer) -> float:
         return self._draft_costs(offer).backlog_seconds(offer.num_uncached or 0)
 
-    def _plain(self) -> Prospect:
-        return Prospect(0, 1, self._forecast.verify[0])
-
     def _value(self, prospect: Prospect) -> float:
         return prospect.tokens - self._best_tok_s * prospect.seconds
 
     def _draft_costs(self, offer: Offer) -> DraftCosts:
-        return self._forecast.drafts[offer.drafter.name]
+        return self._costs.drafts[offer.drafter.name]
 
-    def _standing(self, offer: Offer) -> Standing:
-        if offer.drafter.name not in self.standings:
-            self.standings[offer.drafter.name] = Standing(offer.acceptance)
-        return self.standings[offer.drafter.name]
+    def _stats_of(self, offer: Offer) -> DrafterStats:
+        if offer.drafter.name not in self.stats:
+            self.stats[offer.drafter.name] = DrafterStats(offer.acceptance)
+        return self.stats[offer.drafter.name]
 
     def _rates(self, offer: Offer) -> NetworkRates:
-        return self._standing(offer).rates_by_greedy[self._greedy]
+        return self._stats_of(offer).rates_by_greedy[self._greedy]
 
 
-def _speed(prospect: Prospect) -> float:
-    return prospect.tok_s
+def choose_nodes(
+    chain_chances: Sequence[float],
+    branches: Sequence[Branch],
+    max_depth: int,
+    rows_that_pay: Callable[[Sequence[float]], int],
+) -> list[Node]:
+    """Grows a tree from a chain, likeliest alternative first, for as long as another row pays."""
+    ends_at = stop_chances(chain_chances)
+    # Chances fall along a branch and the sort is stable, so a node never comes before its parent.
+    ranked = [
+        (ends_at[branch.depth] * chance, which, index)
+        for which, branch in enumerate(branches)
+        for index, chance in enumerate(accumulate(branch.chances[: max_depth - branch.depth], mul))
+    ]
+    ranked.sort(key=lambda candidate: -candidate[0])
+
+    lineages = [tuple(range(branch.depth)) for branch in branches]
+    nodes: list[Node] = []
+    for _, which, index in ranked[: rows_that_pay([chance for chance, _, _ in ranked])]:
+        lineages[which] += (len(chain_chances) + len(nodes),)
+        branch = branches[which]
+        nodes.append(Node(branch.tokens[index : index + 1], lineages[which], branch.drafter))
+    return nodes
 
 
-def _expected_tokens(chances: Sequence[float]) -> Iterator[float]:
-    """Gives a round's expected tokens for each k from 1."""
-    return (1 + accepted for accepted in accumulate(accumulate(chances, mul)))
+def merged(branches: Iterable[Branch]) -> list[Branch]:
+    """Joins branches that start alike, which reads their tokens. Drafters that agree are likelier right."""
+    by_start: dict[tuple[int, int], Branch] = {}
+    for branch in branches:
+        start = (branch.depth, branch.tokens.tolist()[0])
+        if other := by_start.get(start):
+            chance = 1 - (1 - branch.chances[0]) * (1 - other.chances[0])
+            longer = max(branch, other, key=lambda each: len(each.chances))
+            branch = longer._replace(chances=[chance, *longer.chances[1:]])
+        by_start[start] = branch
+    return list(by_start.values())

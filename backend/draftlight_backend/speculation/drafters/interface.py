@@ -1,43 +1,33 @@
 """Every drafter follows one protocol, so that the round need not know which of them it is using."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
 from draftlight_backend.events import Notice
 from draftlight_backend.requests import MAX_K
-from draftlight_backend.running.steps.interface import Scores
 from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
-from draftlight_backend.speculation.chat_view import ChatView
+from draftlight_backend.speculation.costs import DraftCosts
+from draftlight_backend.steps.interface import Scores
+from draftlight_models.text.message import Message, Tool
 
 # This is told the drafter's confidence in each token that it draws, and says whether to draw another.
 ShouldContinue = Callable[[float], bool]
 
-USUAL_UNCACHED = 2  # after a fully accepted round, a draft model is two tokens behind
 
+@dataclass(frozen=True)
+class ChatView:
+    """Tells the drafters what the target's prompt was made from."""
 
-class DraftCosts(NamedTuple):
-    """What a drafter's work takes, in seconds."""
-
-    step_s: float = 0.0  # for each token that it drafts
-    read_s: float = 0.0  # for each token that it has yet to read
-    block_s: float = 0.0  # once a round, however many tokens it drafts
-    reads_hidden_states: bool = False  # if so, it must read even its own accepted tokens afterwards
-
-    def seconds(self, k: int, num_uncached: int = 0) -> float:
-        return self.block_s + k * self.step_s + self.backlog_seconds(num_uncached)
-
-    def backlog_seconds(self, num_uncached: int) -> float:
-        """A draft model's first step takes its usual backlog along at no cost."""
-        return self.read_s * max(num_uncached - (0 if self.reads_hidden_states else USUAL_UNCACHED), 0)
-
-    def scaled(self, ratio: float) -> "DraftCosts":
-        return self._replace(
-            step_s=self.step_s * ratio, read_s=self.read_s * ratio, block_s=self.block_s * ratio
-        )
+    messages: tuple[Message, ...]  # those that fitted the context; none for a raw prompt
+    thinking: bool | None  # as the target's template was told
+    reply_start: int  # where the reply begins in the target's tokens, before any that are continued
+    suggested: tuple[int, ...] = ()  # ids that the reply may well repeat, though they are not in the prompt
+    tools: tuple[Tool, ...] = ()
 
 
 class Offer(NamedTuple):

@@ -8,18 +8,18 @@ from draftlight_backend.requests import MAX_K
 from draftlight_backend.sampling.probabilities import point_masses
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
-from draftlight_backend.speculation.chat_view import ChatView
+from draftlight_backend.speculation.drafters.interface import ChatView
 
 from .interface import Branch, Drafter, Offer, ShouldContinue
 from .suffixes import SuffixIndex
 
-# Matches are grouped by length. These are each group's shortest match and its usual acceptance.
-MATCH_LENGTHS = (0, 1, 2, 3, 4, 6, 9, 14, 24)
+# A match's length falls into groups with these borders, and each group has a usual acceptance.
+MATCH_BORDERS = (1, 2, 3, 4, 6, 9, 14, 24)
 MATCH_ACCEPTANCES = (0.0, 0.17, 0.45, 0.6, 0.7, 0.8, 0.86, 0.9, 0.93)
 
 
-def match_group(length: int) -> int:
-    return bisect_right(MATCH_LENGTHS, length) - 1
+def match_acceptance(length: int) -> float:
+    return MATCH_ACCEPTANCES[bisect_right(MATCH_BORDERS, length)]
 
 
 class LookupDrafter(Drafter):
@@ -42,7 +42,7 @@ class LookupDrafter(Drafter):
     def offer(self, tokens: list[int]) -> Offer:
         self._index_new(tokens)
         length = self._index.match.length
-        return Offer(self, MATCH_ACCEPTANCES[match_group(length)], match_length=length)
+        return Offer(self, match_acceptance(length), match_length=length)
 
     def propose(
         self, tokens: list[int], k: int, sampler: Sampler, should_continue: ShouldContinue | None
@@ -55,13 +55,13 @@ class LookupDrafter(Drafter):
         if is_own:
             return []
         branches = []
-        for depth, guess in enumerate([*(chain.tokens.tolist() if can_read else ()), None]):
+        for depth, drafted in enumerate([*(chain.tokens.tolist() if can_read else ()), None]):
             length = self._index.match.length
-            if length and (copied := self._copy(MAX_K))[0] != guess:
-                chances = [MATCH_ACCEPTANCES[match_group(length + index)] for index in range(MAX_K)]
+            if length and (copied := self._copy(MAX_K))[0] != drafted:
+                chances = [match_acceptance(length + index) for index in range(MAX_K)]
                 branches.append(Branch(depth, upload(copied, chain.tokens.device), chances, self.name))
-            if guess is not None:
-                self._index.add(guess)
+            if drafted is not None:
+                self._index.add(drafted)
         self._index.truncate(len(tokens) + self._num_suggested)
         return branches
 

@@ -3,63 +3,69 @@
 from collections.abc import Iterator
 
 from draftlight_backend.events import Notice
-from draftlight_backend.requests import MAX_K
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.running.steps.interface import Scores
 from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.readout import likeliest
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
-from draftlight_backend.speculation.chat_view import ChatView
-from draftlight_backend.speculation.pass_timing import pass_seconds
+from draftlight_backend.speculation.costs import DraftCosts, measure_draft_model
+from draftlight_backend.speculation.drafters.interface import ChatView
+from draftlight_backend.steps.interface import Scores
 
-from .interface import Branch, DraftCosts, Drafter, Offer, ShouldContinue
+from .interface import Branch, Drafter, Offer, ShouldContinue
 from .shortlist import Shortlist
 
 MODEL_ACCEPTANCE = 0.72
 CONTEXT_IS_FULL = Notice("The draft model's context is full, so the reply goes on without it.")
-# Once the first guess is rejected, a runner-up is right about this often for each unit of its share of the
+# Once the draft token is rejected, a runner-up is right about this often for each unit of its share of the
 # remaining probability. On a GPU, where shares cannot be read, the usual share of each rank stands in.
 RUNNER_UP_ACCEPTANCE = 0.9
 USUAL_SHARES = (0.45, 0.14, 0.07)
 
 
-def model_costs(runner: Runner) -> DraftCosts:
-    one_row, many_rows = pass_seconds(runner, (1, MAX_K))
-    return DraftCosts(step_s=one_row, read_s=min(many_rows / MAX_K, one_row))
+class NetworkDrafter(Drafter):
+    """The base of the drafters that run a network, whose output head a shortlist may limit."""
 
-
-def runners_up(chain: Draft, can_read: bool, drafter: str) -> Iterator[Branch]:
-    """Suggests the next likeliest tokens at each of a chain's positions."""
-    others = chain.probabilities.scatter(1, chain.tokens.unsqueeze(1), 0.0)
-    top = likeliest(others)[:, : 2 * len(USUAL_SHARES)]
-    runners_up = top[:, ::2].long().clamp(max=others.shape[1] - 1)  # a tiny vocabulary is padded
-    shares = [USUAL_SHARES] * len(top)
-    if can_read:
-        shares = (top[:, 1::2] / others.sum(1, keepdim=True)).nan_to_num(0).tolist()
-    for depth, (row, row_shares) in enumerate(zip(runners_up, shares, strict=True)):
-        for token, share in zip(row.split(1), row_shares, strict=True):
-            yield Branch(depth, token, [RUNNER_UP_ACCEPTANCE * share], drafter)
-
-
-class ModelDrafter(Drafter):
-    name = "model"
-
-    def __init__(self, runner: Runner, shortlist: Shortlist | None = None) -> None:
-        self._runner = runner
+    def __init__(self, shortlist: Shortlist | None) -> None:
         self._shortlist = shortlist
-        self._has_run = False  # in this round
-
-    def measure_costs(self) -> DraftCosts:
-        return model_costs(self._runner)
 
     def assume_usual_text(self) -> None:
         if self._shortlist:
             self._shortlist.may_read_all = False
 
-    def begin_reply(self, prompt: list[int], chat: ChatView | None = None) -> None:
+    def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
         if self._shortlist:
             self._shortlist.clear()
+
+    def branches(self, tokens: list[int], chain: Draft, is_own: bool, can_read: bool) -> Iterator[Branch]:
+        """Suggests the next likeliest tokens at each position of its own chain."""
+        if not is_own:
+            return
+        others = chain.probabilities.scatter(1, chain.tokens.unsqueeze(1), 0.0)
+        top = likeliest(others)[:, : 2 * len(USUAL_SHARES)]
+        runners_up = top[:, ::2].long().clamp(max=others.shape[1] - 1)  # a tiny vocabulary is padded
+        shares = [USUAL_SHARES] * len(top)
+        if can_read:
+            shares = (top[:, 1::2] / others.sum(1, keepdim=True)).nan_to_num(0).tolist()
+        for depth, (row, row_shares) in enumerate(zip(runners_up, shares, strict=True)):
+            for token, share in zip(row.split(1), row_shares, strict=True):
+                yield Branch(depth, token, [RUNNER_UP_ACCEPTANCE * share], self.name)
+
+    def commit(self, judgement: Judgement, scores: Scores) -> None:
+        if self._shortlist:
+            self._shortlist.note_likely(scores.logits)
+
+
+class ModelDrafter(NetworkDrafter):
+    name = "model"
+
+    def __init__(self, runner: Runner, shortlist: Shortlist | None = None) -> None:
+        super().__init__(shortlist)
+        self._runner = runner
+        self._has_run = False  # in this round
+
+    def measure_costs(self) -> DraftCosts:
+        return measure_draft_model(self._runner)
 
     def offer(self, tokens: list[int]) -> Offer | Notice:
         if len(tokens) > self._runner.context:
@@ -93,11 +99,7 @@ class ModelDrafter(Drafter):
             if length == longest or not wanted or not sampler.can_go_on(length):
                 return sampler.draft(length)
 
-    def branches(self, tokens: list[int], chain: Draft, is_own: bool, can_read: bool) -> Iterator[Branch]:
-        return runners_up(chain, can_read, self.name) if is_own else iter(())
-
     def commit(self, judgement: Judgement, scores: Scores) -> None:
         if self._has_run:
             self._runner.commit(judgement.drafted[: judgement.num_passed])
-        if self._shortlist:
-            self._shortlist.note_likely(scores.logits)
+        super().commit(judgement, scores)

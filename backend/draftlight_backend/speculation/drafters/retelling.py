@@ -1,4 +1,4 @@
-"""A retelling is the chat as a draft with another vocabulary reads it: in its own template and tokens."""
+"""This holds the chat as a draft with another vocabulary reads it: in its own template and tokens."""
 
 import contextlib
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.template import ChatTemplate
 
-from ..chat_view import ChatView
+from .interface import ChatView
 from .spelling import LOOK_BACK, Speller
 
 OPEN_TOKENS = 8  # this many of the last tokens are spelt again as the text grows, since they may merge
@@ -22,7 +22,10 @@ class Language(NamedTuple):
     template: ChatTemplate
 
 
-class Retelling:
+Languages = tuple[Language, Language]  # the target's and the draft's, where their vocabularies differ
+
+
+class RetokenizedChat:
     def __init__(self, target: Language, draft: Language, tokens: list[int], chat: ChatView) -> None:
         self._target = target.speller
         self._draft = draft.speller

@@ -6,10 +6,10 @@ The other tokens get no probability before the draft draws, so p is still what i
 import numpy as np
 from torch import Tensor
 
-from draftlight_backend.machine.budget import is_worth_shrinking
+from draftlight_backend.backends.native import is_worth_shrinking
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.running.steps.drafter import DrafterStep
-from draftlight_backend.running.steps.native import NativeStep
+from draftlight_backend.steps.drafter import DrafterStep
+from draftlight_backend.steps.step import Step
 from draftlight_models.kernels.cpu.formats import PANEL
 
 # A tokenizer numbers its merges as it learns them, so the first ids are the most frequent in its corpus.
@@ -28,7 +28,7 @@ class Shortlist:
     It depends on nothing from before the reply, so that a seed repeats its text.
     """
 
-    def __init__(self, step: NativeStep | DrafterStep) -> None:
+    def __init__(self, step: Step | DrafterStep) -> None:
         self._step = step
         self.may_read_all = True
         self._num_frequent = max(LEAST_FREQUENT, int(FREQUENT_SHARE * step.vocab_rows))
@@ -42,7 +42,7 @@ class Shortlist:
         self._miss_rate = 0.0
 
     def note_likely(self, logits: Tensor) -> None:
-        """Takes the target's logits. They count only after the tokens that came of them have been judged."""
+        """Takes the target's logits. They count from the next `update` on, so never in their own round."""
         values = logits.numpy()
         ids = np.flatnonzero(values > values.max(1, keepdims=True) - LIKELY_MARGIN) % values.shape[1]
         ids = ids[ids >= self._num_frequent]
@@ -60,17 +60,16 @@ class Shortlist:
         self._likely = []
         reads_all = self.may_read_all and self._miss_rate > MOST_MISSES
         count = self._step.vocab_rows if reads_all else self._num_frequent
-        self._step.restrict_head(count, [panel * PANEL for panel in self._panels])
+        self._step.head_filter.restrict(count, [panel * PANEL for panel in self._panels])
 
 
-def has_long_tail(step: NativeStep | DrafterStep) -> bool:
-    """A small vocabulary leaves too little to skip."""
-    return step.vocab_rows > 2 * LEAST_FREQUENT
+def has_long_tail(step: Step | DrafterStep) -> bool:
+    """Only the CPU kernels can read part of a head, and a small vocabulary leaves too little to skip."""
+    return step.head_filter.is_possible and step.vocab_rows > 2 * LEAST_FREQUENT
 
 
 def shortlist_for(draft: Runner, target: Runner) -> Shortlist | None:
-    """Only the CPU kernels can read part of a head."""
     step = draft.step
-    if not isinstance(step, NativeStep) or not has_long_tail(step):
+    if not has_long_tail(step):
         return None
     return Shortlist(step) if is_worth_shrinking(step.network.spec, target.step.network.spec) else None

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from draftlight_backend.running.prefixes import shared_prefix
+from draftlight_backend.running.prompt_cache import shared_prefix
 
 LONGEST_MATCH = 32  # a longer one predicts no better
 

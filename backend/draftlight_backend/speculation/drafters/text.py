@@ -15,19 +15,18 @@ from torch import Tensor
 
 from draftlight_backend.events import Notice
 from draftlight_backend.machine.graphs import upload
-from draftlight_backend.running.prefixes import shared_prefix
+from draftlight_backend.running.prompt_cache import shared_prefix
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.running.steps.interface import Scores
 from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.probabilities import point_masses
 from draftlight_backend.sampling.readout import TOP_TOKENS, TopTokens, likeliest, read_pairs
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
+from draftlight_backend.steps.interface import Scores
 
-from ..chat_view import ChatView
-from .interface import Branch, DraftCosts, Drafter, Offer, ShouldContinue
-from .model import CONTEXT_IS_FULL, RUNNER_UP_ACCEPTANCE, model_costs
-from .retelling import Language, Retelling
+from .interface import Branch, ChatView, Offer, ShouldContinue
+from .model import CONTEXT_IS_FULL, RUNNER_UP_ACCEPTANCE, ModelDrafter
+from .retelling import Language, RetokenizedChat
 from .shortlist import Shortlist
 from .spelling import LOOK_BACK, whole_characters
 
@@ -44,9 +43,7 @@ class Written(NamedTuple):
     top: TopTokens  # its own token first, and then the runners-up
 
 
-class TextDrafter(Drafter):
-    name = "model"
-
+class TextDrafter(ModelDrafter):
     def __init__(
         self,
         runner: Runner,
@@ -55,10 +52,9 @@ class TextDrafter(Drafter):
         shortlist: Shortlist | None = None,
         is_recurrent: bool = False,
     ) -> None:
-        self._runner = runner
+        super().__init__(runner, shortlist)
         self._target = target
         self._draft = draft
-        self._shortlist = shortlist
         self._is_recurrent = is_recurrent
         self._end_token = max(target.template.end_tokens, default=0)
         self._white_space = {
@@ -66,7 +62,7 @@ class TextDrafter(Drafter):
         }
         self._completions = cache(self._find_completions)
         self._chat = ChatView((), None, 0)
-        self._retelling: Retelling | None = None
+        self._retokenized: RetokenizedChat | None = None
         # `propose` sets the rest for each round.
         self._tokens: list[int] = []
         self._num_read = 0  # of the draft's own tokens
@@ -74,17 +70,13 @@ class TextDrafter(Drafter):
         self._written: list[Written] = []
         self._chain: list[int] = []
 
-    def measure_costs(self) -> DraftCosts:
-        return model_costs(self._runner)
-
     def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
         self._chat = chat
-        self._retelling = None  # a reply that never drafts need not pay for one
-        if self._shortlist:
-            self._shortlist.clear()
+        self._retokenized = None  # a reply that never drafts need not pay for one
+        super().begin_reply(prompt, chat)
 
     def offer(self, tokens: list[int]) -> Offer | Notice:
-        ids = self._retold(tokens).follow(tokens)
+        ids = self._own_chat(tokens).follow(tokens)
         if len(ids) >= self._runner.context:
             return CONTEXT_IS_FULL
         return Offer(self, TEXT_ACCEPTANCE, num_uncached=self._runner.num_uncached(ids))
@@ -101,7 +93,7 @@ class TextDrafter(Drafter):
         ids, owed = self._to_read(tokens)
         self._num_read = len(ids)
         if self._is_recurrent:  # to take back one token, it would have to read the whole reply again
-            self._retold(tokens).settle(len(ids))
+            self._own_chat(tokens).settle(len(ids))
         if self._shortlist:
             self._shortlist.update(ids)
         room = self._runner.context - len(ids) + 1
@@ -143,15 +135,17 @@ class TextDrafter(Drafter):
         own = [step.top[0][0] for step in self._written]
         self._runner.commit(own[: shared_prefix(own, ids[self._num_read : -1])])
 
-    def _retold(self, tokens: list[int]) -> Retelling:
-        self._retelling = self._retelling or Retelling(self._target, self._draft, tokens, self._chat)
-        return self._retelling
+    def _own_chat(self, tokens: list[int]) -> RetokenizedChat:
+        self._retokenized = self._retokenized or RetokenizedChat(
+            self._target, self._draft, tokens, self._chat
+        )
+        return self._retokenized
 
     def _to_read(self, tokens: list[int]) -> tuple[list[int], bytes]:
         """Gives the model's tokens, and any last white space that it is to write again in its own way."""
-        retelling = self._retold(tokens)
-        ids = retelling.follow(tokens)
-        if retelling.ends_in_white_space and len(ids) > 1:
+        chat = self._own_chat(tokens)
+        ids = chat.follow(tokens)
+        if chat.ends_in_white_space and len(ids) > 1:
             return ids[:-1], self._white_space[ids[-1]]
         return ids or [0], b""
 

@@ -1,4 +1,4 @@
-"""A trained drafter was taught to guess for one target, from that target's hidden states."""
+"""A trained drafter drafts for one target, from that target's hidden states. Each kind is a class here."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -8,40 +8,86 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from draftlight_backend.machine.graphs import upload
+from draftlight_backend.planning.budget import MOST_UNREAD
 from draftlight_backend.requests import MAX_K
+from draftlight_backend.running.prompt_cache import shared_prefix
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.running.steps.drafter import DrafterStep
-from draftlight_backend.running.steps.interface import Scores
-from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
+from draftlight_backend.steps.drafter import DrafterStep
+from draftlight_models.network.drafters.block import BlockNetwork
 from draftlight_models.network.drafters.interface import READ_ROWS
 
-from ..chat_view import ChatView
-from ..pass_timing import least_seconds
-from .interface import Branch, DraftCosts, Drafter, Offer, ShouldContinue
-from .model import runners_up
+from ..costs import DraftCosts, quick_seconds
+from .interface import ChatView, Offer, ShouldContinue
+from .model import NetworkDrafter
 from .shortlist import Shortlist, has_long_tail
-from .target_states import TargetStates
-
-# Past this many unread states, a drafter that is in use reads them. One that is not loses the oldest, so
-# that plain decoding pays nothing for it.
-MOST_UNREAD = 512
 
 
-class TrainedDrafter(Drafter):
+class TargetStates:
+    """The target's hidden states wait here until the drafter reads them.
+
+    They cover one unbroken stretch of the chat, whose first token has slot 0 in the drafter's cache.
+    The target is never made to read a chat again for a drafter's sake. So after a gap, as when it has
+    restored another chat's cache, the stretch begins anew. RoPE is relative, so the offset does no harm.
+    """
+
+    def __init__(self) -> None:
+        self.origin = 0  # the stretch's position in the chat
+        self.tokens: list[int] = []
+        self.num_read = 0
+        self._unread: list[Tensor] = []
+
+    @property
+    def num_unread(self) -> int:
+        return len(self.tokens) - self.num_read
+
+    def keep_shared(self, prompt: list[int]) -> None:
+        self._truncate(shared_prefix(self.tokens, prompt[self.origin :]))
+
+    def add(self, start: int, tokens: list[int], states: Tensor) -> None:
+        if not 0 <= start - self.origin <= len(self.tokens):
+            self.origin = start
+        self._truncate(start - self.origin)
+        self.tokens += tokens
+        self._unread.append(states)
+
+    def take(self, count: int) -> Tensor:
+        """Gives the first unread states, which then count as read."""
+        states = torch.cat(self._unread) if self._unread[1:] else self._unread[0]
+        self._unread = [states[count:]] if count < len(states) else []
+        self.num_read += count
+        return states[:count]
+
+    def drop(self, count: int) -> None:
+        """Begins the stretch anew, after the first `count` unread states."""
+        self.take(count)
+        self.origin += self.num_read
+        del self.tokens[: self.num_read]
+        self.num_read = 0
+
+    def _truncate(self, length: int) -> None:
+        if length < len(self.tokens):
+            kept = max(length - self.num_read, 0)
+            self._unread = [torch.cat(self._unread)[:kept]] if kept else []
+            self.num_read = min(self.num_read, length)
+            del self.tokens[length:]
+
+
+class TrainedDrafter(NetworkDrafter):
     usual_acceptance = 0.78
     max_length = MAX_K
 
     def __init__(self, step: DrafterStep, target: Runner, channels: slice) -> None:
         """`channels` picks its own layers' outputs from all that the target taps."""
+        super().__init__(Shortlist(step) if has_long_tail(step) else None)
         self.name = step.network.spec.kind
         self.step = step
         self._target = target
         self._channels = channels
         self._states = TargetStates()
         self._is_in_use = False
-        self._shortlist = Shortlist(step) if step.can_restrict_head and has_long_tail(step) else None
         target.listeners.append(self._hear)
 
     @abstractmethod
@@ -74,7 +120,7 @@ class TrainedDrafter(Drafter):
         begin(1)
         token = torch.zeros(1, dtype=torch.int64, device=device)
         following = partial(self.next_logits, token, min(1, self.max_length - 1))
-        many_s, one_s, step_s = least_seconds([partial(begin, many), partial(begin, 1), following])
+        many_s, one_s, step_s = quick_seconds([partial(begin, many), partial(begin, 1), following], device)
         self.forget()
         read_s = max(many_s - one_s, 0) / many
         return DraftCosts(step_s, read_s, max(one_s - step_s, 0), reads_hidden_states=True)
@@ -82,15 +128,10 @@ class TrainedDrafter(Drafter):
     def forget(self) -> None:
         self._states = TargetStates()
 
-    def assume_usual_text(self) -> None:
-        if self._shortlist:
-            self._shortlist.may_read_all = False
-
     def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
         self._states.keep_shared(prompt)
         self._is_in_use = False
-        if self._shortlist:
-            self._shortlist.clear()
+        super().begin_reply(prompt, chat)
 
     def offer(self, tokens: list[int]) -> Offer:
         self._is_in_use = True
@@ -120,13 +161,6 @@ class TrainedDrafter(Drafter):
             logits = self.next_logits(sampler.draft(index + 1).tokens[index:], index + 1)
         return sampler.draft(index + 1)
 
-    def branches(self, tokens: list[int], chain: Draft, is_own: bool, can_read: bool) -> Iterator[Branch]:
-        return runners_up(chain, can_read, self.name) if is_own else iter(())
-
-    def commit(self, judgement: Judgement, scores: Scores) -> None:
-        if self._shortlist:
-            self._shortlist.note_likely(scores.logits)
-
     def _as_the_head_sees(self, states: Tensor) -> Tensor:
         """Applies the target's final norm."""
         network = self._target.step.network
@@ -139,7 +173,7 @@ class TrainedDrafter(Drafter):
         self._states.add(start, tokens, tapped[:, self._channels])
         if self._states.num_unread <= MOST_UNREAD:
             return
-        if not self._is_in_use:
+        if not self._is_in_use:  # it loses the oldest, so that plain decoding pays nothing for it
             self._states.drop(self._states.num_unread - MOST_UNREAD // 2)
             return
         for _ in self._catch_up(leave=1):
@@ -149,3 +183,99 @@ class TrainedDrafter(Drafter):
         while self._states.num_unread > leave:
             yield self._states.num_read
             self.read(min(self._states.num_unread - 1, READ_ROWS))
+
+
+class MtpDrafter(TrainedDrafter):
+    """Runs the target's own MTP head: first on the target's last state, and then on its own.
+
+    A slot of its cache holds a state together with the token that came next.
+    After an edit, the slot before the change keeps the old token, since its state is gone.
+    """
+
+    usual_acceptance = 0.71  # under a fixed k, a draft that the user has named goes first
+    _predicted: Tensor  # its prediction of the state after the latest token
+
+    def answers_to(self, wanted: str) -> bool:
+        return wanted == self.name
+
+    def read(self, count: int) -> None:
+        first = self._states.num_read + 1
+        self._run(self._states.tokens[first : first + count])
+
+    def first_logits(self, last_token: int, k: int) -> Tensor:
+        self._predicted = self._run([*self._states.tokens[self._states.num_read + 1 :], last_token])[-1:]
+        return self.step.logits(self._predicted)
+
+    def next_logits(self, token: Tensor, index: int) -> Tensor:
+        (self._predicted,) = self.step.run("step", token, self._predicted, self._states.num_read + index - 1)
+        return self.step.logits(self._predicted)
+
+    def _run(self, next_tokens: list[int]) -> Tensor:
+        slot = self._states.num_read
+        states = self._as_the_head_sees(self._states.take(len(next_tokens)))
+        return self.step.run("step", upload(next_tokens, self.step.device), states, slot)[0]
+
+
+class AssistantDrafter(TrainedDrafter):
+    """Runs Gemma 4's assistant. It has no cache, and each step stands at the chat's last position."""
+
+    _predicted: Tensor  # the target's last state, or else its own prediction of a later one
+
+    def offer(self, tokens: list[int]) -> Offer:
+        return super().offer(tokens)._replace(num_uncached=0)
+
+    def read(self, count: int) -> None:
+        self._states.drop(count)
+
+    def first_logits(self, last_token: int, k: int) -> Tensor:
+        self._predicted = self._as_the_head_sees(self._states.take(self._states.num_unread)[-1:])
+        return self.next_logits(upload([last_token], self.step.device), 0)
+
+    def next_logits(self, token: Tensor, index: int) -> Tensor:
+        position = self._states.origin + self._states.num_read
+        normed, self._predicted = self.step.run("step", token, self._predicted, position)
+        return self.step.logits(normed)
+
+
+class BlockDrafter(TrainedDrafter):
+    """Runs DFlash or DSpark, which score every position of a block in one pass.
+
+    DFlash draws each token from its own row, whatever was drawn before it. That row is then the true p.
+    """
+
+    # These are set for each round.
+    _normed: Tensor
+    _logits: Tensor
+    _previous: Tensor  # the token before the one that is being drafted
+
+    def __init__(self, step: DrafterStep, target: Runner, channels: slice) -> None:
+        super().__init__(step, target, channels)
+        assert isinstance(step.network, BlockNetwork)
+        self._block = step.network.block
+        self._confidence_head = step.network.confidence
+        self.max_length = min(self._block.num_drafted, MAX_K)
+
+    def read(self, count: int) -> None:
+        slot = self._states.num_read
+        self.step.run("read", None, self._states.take(count), slot)
+
+    def first_logits(self, last_token: int, k: int) -> Tensor:
+        block = self._block
+        self.read(self._states.num_unread)
+        tokens = upload([last_token] + [block.mask_token] * (block.size - 1), self.step.device)
+        self._normed = self.step.run("block", tokens, None, self._states.num_read)[0][-block.num_drafted :]
+        self._logits = self.step.logits(self._normed[:k])
+        return self.next_logits(tokens[:1], 0)
+
+    def next_logits(self, token: Tensor, index: int) -> Tensor:
+        self._previous = token
+        logits = self._logits[index : index + 1]
+        return logits + self.step.run("bias", token, None)[0] if self._block.markov_rank else logits
+
+    def confidence(self, sampler: Sampler, index: int) -> float:
+        if not self._confidence_head:
+            return sampler.confidence(index)
+        weights, offsets = self._confidence_head
+        return float(
+            (self._normed[index].float() @ weights + offsets[self._previous]).sigmoid().nan_to_num(0)
+        )

@@ -1,5 +1,6 @@
 """These are the formats of packed weights, and the choice among them. csrc/formats.h lays them out."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from torch import Tensor
@@ -56,18 +57,14 @@ def rounded_format(bits: int, least_bits: int) -> str:
     return f"Q{max(bits, least_bits)}_0"
 
 
-def keeps_blocks(spec: ModelSpec, bits: int) -> bool:
-    """A quantised file keeps its own numbers, unless 4 bits are asked for and it has more."""
-    return spec.storage is not None and (bits > 4 or spec.storage.is_four_bit)
-
-
-def needs_rounding(spec: ModelSpec, bits: int) -> bool:
+def needs_rounding(spec: ModelSpec, keeps_blocks: bool) -> bool:
     """Says whether loading rounds any of the layers' weights, which takes far longer than moving them."""
-    if not spec.storage or not keeps_blocks(spec, bits):
+    if not spec.storage or not keeps_blocks:
         return True
     return any(each.type not in FORMATS for each in spec.storage.matrices if not each.is_vocabulary)
 
 
+@lru_cache(maxsize=256)  # the catalogue asks for every model at several settings
 def network_matrix_bytes(spec: ModelSpec, bits: int) -> int:
     """Gives what all the matrices of a model take once they are packed from floats."""
     layers = sum(

@@ -16,7 +16,10 @@ def unsupported_shape(spec: ModelSpec) -> str | None:
     sizes = [("hidden size", spec.hidden, GROUP), ("per-layer embedding", spec.per_layer_width, GROUP)]
     for layer in set(spec.layers):
         mixer = layer.mixer
-        sizes += [("intermediate size", layer.intermediate, GROUP), ("attention width", mixer.width, GROUP)]
+        sizes += [
+            ("intermediate size", layer.feed_forward.width, GROUP),
+            ("attention width", mixer.width, GROUP),
+        ]
         if isinstance(mixer, AttentionSpec):
             sizes.append(("head size", mixer.head_dim, CACHE_LINE_SLOTS))
             sizes.append(("rotated share of a head", mixer.rope.dims if mixer.rope else 0, CACHE_LINE_SLOTS))

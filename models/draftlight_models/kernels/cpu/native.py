@@ -13,6 +13,7 @@ from draftlight_models.config.spec import ModelSpec
 from ..blocks import StoredMatrix
 from ..interface import AttentionWeights, DeltaWeights, PostNorm
 from ..kv_cache import DeltaCache, LayerCache, Placement
+from ..pytorch import move_in_rings
 from .arena import untouched_zeros
 from .formats import (
     FORMATS,
@@ -41,6 +42,8 @@ def _outputs(matrix: PackedMatrix) -> int:
 
 class NativeKernels:
     """Results live in buffers that every layer reuses: each holds until its operation is next called."""
+
+    slots_per_line = CACHE_LINE_SLOTS
 
     def __init__(self, spec: ModelSpec, pool: Pool, bits: int = 8) -> None:
         self.spec = spec
@@ -93,14 +96,20 @@ class NativeKernels:
             log, torch.zeros(spec.value_heads, spec.key_dim, spec.value_dim, dtype=torch.float32)
         )
 
-    def move_slots(self, cache: LayerCache, sources: Sequence[int], start: int) -> None:
+    def move_slots(self, caches: Sequence[LayerCache | DeltaCache], moves: Tensor) -> None:
         """This runs at once and is not recorded."""
-        kv_heads, lines, head_dim, _ = cache.keys.shape
+        sources, (start, *_) = moves.tolist()
         if not all(0 <= new <= old for new, old in enumerate(sources, start)):  # the kernel copies in order
             raise ValueError("a slot is out of range, or would move forwards")
         program = self._pool.new_program()
-        sizes = (kv_heads, head_dim, lines * CACHE_LINE_SLOTS)
-        program.add("move_slots", *cache, torch.tensor(sources), start, *sizes)
+        for cache in caches:
+            if isinstance(cache, DeltaCache):
+                move_in_rings([cache.log], moves)
+            else:
+                kv_heads, lines, head_dim, _ = cache.keys.shape
+                program.add(
+                    "move_slots", *cache, moves[0], start, kv_heads, head_dim, lines * CACHE_LINE_SLOTS
+                )
         program.run(len(sources))
 
     def embed(self, tokens: Tensor, table: PackedMatrix, scale: float = 1.0) -> Tensor:
@@ -137,11 +146,22 @@ class NativeKernels:
         )
         return self._linear(out, x, None, matrix, GELU_TIMES)
 
-    def copy_into(self, out: Tensor, first_channel: int, x: Tensor) -> None:
-        """Keeps each row of `x` in these channels of `out`. A prefill runs at least this far."""
-        width = x.shape[1]
-        self._program.add("copy_channels", out, x, None, 0, out.shape[1], width, first_channel, 0, width)
+    def norm(self, x: Tensor, weight: Tensor) -> Tensor:
+        out = self.concat(torch.zeros_like(x))
+        sizes = (len(weight), len(weight))
+        self._program.add("add_normed", out, x, weight, None, *sizes, float(self.spec.norm_epsilon))
+        return out
+
+    def concat(self, *parts: Tensor) -> Tensor:
+        """A prefill runs at least this far, since a drafter may read the result."""
+        widths = [part.shape[1] for part in parts]
+        out = parts[0].new_zeros(len(parts[0]), sum(widths))
+        for index, (part, width) in enumerate(zip(parts, widths, strict=True)):
+            self._program.add(
+                "copy_channels", out, part, None, 0, sum(widths), width, sum(widths[:index]), 0, width
+            )
         self._program.mark()
+        return out
 
     def add_linear(self, residual: Tensor, x: Tensor, matrix: PackedMatrix) -> Tensor:
         return self._linear(residual, x, None, matrix, ADD)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..blocks import BlockMatrix, StoredMatrix
+from ..blocks import BlockMatrix, LazyMatrix, StoredMatrix
 from .arena import WeightArena
 from .formats import FORMATS, PANEL, PackedMatrix, Segment, format_number, packed_bytes
 from .pool import Pool
@@ -41,12 +41,15 @@ class Packer:
                 self._round(part, name, into)
         return Segment(name, panels)
 
-    def _round(self, matrix: Tensor, name: str, panels: Tensor) -> None:
+    def _round(self, matrix: Tensor | LazyMatrix, name: str, panels: Tensor) -> None:
         inputs = matrix.shape[1]
         if len(self._staging) < PACK_ROWS * inputs:
             self._staging = torch.empty(PACK_ROWS * inputs, dtype=torch.float32)
         staging = self._staging[: PACK_ROWS * inputs].view(PACK_ROWS, inputs)
-        for rows, into in zip(matrix.split(PACK_ROWS), panels.split(PACK_ROWS // PANEL), strict=True):
+        for first, into in zip(
+            range(0, len(matrix), PACK_ROWS), panels.split(PACK_ROWS // PANEL), strict=True
+        ):
+            rows = matrix[first : first + PACK_ROWS]
             staging[: len(rows)] = rows
             staging[len(rows) :] = 0
             self.saw_only_finite &= bool(staging.sum().isfinite())

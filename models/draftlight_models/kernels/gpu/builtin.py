@@ -3,7 +3,7 @@
 Those kernels are made for a few rows, and read the weights again for more. A prompt widens them instead.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -16,7 +16,8 @@ MOST_DIRECT_ROWS = 128
 OUTPUT_MULTIPLE = 32
 INNER_TILES = GROUP // 16  # so that packing moves no weight out of its group
 MIDDLE_LEVEL = 8  # the int4 kernel takes a weight to be (level - 8) * scale + zero
-LEAST_TILED_ROWS = 12  # below this, Metal's int8 kernel reads the weights once for each row
+# Metal's int8 kernel reads the weights once for each row. From here on it takes a slower one that tiles them.
+LEAST_TILED_ROWS = 12
 
 
 class ChannelInt8Matrix(NamedTuple):
@@ -25,6 +26,7 @@ class ChannelInt8Matrix(NamedTuple):
     levels: Tensor  # int8 [output][input]
     scales: Tensor  # [output], in the activations' type
     outputs: int  # channels before padding
+    pads_from: int  # rows; from here on it is quicker to pad them for the kernel that tiles
 
     def rows(self, tokens: Tensor, dtype: torch.dtype) -> Tensor:
         return self.levels[tokens] * self.scales[tokens, None]
@@ -35,7 +37,7 @@ class ChannelInt8Matrix(NamedTuple):
             chunks = row_chunks(*self.levels.shape)
             pieces = [F.linear(x, self.levels[chunk] * self.scales[chunk, None]) for chunk in chunks]
             return torch.cat(pieces, dim=1)[:, : self.outputs]
-        if 1 < rows < LEAST_TILED_ROWS:
+        if self.pads_from <= rows < LEAST_TILED_ROWS:
             x = F.pad(x, (0, 0, 0, LEAST_TILED_ROWS - rows))
         return torch._weight_int8pack_mm(x.contiguous(), self.levels, self.scales)[:rows, : self.outputs]
 
@@ -103,13 +105,15 @@ def _padded_rows(matrix: Tensor, chunk: slice, device: torch.device) -> Tensor:
     return F.pad(rows, (0, 0, 0, -len(rows) % OUTPUT_MULTIPLE))
 
 
-def _store_int8(matrix: Tensor, device: torch.device, dtype: torch.dtype) -> ChannelInt8Matrix:
+def _store_int8(
+    pads_from: int, matrix: Tensor, device: torch.device, dtype: torch.dtype
+) -> ChannelInt8Matrix:
     outputs, inputs = matrix.shape
     levels = torch.empty(_padded(outputs), inputs, dtype=torch.int8, device=device)
     scales = torch.empty(len(levels), dtype=dtype, device=device)
     for chunk in row_chunks(outputs, inputs):
         levels[chunk], scales[chunk] = round_to_int8(_padded_rows(matrix, chunk, device), dtype)
-    return ChannelInt8Matrix(levels, scales, outputs)
+    return ChannelInt8Matrix(levels, scales, outputs, pads_from)
 
 
 def _store_int4(matrix: Tensor, device: torch.device, dtype: torch.dtype) -> PackedInt4Matrix:
@@ -129,7 +133,13 @@ def _padded(outputs: int) -> int:
     return outputs + -outputs % OUTPUT_MULTIPLE
 
 
-CHANNEL_INT8 = WeightFormat(_store_int8, lambda outputs, inputs: _padded(outputs) * (inputs + 2))
+def channel_int8(pads_from: int) -> WeightFormat:
+    return WeightFormat(
+        partial(_store_int8, pads_from), lambda outputs, inputs: _padded(outputs) * (inputs + 2)
+    )
+
+
+CHANNEL_INT8 = channel_int8(pads_from=2)
 PACKED_INT4 = WeightFormat(
     _store_int4, lambda outputs, inputs: _padded(outputs) * inputs // GROUP * (GROUP // 2 + 4)
 )

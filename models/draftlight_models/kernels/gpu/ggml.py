@@ -7,33 +7,49 @@ import torch
 from torch import Tensor
 
 RUN = 32  # weights in the smallest block
+K_SPAN = 256
 
 
 class Numbers(NamedTuple):
     """These are the numbers of some blocks. The first dimension counts the blocks."""
 
-    levels: Tensor  # [block][weight], without their zero taken off
+    levels: Tensor  # uint8 [block][weight]
     scales: Tensor  # float16 [block][1], or [block][2] with a minimum that is added to each weight
-    factors: Tensor  # int8 [block][run][2] in the K types, and otherwise empty
+    factors: Tensor | None = None  # int8 [block][run][2], in the K types
 
 
 class BlockType(NamedTuple):
-    """Two factors scale a run's scale and minimum. In a type with no minimum, they scale its two halves."""
+    """A weight is level * scale + minimum or, in a type with no minimum, (level - middle) * scale.
+
+    Two factors scale a run's scale and minimum. In a type with no minimum, they scale its two halves.
+    """
 
     bits: int
-    zero: int  # the level that stands for a weight of 0
     span: int  # weights in a block
     has_minimum: bool
-    unpack: Callable[[Tensor], Numbers]  # from uint8 [block][byte]
+    unpack: Callable[[Tensor], Numbers]  # from [block][byte]
 
     @property
     def has_factors(self) -> bool:
-        return self.span > RUN
+        return self.span == K_SPAN
 
     @property
-    def high_planes(self) -> int:
+    def middle(self) -> int:
+        return 1 << self.bits - 1
+
+    @property
+    def high_bits(self) -> int:
         """Counts a level's bits above its nibble."""
         return self.bits % 4
+
+    @property
+    def low_bits(self) -> int:
+        return self.bits - self.high_bits
+
+    @property
+    def block_bytes(self) -> int:
+        factor_bytes = self.has_factors * (12 if self.has_minimum else 16)
+        return self.span * self.bits // 8 + 2 * (1 + self.has_minimum) + factor_bytes
 
 
 def _fields(data: Tensor, bits: int) -> Tensor:
@@ -46,22 +62,18 @@ def _halves(data: Tensor) -> Tensor:
     return data.clone(memory_format=torch.contiguous_format).view(torch.float16)
 
 
-def _no_factors(blocks: Tensor) -> Tensor:
-    return blocks.new_empty((len(blocks), 1, 0), dtype=torch.int8)
-
-
 def _unpack_q8(blocks: Tensor) -> Numbers:
-    return Numbers(blocks[:, 2:].view(torch.int8), _halves(blocks[:, :2]), _no_factors(blocks))
+    return Numbers(blocks[:, 2:] ^ 128, _halves(blocks[:, :2]))  # the file's levels are signed
 
 
 def _unpack_q4(blocks: Tensor) -> Numbers:
-    return Numbers(_fields(blocks[:, -16:], 4).flatten(1), _halves(blocks[:, :-16]), _no_factors(blocks))
+    return Numbers(_fields(blocks[:, -16:], 4).flatten(1), _halves(blocks[:, :-16]))
 
 
 def _unpack_q5(blocks: Tensor) -> Numbers:
     high = _fields(blocks[:, -20:-16], 1).transpose(1, 2).flatten(1)
     levels = _fields(blocks[:, -16:], 4).flatten(1) | high << 4
-    return Numbers(levels, _halves(blocks[:, :-20]), _no_factors(blocks))
+    return Numbers(levels, _halves(blocks[:, :-20]))
 
 
 def _unpack_q4_k(blocks: Tensor) -> Numbers:
@@ -88,12 +100,12 @@ def _unpack_q6_k(blocks: Tensor) -> Numbers:
 
 
 BLOCK_TYPES = {
-    "Q8_0": BlockType(8, 0, RUN, False, _unpack_q8),
-    "Q4_0": BlockType(4, 8, RUN, False, _unpack_q4),
-    "Q4_1": BlockType(4, 0, RUN, True, _unpack_q4),
-    "Q5_0": BlockType(5, 16, RUN, False, _unpack_q5),
-    "Q5_1": BlockType(5, 0, RUN, True, _unpack_q5),
-    "Q4_K": BlockType(4, 0, 256, True, _unpack_q4_k),
-    "Q5_K": BlockType(5, 0, 256, True, _unpack_q5_k),
-    "Q6_K": BlockType(6, 32, 256, False, _unpack_q6_k),
+    "Q8_0": BlockType(8, RUN, False, _unpack_q8),
+    "Q4_0": BlockType(4, RUN, False, _unpack_q4),
+    "Q4_1": BlockType(4, RUN, True, _unpack_q4),
+    "Q5_0": BlockType(5, RUN, False, _unpack_q5),
+    "Q5_1": BlockType(5, RUN, True, _unpack_q5),
+    "Q4_K": BlockType(4, K_SPAN, True, _unpack_q4_k),
+    "Q5_K": BlockType(5, K_SPAN, True, _unpack_q5_k),
+    "Q6_K": BlockType(6, K_SPAN, False, _unpack_q6_k),
 }

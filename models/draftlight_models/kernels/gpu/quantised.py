@@ -13,8 +13,8 @@ from draftlight_models.config.tensors import all_stacks
 from ..blocks import BlockMatrix, StoredMatrix
 from ..interface import Matrix
 from ..pytorch import TorchKernels
-from .block_tiles import store_blocks
 from .formats import GROUP, WeightFormat
+from .tiles import store_tiles
 
 
 def can_quantise(spec: ModelSpec) -> bool:
@@ -63,10 +63,10 @@ class QuantisedKernels(TorchKernels):
     def _store_alike(self, form: WeightFormat, parts: list[Matrix]) -> Matrix:
         first = parts[0]
         if isinstance(first, BlockMatrix):
-            blocks = _joined([part.blocks for part in parts])
-            return store_blocks(BlockMatrix(first.type, blocks, first.columns), self.device)
+            blocks = BlockMatrix(first.type, _joined([part.blocks for part in parts]), first.columns)
+            return store_tiles(first.type, blocks, self.device, self.dtype)
         return form.store(_joined(parts), self.device, self.dtype)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:
-    return torch.cat(parts) if parts[1:] else parts[0]
+    return torch.cat([part[:] for part in parts]) if parts[1:] else parts[0]

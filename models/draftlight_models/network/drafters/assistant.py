@@ -9,8 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from draftlight_models.kernels.interface import Matrix
+from draftlight_models.kernels.kv_cache import MaskSpec
 
-from .interface import DrafterNetwork, Placements, Routine, Sight
+from ..routine import Routine
+from .interface import DrafterNetwork, Placements
 
 
 class Clusters(NamedTuple):
@@ -21,34 +23,34 @@ class Clusters(NamedTuple):
     rows: Tensor  # [token][channel]: the output head
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AssistantNetwork(DrafterNetwork):
     embedding_scale: float  # the target's
-    sights: Sequence[Sight]  # for each layer
-    narrowing: Matrix
-    widening: Matrix
+    masks: Sequence[MaskSpec]  # for each layer
+    pre_projection: Matrix
+    post_projection: Matrix
     clusters: Clusters | None  # in place of `head`
 
     def routines(self) -> dict[str, Routine]:
-        spec = self.spec
-        head = self.clustered_logits if self.clusters else self.logits
-        return {
-            "step": Routine(self.step, spec.target_hidden, sights=self.sights, only_reads=True),
-            "head": Routine(head, spec.hidden, in_pytorch=bool(self.clusters)),
-        }
+        return {"step": Routine(self.step, self.spec.target_hidden, masks=self.masks, only_reads=True)}
 
-    def step(self, tokens: Tensor, states: Tensor, placements: Placements) -> Tensor:
-        """Gives its own normed output, and beside it its guess at the target's next state."""
+    def head_routine(self) -> Routine:
+        if self.clusters:
+            return Routine(self.clustered_logits, self.spec.hidden, in_pytorch=True)
+        return super().head_routine()
+
+    def step(self, tokens: Tensor, states: Tensor, placements: Placements) -> list[Tensor]:
+        """Gives its own normed output, and its prediction of the target's next state."""
         kernels = self.kernels
-        joined = self.glue.join(kernels.embed(tokens, self.embedding, self.embedding_scale), states)
-        x = self.glue.join(kernels.linear(joined, self.narrowing))
-        normed = self.run_layers(x, [placements[sight] for sight in self.sights])
-        return self.glue.join(normed, kernels.linear(normed, self.widening))
+        joined = kernels.concat(kernels.embed(tokens, self.embedding, self.embedding_scale), states)
+        x = kernels.concat(kernels.linear(joined, self.pre_projection))
+        normed = self.normed_output(tokens, x, placements)
+        return [normed, kernels.linear(normed, self.post_projection)]
 
-    def clustered_logits(self, tokens: Tensor, normed: Tensor, placements: Placements) -> Tensor:
+    def clustered_logits(self, tokens: Tensor, normed: Tensor, placements: Placements) -> list[Tensor]:
         assert self.clusters
         centroids, members, rows = self.clusters
         likeliest = F.linear(normed, centroids)[0].topk(self.spec.num_top_clusters).indices
         ids = members[likeliest].flatten()
         scored = F.linear(normed, rows[ids].to(normed.dtype))
-        return normed.new_full((1, len(rows)), -torch.inf).index_copy_(1, ids, scored)
+        return [normed.new_full((1, len(rows)), -torch.inf).index_copy_(1, ids, scored)]

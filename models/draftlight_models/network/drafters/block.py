@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from draftlight_models.config.drafters import BlockSpec, attention_of
-from draftlight_models.kernels.interface import AttentionWeights, Matrix
-from draftlight_models.kernels.kv_cache import Placement
-from draftlight_models.kernels.pytorch import TorchKernels
+from draftlight_models.config.drafters import BlockSpec
+from draftlight_models.kernels.interface import Matrix
+from draftlight_models.kernels.kv_cache import MaskSpec
 
-from .interface import READ_ROWS, DrafterNetwork, Placements, Routine, Sight
+from ..routine import Routine
+from ..transformer import mix
+from .interface import READ_ROWS, DrafterNetwork, Placements
 
 
 class ConfidenceHead(NamedTuple):
@@ -23,7 +24,7 @@ class ConfidenceHead(NamedTuple):
     offsets: Tensor  # [token]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BlockNetwork(DrafterNetwork):
     block: BlockSpec
     mixing: Matrix  # from the tapped layers' outputs
@@ -32,45 +33,34 @@ class BlockNetwork(DrafterNetwork):
     markov_out: Matrix = None
     confidence: ConfidenceHead | None = None
 
-    @property
-    def sights(self) -> list[Sight]:
-        return [Sight(*each) for each in zip(self.block.windows, self.block.causal, strict=True)]
-
     def routines(self) -> dict[str, Routine]:
-        hidden = self.spec.hidden
-        tapped = len(self.spec.taps) * hidden
+        block = self.block
+        tapped = len(self.spec.taps) * self.spec.hidden
+        masks = [
+            MaskSpec(each, causal=causal) for each, causal in zip(block.windows, block.causal, strict=True)
+        ]
         routines = {
-            "read": Routine(
-                self.read, tapped, (8, READ_ROWS), [Sight()], only_writes=True, plain_attention=True
-            ),
-            "block": Routine(self.draft_block, 0, (self.block.size,), self.sights, plain_attention=True),
-            "head": Routine(self.logits, hidden, (self.block.num_drafted,)),
+            "read": Routine(self.read, tapped, (8, READ_ROWS), [MaskSpec(window=1)], only_writes=True),
+            "block": Routine(self.draft_block, 0, (block.size,), masks),
         }
-        return routines | ({"bias": Routine(self.bias, 0)} if self.block.markov_rank else {})
+        return routines | ({"bias": Routine(self.bias, 0)} if block.markov_rank else {})
 
-    def read(self, tokens: Tensor, states: Tensor, placements: Placements) -> Tensor:
+    def head_routine(self) -> Routine:
+        return super().head_routine()._replace(row_counts=(self.block.num_drafted,))
+
+    def read(self, tokens: Tensor, states: Tensor, placements: Placements) -> list[Tensor]:
         """Every layer takes its keys and values for the chat from the same mix of the target's states."""
-        context = self.glue.norm(self.kernels.linear(states, self.mixing), self.context_norm)
-        for index, layer in enumerate(self.layers):
-            self._attend(index, self.kernels.linear(context, layer.mixer_in), placements[Sight()])
-        return context
-
-    def draft_block(self, tokens: Tensor, states: Tensor, placements: Placements) -> Tensor:
         kernels = self.kernels
-        x = kernels.embed(tokens, self.embedding)
-        for index, (layer, sight) in enumerate(zip(self.layers, self.sights, strict=True)):
-            projected = kernels.norm_linear(x, layer.mixer_norm, layer.mixer_in)
-            x = kernels.add_linear(x, self._attend(index, projected, placements[sight]), layer.mixer_out)
-            x = kernels.add_linear(x, kernels.norm_gated(x, layer.mlp_norm, layer.gate_up), layer.down)
-        return self.glue.norm(x, self.final_norm)
+        context = kernels.norm(kernels.linear(states, self.mixing), self.context_norm)
+        for spec, layer, rotations, cache in zip(
+            self.spec.mixers, self.layers, self.rotations, self.caches, strict=True
+        ):
+            projected = kernels.linear(context, layer.mixer_in)
+            mix(kernels, spec, layer.mixer, projected, placements[0], rotations, cache)
+        return [context]
 
-    def bias(self, tokens: Tensor, states: Tensor, placements: Placements) -> Tensor:
-        return self.kernels.linear(self.kernels.embed(tokens, self.markov_in), self.markov_out)
+    def draft_block(self, tokens: Tensor, states: Tensor, placements: Placements) -> list[Tensor]:
+        return [self.normed_output(tokens, self.kernels.embed(tokens, self.embedding), placements)]
 
-    def _attend(self, index: int, projected: Tensor, placement: Placement) -> Tensor:
-        """The Triton kernel is causal, so on a GPU PyTorch's attention is used."""
-        kernels = self.kernels.reference() if isinstance(self.kernels, TorchKernels) else self.kernels
-        weights = self.layers[index].mixer
-        assert isinstance(weights, AttentionWeights)
-        spec = attention_of(self.spec.layers[index])
-        return kernels.attend(spec, projected, weights, self.rotations[index], self.caches[index], placement)
+    def bias(self, tokens: Tensor, states: Tensor, placements: Placements) -> list[Tensor]:
+        return [self.kernels.linear(self.kernels.embed(tokens, self.markov_in), self.markov_out)]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from draftlight_models.config.values import Config
-from draftlight_models.errors import DraftlightError
+from draftlight_models.errors import DamagedFile, DraftlightError
 
 from .parts import Part, cut_short
 
@@ -43,6 +43,9 @@ class Strings:
 
     data: bytes = field(repr=False)
     count: int
+
+    def __contains__(self, text: str) -> bool:
+        return LENGTH.pack(len(text.encode())) + text.encode() in self.data
 
     def decode(self) -> list[str]:
         strings = []
@@ -96,7 +99,9 @@ def _check_format(cursor: "_Cursor") -> None:
     label = cursor.part.label
     first_bytes = cursor.peek(32)
     if not first_bytes:
-        raise DraftlightError(f"{label} is empty. Download it again.")
+        raise DamagedFile(f"{label} is empty. Download it again.")
+    if not any(first_bytes):  # a download that has made room for the file, and written none of it
+        raise cut_short(label)
     if not b"GGUF".startswith(first_bytes[:4]):
         other = next((kind for starts, kind in OTHER_FILES.items() if first_bytes.startswith(starts)), None)
         raise DraftlightError(f"{label} is {other or 'not a GGUF file'}.")
@@ -145,7 +150,7 @@ def _check_extents(part: Part, tensors: list[TensorInfo]) -> None:
             raise cut_short(part.label)
         end = tensor.offset + tensor.size
     if end > part.size:
-        raise DraftlightError(
+        raise DamagedFile(
             f"{part.label} is cut short: it has {part.size:,} of its {end:,} bytes. Download it again."
         )
 

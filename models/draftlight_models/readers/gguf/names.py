@@ -1,11 +1,12 @@
 """This finds each tensor that a spec implies in a GGUF file, which has names and shapes of its own."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from draftlight_models.config.families import Family
-from draftlight_models.config.layers import AttentionSpec, LayerSpec, MixerSpec
+from draftlight_models.config.layers import AttentionSpec, LayerSpec, MatrixShape, MixerSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import (
     EMBEDDING,
@@ -13,13 +14,11 @@ from draftlight_models.config.tensors import (
     PER_LAYER_EMBEDDING,
     PER_LAYER_NORM,
     PER_LAYER_PROJECTION,
-    MatrixShape,
     layer_stacks,
     vocabulary_tables,
 )
 from draftlight_models.errors import DraftlightError
 
-from .fusions import unfused
 from .header import Header, TensorInfo
 
 EMBEDDING_IN_FILE = "token_embd.weight"
@@ -200,3 +199,35 @@ def _is_spare(name: str, header: Header, spec: ModelSpec) -> bool:
     if block >= len(spec.layers):
         return bool(block < header.metadata[f"{header.metadata['general.architecture']}.block_count"])
     return spec.layers[block].mixer.kv_source is not None and found[2].startswith(KEYS_AND_VALUES)
+
+
+def unfused(header: Header, layers: Sequence[LayerSpec]) -> dict[str, TensorInfo]:
+    """Gives the file's tensors, with each stack replaced by its parts, which are runs of its rows."""
+    tensors = dict(header.tensors)
+    for block, layer in enumerate(layers):
+        for fused, parts in _fusions(layer.mixer).items():
+            for suffix in ("weight", "bias"):
+                name = f"blk.{block}.{fused}.{suffix}"
+                if name not in tensors or tensors[name].shape[0] != sum(parts.values()):
+                    continue
+                whole = tensors.pop(name)
+                offset = whole.offset
+                for part, rows in parts.items():
+                    size = whole.size * rows // whole.shape[0]
+                    shape = (rows, *whole.shape[1:])
+                    tensors[f"blk.{block}.{part}.{suffix}"] = replace(
+                        whole, shape=shape, offset=offset, size=size
+                    )
+                    offset += size
+    return tensors
+
+
+def _fusions(mixer: MixerSpec) -> dict[str, dict[str, int]]:
+    """Gives the rows of each part, by the name of the stack."""
+    if isinstance(mixer, AttentionSpec):
+        keys = mixer.kv_heads * mixer.head_dim
+        return {"attn_qkv": {"attn_q": mixer.width * (1 + mixer.gated), "attn_k": keys, "attn_v": keys}}
+    return {
+        "attn_qkv_gate": {"attn_qkv": mixer.convolved, "attn_gate": mixer.width},
+        "ssm_beta_alpha": {"ssm_beta": mixer.value_heads, "ssm_alpha": mixer.value_heads},
+    }

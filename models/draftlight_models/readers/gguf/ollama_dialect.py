@@ -2,8 +2,9 @@
 
 from draftlight_models.config.values import Config, count
 
-from . import gemma_templates
+from .. import templates
 from .header import Header, TensorInfo
+from .pre_tokenizers import lacks_pre_tokenizer, pre_tokenizer_for
 
 # Ollama keeps these in the language model's file.
 UNUSED_PARTS = ("v.", "a.", "mm.", "model.vision_tower.", "mtp.")
@@ -13,6 +14,16 @@ GEMMA3_KEYS = {
     "gemma3.rope.scaling.beta_fast": "gemma3.rope.scaling.yarn_beta_fast",
     "gemma3.rope.scaling.beta_slow": "gemma3.rope.scaling.yarn_beta_slow",
 }
+# Only Ollama's converter writes these keys.
+GEMMA3_SIGNS = {
+    *GEMMA3_KEYS,
+    "gemma3.vision.block_count",
+    "gemma3.mm.tokens_per_image",
+    "tokenizer.ggml.add_padding_token",
+    "tokenizer.ggml.add_unknown_token",
+}
+GEMMA4_SIGNS = {"gemma4.vision.block_count", "tokenizer.ggml.pre"}
+GEMMA3_1B_LAYERS = 26
 GEMMA3_DEFAULTS = {"gemma3.attention.layer_norm_rms_epsilon": 1e-6, "gemma3.rope.freq_base": 1e6}
 # The 4B and larger reach this context by linear scaling, which their files leave out.
 GEMMA3_LONG_CONTEXT = 131072
@@ -20,38 +31,51 @@ GEMMA3_SCALING = {"gemma3.rope.scaling.type": "linear", "gemma3.rope.scaling.fac
 
 
 def in_usual_terms(header: Header) -> Header:
-    """Leaves a header of llama.cpp's as it is."""
+    """Leaves a header of llama.cpp's as it is, unless it is too old to name its pre-tokenizer."""
     metadata = header.metadata
     tensors: dict[str, TensorInfo] = {
         f"{name}.bias" if name.endswith(".ssm_dt") else name: tensor
         for name, tensor in header.tensors.items()
         if not name.startswith(UNUSED_PARTS)
     }
-    if is_ollamas_gemma3(header):
-        metadata = _gemma3_settings(metadata)
+    if metadata["general.architecture"] == "gemma3":
+        metadata = _gemma3_settings(header)
     if metadata.get("tokenizer.ggml.pre") == "gemma4":  # its BPE is labelled as SentencePiece
         metadata = metadata | {"tokenizer.ggml.model": "gemma4"}
+    if lacks_pre_tokenizer(metadata):
+        metadata = metadata | {"tokenizer.ggml.pre": pre_tokenizer_for(metadata)}
     return Header(metadata, tensors)
 
 
 def is_ollamas_gemma3(header: Header) -> bool:
     metadata = header.metadata
-    has_own_keys = bool(metadata.keys() & {*GEMMA3_KEYS, "gemma3.vision.block_count"})
-    return metadata["general.architecture"] == "gemma3" and has_own_keys
+    return metadata["general.architecture"] == "gemma3" and bool(metadata.keys() & GEMMA3_SIGNS)
 
 
-def stand_in_template(header: Header) -> str | None:
-    """Gives a template for a Gemma of Ollama's that has none. Another file with none is a base model's."""
+def stand_in_template(header: Header, in_library: bool) -> str | None:
+    """Ollama has Gemma's chat formats in its code. Another file with no template is a base model's."""
     metadata = header.metadata
     if metadata.get("tokenizer.chat_template"):
         return None
-    if metadata["general.architecture"] == "gemma4" and "gemma4.vision.block_count" in metadata:
+    architecture = metadata["general.architecture"]
+    # Ollama's migration drops the vision keys, and keeps the one that llama.cpp's converter does not write.
+    if architecture == "gemma4" and (in_library or metadata.keys() & GEMMA4_SIGNS):
         is_e_model = metadata.get("gemma4.embedding_length_per_layer_input")
-        return gemma_templates.GEMMA4 + ("" if is_e_model else gemma_templates.EMPTY_THOUGHT)
-    return gemma_templates.GEMMA3 if is_ollamas_gemma3(header) else None
+        return templates.GEMMA4_E if is_e_model else templates.GEMMA4
+    return (
+        templates.GEMMA3 if architecture == "gemma3" and (in_library or is_ollamas_gemma3(header)) else None
+    )
 
 
-def _gemma3_settings(metadata: Config) -> Config:
+def _gemma3_settings(header: Header) -> Config:
+    metadata = {"tokenizer.ggml.add_space_prefix": False} | header.metadata
+    context = count(metadata, "gemma3.context_length")
+    # Google's Gemma 3 has no cap, yet Ollama's files state one, also after its migration has renamed their
+    # keys. A model that only borrows the architecture, and has no real window, keeps its own.
+    is_windowed = 0 < count(metadata, "gemma3.attention.sliding_window", 0, least=0) < context
+    if is_windowed and (is_ollamas_gemma3(header) or metadata.get("gemma3.block_count") == GEMMA3_1B_LAYERS):
+        metadata.pop("gemma3.final_logit_softcapping", None)
+    if not is_ollamas_gemma3(header):
+        return metadata
     renamed = {usual: metadata[own] for own, usual in GEMMA3_KEYS.items() if own in metadata}
-    is_long = count(metadata, "gemma3.context_length") >= GEMMA3_LONG_CONTEXT
-    return GEMMA3_DEFAULTS | (GEMMA3_SCALING if is_long else {}) | renamed | metadata
+    return GEMMA3_DEFAULTS | (GEMMA3_SCALING if context >= GEMMA3_LONG_CONTEXT else {}) | renamed | metadata

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from draftlight_models.errors import DraftlightError
+from draftlight_models.errors import DamagedFile, DraftlightError
 
 NUMBERED = re.compile(r"-(\d{5})-of-(\d{5})(\.gguf)$", re.IGNORECASE)
 CHUNK_BYTES = 1 << 20
@@ -30,8 +30,8 @@ class Part:
         raise cut_short(self.label)
 
 
-def cut_short(label: str) -> DraftlightError:
-    return DraftlightError(f"{label} is damaged or cut short. Download it again.")
+def cut_short(label: str) -> DamagedFile:
+    return DamagedFile(f"{label} is damaged or cut short. Download it again.")
 
 
 def part_names(name: str) -> list[str]:

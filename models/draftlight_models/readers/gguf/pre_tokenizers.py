@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+from draftlight_models.config.values import Config
+
+from .header import Strings
+
 
 @dataclass(frozen=True)
 class PreTokenizer:
@@ -63,3 +67,24 @@ _BY_NAMES = {
     "default": PreTokenizer((r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}")),
 }
 PRE_TOKENIZERS = {name: rules for names, rules in _BY_NAMES.items() for name in names.split()}
+
+# Old converters name no rules, and Ollama's says "default" for any that it does not know.
+_BY_ARCHITECTURE = {"qwen2": "qwen2", "qwen3": "qwen2", "qwen35": "qwen35", "smollm3": "smaug-bpe"}
+_BY_TOKEN = {  # that tells a vocabulary from the others of the llama architecture
+    "<|begin_of_text|>": "llama-bpe",
+    "<|eot_id|>": "llama-bpe",
+    "[TOOL_CALLS]": "tekken",
+    "<jupyter_start>": "smollm",
+}
+
+
+def lacks_pre_tokenizer(metadata: Config) -> bool:
+    is_named = (metadata.get("tokenizer.ggml.pre") or "default") != "default"
+    return metadata.get("tokenizer.ggml.model") == "gpt2" and not is_named
+
+
+def pre_tokenizer_for(metadata: Config) -> str:
+    """Tells the rules from the model's family."""
+    tokens = metadata.get("tokenizer.ggml.tokens")
+    known = (name for token, name in _BY_TOKEN.items() if isinstance(tokens, Strings) and token in tokens)
+    return _BY_ARCHITECTURE.get(metadata["general.architecture"]) or next(known, "default")

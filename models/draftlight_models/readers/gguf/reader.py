@@ -4,19 +4,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
 
-from draftlight_models.config.spec import GenerationDefaults, ModelSpec, token_ids
+from draftlight_models.config.spec import GenerationDefaults, ModelSpec, sampling_defaults, token_ids
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.template import TemplateSource
 from draftlight_models.text.tokenizer import Tokenizer
 
+from ..templates import written_out
+from ..unwritten import Extent, refuse_unwritten
 from .architectures import architecture_of
 from .header import Header, TensorInfo, read_header
 from .names import find_tensors
 from .ollama_dialect import in_usual_terms, is_ollamas_gemma3, stand_in_template
 from .parts import Part
-from .settings import sampling_of, spec_of
+from .pre_tokenizers import lacks_pre_tokenizer
+from .settings import SAMPLING_KEYS, spec_of
 from .storage import storage_of
 from .tokenizer import build_tokenizer
 from .vocabulary import Vocabulary, read_vocabulary
@@ -24,12 +28,28 @@ from .vocabulary import Vocabulary, read_vocabulary
 if TYPE_CHECKING:
     from .tensors import GgufWeights
 
+CHOOSE_A_CHAT_MODEL = "Choose the model's instruct or chat version, or a newer conversion of it."
+IN_OLLAMAS_FORMAT = (
+    "If Ollama chats with it, that is by a template in Ollama's own language, which Draftlight cannot read. "
+    "Download the model's GGUF file from Hugging Face instead."
+)
+
+
+class Modelfile(NamedTuple):
+    """Ollama keeps these settings beside a model's file. They go before the file's own."""
+
+    sampling: dict[str, float]
+    stops: tuple[str, ...]
+    system: str
+
 
 class GgufReader:
-    def __init__(self, parts: Sequence[Part], sampling: Mapping[str, float] | None = None) -> None:
-        """Reads and checks the headers. `sampling` overrides the file's own defaults."""
+    def __init__(self, parts: Sequence[Part], modelfile: Modelfile | None = None) -> None:
+        """Reads and checks the headers."""
         self._label = parts[0].label
+        self._modelfile = modelfile
         header = _joined_header(parts)
+        self._stored = list(header.tensors.values())
         self._architecture = architecture_of(header.metadata, self._label)
         family = self._architecture.family
         try:
@@ -39,7 +59,7 @@ class GgufReader:
         except DraftlightError as error:
             raise DraftlightError(f"{error} ({self._label})") from None
         self._spec = replace(spec, storage=storage_of(spec, self._tensors, header.metadata))
-        self._sampling = sampling_of(self._header.metadata) | dict(sampling or {})
+        self._stand_in = stand_in_template(header, in_library=modelfile is not None)
 
     def spec(self) -> ModelSpec:
         return self._spec
@@ -53,31 +73,42 @@ class GgufReader:
         return self._vocabulary.pieces()
 
     def template(self) -> TemplateSource:
-        text = stand_in_template(self._header) or self._header.metadata.get("tokenizer.chat_template")
+        text = self._stand_in or self._header.metadata.get("tokenizer.chat_template")
         if not isinstance(text, str) or not text:
-            raise DraftlightError(
-                f"{self._label} has no chat template. Choose the model's instruct or chat version, "
-                "or a newer conversion of it."
-            )
-        return TemplateSource(text, self._vocabulary.named_tokens(), self._label, adds_start=True)
+            advice = IN_OLLAMAS_FORMAT if self._modelfile else CHOOSE_A_CHAT_MODEL
+            raise DraftlightError(f"{self._label} has no chat template. {advice}")
+        return TemplateSource(
+            written_out(text, self._label),
+            self._vocabulary.named_tokens(),
+            self._label,
+            adds_start=True,
+            stops=self._modelfile.stops if self._modelfile else (),
+            system=self._modelfile.system if self._modelfile else "",
+        )
 
     def defaults(self) -> GenerationDefaults:
-        suppressed = token_ids(self._header.metadata.get("tokenizer.ggml.suppress_tokens"))
-        return GenerationDefaults(self._vocabulary.end_tokens(), self._sampling, suppressed)
+        metadata = self._header.metadata
+        sampling = sampling_defaults(metadata, SAMPLING_KEYS)
+        if self._modelfile:
+            sampling |= self._modelfile.sampling
+        suppressed = token_ids(metadata.get("tokenizer.ggml.suppress_tokens"))
+        return GenerationDefaults(self._vocabulary.end_tokens(), sampling, suppressed)
+
+    def check_weights(self) -> None:
+        for part, tensors in groupby(self._stored, lambda tensor: tensor.part):
+            extents = [Extent(each.offset, each.offset + each.size, each.shape) for each in tensors]
+            refuse_unwritten(part.path, part.label, extents)
 
     def weights(self) -> "GgufWeights":
         from .tensors import GgufWeights
 
+        self.check_weights()
         return GgufWeights(self._tensors, self._architecture)
 
-    def template_has(self, text: str) -> bool:
-        return text in str(self._header.metadata.get("tokenizer.chat_template"))
-
     def notices(self) -> tuple[str, ...]:
-        metadata = self._header.metadata
-        if metadata.get("tokenizer.ggml.model") == "gpt2" and not metadata.get("tokenizer.ggml.pre"):
-            return (f"{self._label} is too old to name its pre-tokenizer, so its replies may be worse.",)
-        if stand_in_template(self._header):
+        if lacks_pre_tokenizer(self._header.metadata):
+            return (f"{self._label} does not name its pre-tokenizer, so llama.cpp's general one is used.",)
+        if self._stand_in:
             return (f"{self._label} has no chat template, so Draftlight uses its own for Gemma's turns.",)
         return ()
 

@@ -2,22 +2,20 @@
 
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.blocks import BlockMatrix, StoredMatrix
 from draftlight_models.kernels.cpu.arena import untouched_zeros
+from draftlight_models.weights.checkpoint import FLOAT_TYPES, Weights, table_in_file
 
 from .architectures import Architecture
 from .header import TensorInfo
 from .names import StoredTensor
 from .parts import cut_short
 
-DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
-
-class GgufWeights:
+class GgufWeights(Weights):
     def __init__(self, tensors: dict[str, StoredTensor], architecture: Architecture) -> None:
         self.files: list[Path] = sorted({tensor.info.part.path for tensor in tensors.values()})
         self._interleaved_rope = architecture.interleaved_rope
@@ -38,14 +36,20 @@ class GgufWeights:
             # Blocks never span rows, so rows can move without any change to their numbers.
             data = data.view(shape[0] // head, head // 2, 2, -1).transpose(1, 2).flatten()
         stored: StoredMatrix
-        if info.type in DTYPES:
-            stored = data.view(DTYPES[info.type]).view(shape)
+        if info.type in FLOAT_TYPES:
+            stored = data.view(FLOAT_TYPES[info.type]).view(shape)
         else:
             stored = BlockMatrix(info.type, data.view(shape[0] if shape[1:] else 1, -1), shape[-1])
         if name.endswith(".A_log"):  # the file has -exp(A_log)
             rates = stored.widen().view(shape) if isinstance(stored, BlockMatrix) else stored
             return rates.float().neg().log()
         return stored
+
+    def read_table(self, name: str, rows: int, width: int) -> StoredMatrix:
+        if name not in self._tensors or (info := self._tensors[name].info).type not in FLOAT_TYPES:
+            return self.read(name, rows, width)
+        assert info.shape == (rows, width)
+        return table_in_file(info.part.path, info.offset, FLOAT_TYPES[info.type], (rows, width))
 
 
 def _bytes_of(info: TensorInfo) -> Tensor:

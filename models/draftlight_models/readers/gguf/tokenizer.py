@@ -19,7 +19,7 @@ from draftlight_models.text.tokenizer import (
     pattern_for,
 )
 
-from .pre_tokenizers import PreTokenizer
+from .pre_tokenizers import PRE_TOKENIZERS, PreTokenizer
 from .vocabulary import PREFIX, TokenKind, Vocabulary, number_for_each, strings
 
 
@@ -36,7 +36,8 @@ class GgufTokenizer(Tokenizer):
         self.pieces = vocabulary.pieces()
         self.controls = vocabulary.of_kind(TokenKind.CONTROL, TokenKind.UNKNOWN)
         bos = vocabulary.special("bos")
-        adds_bos = flag(vocabulary.metadata, f"{PREFIX}add_bos_token", adds_bos)
+        if vocabulary.pre_tokenizer is not PRE_TOKENIZERS["gemma4"]:  # early files wrongly deny it a BOS
+            adds_bos = flag(vocabulary.metadata, f"{PREFIX}add_bos_token", adds_bos)
         self.start_ids = [bos] if adds_bos and bos is not None else []
         self.added = vocabulary.of_kind(TokenKind.USER_DEFINED)
         self._added_pattern = pattern_for(self.added)

@@ -135,7 +135,7 @@ def _pre_tokenizer(metadata: Config) -> PreTokenizer | None:
         return PRE_TOKENIZERS[model]
     if model != "gpt2":
         raise wrong_value(f"{PREFIX}model", "gpt2 or gemma4 (BPE), or llama (SentencePiece)", model)
-    name = metadata.get(f"{PREFIX}pre") or "default"
+    name = metadata[f"{PREFIX}pre"]
     if name not in PRE_TOKENIZERS:
         raise DraftlightError(f"The pre-tokenizer {name!r:.80} is not supported.")
     return PRE_TOKENIZERS[name]

@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
-from ..lark import ANY_TEXT, NOTHING, Rules, literal, one_of
+from ..lark import ANY_TEXT, Rules, literal, possible, text_of_length
 from ..markers import GEMMA_CALL_TAGS, GEMMA_QUOTE
-from ..message import Tool, ToolCall
-from ..schemas import keywords
+from ..message import Schema, Tool, ToolCall
+from ..schemas.members import Order
+from ..schemas.reading import Part, PlainSchema
+from ..schemas.values import ValueGrammar
 from .interface import JSON, CallFormat, call_of, tool_named
-from .parameters import Member, Parameters
 
 CALL = re.compile(r"\s*call:([^\s{]+)\s*(\{.*)", re.DOTALL)
 BARE_KEY = r"[\w$@.-]+"
@@ -30,14 +30,9 @@ class GemmaCalls(CallFormat):
             raise ValueError("the call names no function")
         return [call_of(tool_named(call[1], tools), JSON.decode(PIECE.sub(_as_json, call[2])))]
 
-    def body_grammar(self, tool: Tool, rules: Rules) -> str:
-        parameters = Parameters(tool.parameters)
-        members = parameters.members(tool.parameters)
-        if members is None:
-            arguments = rules.json(parameters.whole())
-        else:
-            arguments = _ValueGrammar(parameters, rules).of_object(members)
-        return f"{literal(f'call:{tool.name}')} {arguments}"
+    def body_grammar(self, name: str, parameters: PlainSchema, order: Order, rules: Rules) -> str:
+        values = _Values(parameters, rules, order)
+        return f"{literal(f'call:{name}')} {possible(values.value(values.arguments()))}"
 
 
 def _as_json(piece: re.Match[str]) -> str:
@@ -45,45 +40,28 @@ def _as_json(piece: re.Match[str]) -> str:
     return piece[0] if text is None else json.dumps(text)
 
 
-def _quoted(text: str) -> str:
-    return GEMMA_QUOTE + text + GEMMA_QUOTE
+class _Values(ValueGrammar):
+    comma = literal(",")
 
+    def key(self, name: str) -> str:
+        return literal((name if re.fullmatch(BARE_KEY, name) else json.dumps(name)) + ":")
 
-class _ValueGrammar:
-    def __init__(self, parameters: Parameters, rules: Rules) -> None:
-        self._parameters = parameters
-        self._rules = rules
-        self._names: dict[int, str] = {}  # by the identity of a schema, which may hold itself
+    def other_key(self, listed: Iterable[str]) -> str:
+        return self.rules.terminal("/[a-zA-Z0-9_$@.-]+:/", unless=list(map(self.key, listed)))
 
-    def of_object(self, members: list[Member]) -> str:
+    def constant(self, value: object) -> str:
+        is_quotable = isinstance(value, str) and GEMMA_QUOTE not in value
+        return f"{GEMMA_QUOTE}{value}{GEMMA_QUOTE}" if is_quotable else super().constant(value)
+
+    def string(self, schema: Schema) -> str:
+        if schema.keys() & {"pattern", "format"}:
+            return self.as_json(schema)
+        quote = literal(GEMMA_QUOTE)
+        if schema.keys() == {"type"}:
+            return self.rules.shortest(f"{quote} {ANY_TEXT} {quote}")
+        text = self.rules.terminal(text_of_length(schema), unless=[f"{ANY_TEXT} {quote} {ANY_TEXT}"])
+        return self.rules.terminal(f"{quote} {text} {quote}")
+
+    def listing(self, properties: dict[str, Part]) -> Iterable[str]:
         """The keys are sorted, as the template shows them."""
-        first = rest = NOTHING  # the members from here on, without and with one before them
-        for member in sorted(members, key=lambda member: member.name.lower(), reverse=True):
-            key = member.name if re.fullmatch(BARE_KEY, member.name) else json.dumps(member.name)
-            entry = f"{literal(key + ':')} {self._of_value(member.schema)}"
-            first = self._rules.add(f"{entry} {rest}" + ("" if member.is_required else f" | {first}"))
-            rest = self._rules.add(f'("," {entry}){"" if member.is_required else "?"} {rest}')
-        return f'"{{" {first} "}}"'
-
-    def _of_value(self, given: Any) -> str:
-        schema = self._parameters.resolved(given)
-        if id(schema) not in self._names:
-            self._names[id(schema)] = self._rules.reserve()
-            self._rules.define(self._names[id(schema)], self._body(schema))
-        return self._names[id(schema)]
-
-    def _body(self, schema: Any) -> str:
-        if wording := self._parameters.wording(schema):
-            if wording.choices is None:
-                texts = [self._rules.shortest(f"{literal(GEMMA_QUOTE)} {ANY_TEXT} {literal(GEMMA_QUOTE)}")]
-            else:
-                texts = [literal(_quoted(choice)) for choice in wording.choices]
-            return one_of([*texts, *['"null"'] * wording.is_nullable])
-        if (members := self._parameters.members(schema)) is not None:
-            return self.of_object(members)
-        if keywords(schema) == {"type", "items"} and schema["type"] == "array":
-            item = self._of_value(schema["items"])
-            return f'"[" ({item} ("," {item})*)? "]"'
-        if keywords(schema) == {"anyOf"} and isinstance(schema["anyOf"], list) and schema["anyOf"]:
-            return one_of(map(self._of_value, schema["anyOf"]))
-        return self._rules.json(self._parameters.alone(schema))
+        return sorted(properties, key=str.lower)

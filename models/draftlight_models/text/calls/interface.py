@@ -7,6 +7,8 @@ from typing import Any
 
 from ..lark import Rules
 from ..message import Tool, ToolCall
+from ..schemas.members import Order
+from ..schemas.reading import PlainSchema
 
 JSON = json.JSONDecoder(strict=False)  # models put real line breaks into strings
 
@@ -25,8 +27,8 @@ class CallFormat(ABC):
         """Raises ValueError if the body is malformed, or calls none of the tools."""
 
     @abstractmethod
-    def body_grammar(self, tool: Tool, rules: Rules) -> str:
-        """Allows only bodies that `read` turns into arguments which are valid for the tool."""
+    def body_grammar(self, name: str, parameters: PlainSchema, order: Order, rules: Rules) -> str:
+        """Allows only bodies that `read` turns into arguments which follow the parameters."""
 
     def read_begun(self, text: str) -> tuple[str, str] | None:
         """Takes what follows an opener under the grammar, and gives the name and the arguments' JSON so far.

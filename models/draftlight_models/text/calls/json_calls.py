@@ -5,11 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..lark import Rules, literal
+from ..lark import Rules, literal, possible
 from ..markers import CALL_TAGS
 from ..message import Tool, ToolCall
+from ..schemas.members import Order
+from ..schemas.reading import PlainSchema
+from ..schemas.values import ValueGrammar
 from .interface import JSON, CallFormat, call_of, tool_named
-from .parameters import Parameters
 
 HEAD = re.compile(r'\n\{"name": "([^"]+)", "arguments": ')
 TAIL = "}\n"
@@ -28,9 +30,10 @@ class JsonCalls(CallFormat):
         entries = value if isinstance(value, list) and value else [value]  # SmolLM2 writes a list
         return [_call(entry, tools) for entry in entries]
 
-    def body_grammar(self, tool: Tool, rules: Rules) -> str:
-        head = f'\n{{"name": "{tool.name}", "arguments": '
-        return f"{literal(head)} {rules.json(Parameters(tool.parameters).whole())} {literal(TAIL)}"
+    def body_grammar(self, name: str, parameters: PlainSchema, order: Order, rules: Rules) -> str:
+        head = f'\n{{"name": "{name}", "arguments": '
+        values = ValueGrammar(parameters, rules, order)
+        return f"{literal(head)} {possible(values.value(values.arguments()))} {literal(TAIL)}"
 
     def read_begun(self, text: str) -> tuple[str, str] | None:
         if not (head := HEAD.match(text)):

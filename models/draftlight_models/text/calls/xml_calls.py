@@ -5,20 +5,25 @@ A string stands there bare, so only the tool's schema tells the text 42 from the
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..lark import ANY_TEXT, Rules, literal, one_of
+from ..lark import ANY_TEXT, NOTHING, Rules, literal, one_of, possible, text_of_length
 from ..markers import CALL_TAGS
-from ..message import Tool, ToolCall
+from ..message import Schema, Tool, ToolCall
+from ..schemas.enforceable import enforceable
+from ..schemas.members import Order
+from ..schemas.reading import Part, PlainSchema, kind_of
+from ..schemas.values import ValueGrammar
 from .interface import JSON, CallFormat, call_of, tool_named
-from .parameters import Member, Parameters
 
 FUNCTION = re.compile(r"\s*<function=([^>\n]+)>\s*(.*)</function>\s*", re.DOTALL)
 PARAMETER = re.compile(r"<parameter=([^>\n]+)>\n?")
 PARAMETER_END = "</parameter>"
 AFTER_VALUE = re.compile(rf"\s*{PARAMETER_END}\s*")
 PYTHON_WORDS = {"True": True, "False": False, "None": None}  # as the template writes them in earlier calls
+LINE_BREAK = literal("\n")
+END = literal(f"\n{PARAMETER_END}")
 
 
 class XmlCalls(CallFormat):
@@ -32,57 +37,97 @@ class XmlCalls(CallFormat):
         text = function[2]
         if text.startswith("{"):
             return [call_of(tool, JSON.decode(text))]
-        parameters = Parameters(tool.parameters)
+        parameters = _Parameters(enforceable(tool.parameters).document, Rules(), Order.ANY)
         arguments = {}
         at = 0
         while at < len(text):
             if not (parameter := PARAMETER.match(text, at)):
                 raise ValueError("something else stands among the parameters")
-            arguments[parameter[1]], at = _read_value(text, parameter.end(), parameter[1], parameters)
+            arguments[parameter[1]], at = parameters.read(parameter[1], text, parameter.end())
         return [call_of(tool, arguments)]
 
-    def body_grammar(self, tool: Tool, rules: Rules) -> str:
-        parameters = Parameters(tool.parameters)
-        members = parameters.members(tool.parameters)
-        if members is None or not all(PARAMETER.fullmatch(f"<parameter={m.name}>") for m in members):
-            parts = [rules.json(parameters.whole()), literal("\n")]
-        else:
-            parts = [_parameter_grammar(member, parameters, rules) for member in members]
-        return " ".join([literal(f"\n<function={tool.name}>\n"), *parts, literal("</function>\n")])
+    def body_grammar(self, name: str, parameters: PlainSchema, order: Order, rules: Rules) -> str:
+        head = literal(f"\n<function={name}>\n")
+        return f"{head} {_Parameters(parameters, rules, order).grammar()}"
 
 
-def _parameter_grammar(member: Member, parameters: Parameters, rules: Rules) -> str:
-    wording = parameters.wording(member.schema)
-    end = f"\n{PARAMETER_END}"
-    if wording is None:
-        value = f"{rules.json(parameters.alone(member.schema))} {literal(end)}"
-    elif wording.choices is None:
-        value = rules.shortest(f"{ANY_TEXT} {literal(PARAMETER_END)}")
-    else:
-        value = one_of(
-            literal(choice + end) for choice in [*wording.choices, *["null"] * wording.is_nullable]
-        )
-    start = literal(f"<parameter={member.name}>\n")
-    line_break = literal("\n")
-    return f"({start} {value} {line_break}){'' if member.is_required else '?'}"
+class _Parameters(ValueGrammar):
+    """Only the function's own parameters have tags. Whatever lies within one is JSON."""
+
+    def __init__(self, document: PlainSchema, rules: Rules, order: Order) -> None:
+        super().__init__(document, rules, order)
+        self._json = ValueGrammar(document, rules, order)
+        self._schema = self.arguments()
+
+    def grammar(self) -> str:
+        closer = literal("</function>\n")
+        names = [*self._schema.get("properties", ()), *self._schema.get("required", ())]
+        if self.can_list_members(self._schema) and all(
+            PARAMETER.fullmatch(f"<parameter={n}>") for n in names
+        ):
+            return possible(self.members(self._schema, NOTHING, closer))
+        return f"{possible(self._json.value(self._schema))} {LINE_BREAK} {closer}"
+
+    def member(self, name: str, schema: Part) -> str | None:
+        value = self._value(schema)
+        return value and f"{_start(name)} {value} {LINE_BREAK}"
+
+    def other_member(self, listed: Iterable[str], schema: Part) -> str | None:
+        value = self._value(schema)
+        key = value and self.rules.terminal(r"/<parameter=[^>\n]+>\n/", unless=list(map(_start, listed)))
+        return key and f"{key} {value} {LINE_BREAK}"
+
+    def _value(self, schema: Part) -> str | None:
+        if (wording := self._wording(schema)) is None:
+            value = self._json.value(schema)
+            return value and f"{value} {END}"
+        if wording.keys() == {"type"}:
+            return self.rules.shortest(f"{ANY_TEXT} {literal(PARAMETER_END)}")
+        text = one_of(map(literal, wording["enum"])) if "enum" in wording else text_of_length(wording)
+        text = self.rules.terminal(text, unless=[f"{ANY_TEXT} {literal(PARAMETER_END)} {ANY_TEXT}"])
+        null = [literal("null")] * ("null" in self.document.kinds(schema))
+        return self.rules.terminal(f"{one_of([text, *null])} {END}")
+
+    def _wording(self, given: Part) -> Schema | None:
+        """Gives the rules of a value that can stand bare: a string, or perhaps null, with no pattern."""
+        schema = self.document.resolved(given)
+        if isinstance(schema, dict) and schema.keys() == {"anyOf"}:
+            others = [option for option in schema["anyOf"] if self.document.kinds(option) - {"null"}]
+            schema = self.document.resolved(others[0]) if len(others) == 1 else False
+        if not isinstance(schema, dict) or self.document.kinds(schema) - {"null"} != {"string"}:
+            return None
+        if schema.keys() - {"type"} == {"enum"}:
+            return {"enum": [choice for choice in schema["enum"] if isinstance(choice, str)]}
+        return schema if schema.keys() <= {"type", "minLength", "maxLength"} else None
+
+    def read(self, name: str, text: str, start: int) -> tuple[Any, int]:
+        """Gives the value that starts there, and where the next parameter may begin."""
+        schema = self._property(name)
+        kinds = self.document.kinds(schema)
+        if self._wording(schema) is None:
+            with contextlib.suppress(ValueError):
+                value, end = JSON.raw_decode(text, start)
+                if (after := AFTER_VALUE.match(text, end)) and (
+                    kind_of(value) in kinds or "string" not in kinds
+                ):
+                    return value, after.end()
+
+        end = text.index(PARAMETER_END, start)
+        after = AFTER_VALUE.match(text, end)
+        assert after
+        bare = text[start:end].removesuffix("\n")
+        value = (PYTHON_WORDS | {"null": None}).get(bare, bare)
+        return value if kind_of(value) in kinds or "string" not in kinds else bare, after.end()
+
+    def _property(self, name: str) -> Part:
+        """Where the arguments have several forms, a parameter may be what it is in any of them."""
+        options = (self._schema, *self._schema.get("anyOf", ()), *self._schema.get("oneOf", ()))
+        forms = [form for form in map(self.document.resolved, options) if isinstance(form, dict)]
+        found: list[Part] = [form["properties"][name] for form in forms if name in form.get("properties", ())]
+        if len(found) > 1:
+            return {"anyOf": found}
+        return found[0] if found else self._schema.get("additionalProperties", {})
 
 
-def _read_value(text: str, start: int, name: str, parameters: Parameters) -> tuple[Any, int]:
-    """Gives the value, and where the next parameter may begin."""
-    properties = parameters.root.get("properties")
-    schema = parameters.resolved(properties.get(name) if isinstance(properties, dict) else None)
-    wording = parameters.wording(schema)
-    is_string = isinstance(schema, dict) and schema.get("type") == "string"
-    if not wording:
-        with contextlib.suppress(ValueError):
-            value, end = JSON.raw_decode(text, start)
-            if (after := AFTER_VALUE.match(text, end)) and (isinstance(value, str) or not is_string):
-                return value, after.end()
-
-    end = text.index(PARAMETER_END, start)
-    after = AFTER_VALUE.match(text, end)
-    assert after
-    bare = text[start:end].removesuffix("\n")
-    if wording and wording.is_nullable and bare in ("null", "None"):
-        return None, after.end()
-    return bare if wording or is_string else PYTHON_WORDS.get(bare, bare), after.end()
+def _start(name: str) -> str:
+    return literal(f"<parameter={name}>\n")

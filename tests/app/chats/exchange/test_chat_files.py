@@ -9,11 +9,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from draftlight.chats.exchange.file_names import file_name
-from draftlight.chats.exchange.json_export import VERSION, to_json
-from draftlight.chats.exchange.json_import import from_json
+from draftlight.chats.exchange.json_file import from_json, to_json
 from draftlight.chats.exchange.markdown_export import to_markdown
+from draftlight.chats.formats import VERSION
 from draftlight.chats.records import Attachment, ChatRecord
-from draftlight.chats.stats_format import write_stats
 from draftlight.chats.storage.store import ChatStore
 from draftlight_backend.events import Stats, Token
 from draftlight_models.errors import DraftlightError
@@ -61,7 +60,8 @@ def test_the_fixture_of_every_version_imports_whole(version):
 
 
 def test_every_figure_is_in_the_format():
-    assert set(write_stats(Stats())) == {field.name for field in fields(Stats)}
+    exported = json.loads(to_json(fixture_chat()))["turns"][0]["stats"]
+    assert set(exported) == {field.name for field in fields(Stats)}
 
 
 def test_a_running_reply_is_exported_as_interrupted():
@@ -109,8 +109,9 @@ def test_a_fault_is_named(place, value, cause):
         (START, "not JSON"),
         (START + b"[" * 10**5, "deeply"),
         (START + b"9" * 9999, "digits"),
+        (START + '"é"}'.encode("cp1252"), "Save it as UTF-8"),
     ],
-    ids=["empty", "cut short", "deep", "long number"],
+    ids=["empty", "cut short", "deep", "long number", "regional encoding"],
 )
 def test_a_file_that_is_no_export_is_named(data, cause):
     with pytest.raises(DraftlightError, match=cause):

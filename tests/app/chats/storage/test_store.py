@@ -1,5 +1,6 @@
 """Saving, opening and deleting chats."""
 
+import os
 import random
 import sqlite3
 import time
@@ -9,9 +10,11 @@ from contextlib import closing
 import pytest
 
 from draftlight.chats.records import Attachment, ChatRecord, RoundRecord
+from draftlight.chats.storage import keeper
 from draftlight.chats.storage.store import UNDO_S, ChatStore, StoreError
 from draftlight_backend.events import Stats, Token
 from tests.support.chats import add_turn, contents, fixture_chat, random_chat, random_tokens, without_traces
+from tests.support.processes import wait_for
 
 
 @pytest.fixture
@@ -119,6 +122,23 @@ def test_a_deleted_chat_stays_deleted_until_it_is_undeleted(store):
             store.open(missing)
     store.undelete(chat.id)
     assert contents(store.open_whole(chat.id)) == contents(chat)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+def test_a_file_that_was_restored_open_to_others_becomes_private(tmp_path):
+    ChatStore(path := tmp_path / "chats.sqlite").close()
+    path.chmod(0o664)
+    ChatStore(path).close()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_deleted_chat_is_erased_while_the_app_stays_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(keeper, "SAVES_BETWEEN_PURGES", 1)
+    with closing(keeper.Keeper(path := tmp_path / "chats.sqlite")) as kept:
+        kept.delete(kept.store.add_whole(ChatRecord("xylophone")).id)
+        assert b"ylophone" in path.read_bytes()
+        monkeypatch.setattr("draftlight.chats.storage.store.UNDO_S", 0)
+        wait_for(lambda: b"ylophone" not in path.read_bytes())
 
 
 def test_a_chat_deleted_over_a_day_ago_leaves_no_text_in_the_file(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from draftlight.chats.records import ChatRecord
 from draftlight.chats.storage import database, schema
 from draftlight.chats.storage.keeper import Keeper
 from draftlight.chats.storage.store import ChatStore, StoreError
-from draftlight.figures import reply_figures
+from draftlight.figures import main_figures
 from tests.support.chats import FIXTURES, add_turn, contents, fixture_chat, random_tokens, stored_fixture
 from tests.support.processes import LAYERS, ROOT
 
@@ -140,7 +140,7 @@ def test_a_changed_value_that_sqlite_cannot_notice_is_named_as_damage(path, dama
 def test_a_reply_that_has_lost_a_figure_shows_the_others(path):
     run_sql(path, "UPDATE replies SET stats = replace(stats, 'plain_tok_s', 'plain_tok_t')")
     with closing(ChatStore(path)) as store:
-        names = {figure.name for figure in reply_figures(store.open("c0").turns["a1"].stats)}
+        names = {figure.name for figure in main_figures(store.open("c0").turns["a1"].stats)}
     assert "speed" in names and "speedup" not in names
 
 

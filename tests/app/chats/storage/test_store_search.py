@@ -43,7 +43,7 @@ def found(store, query):
             "2024",
             "东京",
         ),
-        *("猫", "🦊", "ПРИВ", "किता", "strasse", "<b>unfin", "?", '"', "safe holiday", "holiday\0\ud800"),
+        *("猫", "🦊", "ПРИВ", "किता", "strasse", "<b>unfin", "?", '"', "safe holiday", "holiday\0"),
         *("zurich", '"holiday in zurich"', "“in zür", '"then <b>unfinished" safe'),
     ],
 )

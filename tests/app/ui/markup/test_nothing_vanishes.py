@@ -39,8 +39,11 @@ def assert_nothing_vanishes(pieces):
 
 def structure(text):
     """Gives the HTML without the tokens' spans, or attributes."""
-    html = re.sub(r"<(\w+) [^>]*>", r"<\1>", SPAN.sub(r"\3", shown(pieces_of(text))))
-    return unescape(html.removeprefix("<div>").removesuffix("</div><div></div><small></small>").strip())
+    html = re.sub(r"<span [^>]*data-break></span>", "", shown(pieces_of(text)))
+    html = re.sub(r"<(\w+) [^>]*>", r"<\1>", SPAN.sub(r"\3", html))
+    return unescape(
+        html.removeprefix("<div>").removesuffix("</div><div></div><div></div><small></small>").strip()
+    )
 
 
 @pytest.mark.parametrize("first_seed", range(0, 1000, 100))

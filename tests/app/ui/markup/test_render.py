@@ -227,3 +227,20 @@ def test_long_code_is_lexed_in_windows_that_change_no_colour(monkeypatch, langua
         (kind, letter) for kind, text in expected * repeats for letter in text
     ]
     assert max(sizes) < 5000
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def __init__(self):\n    if self.x:\n\t\treturn 1\n\n    return 2",
+        r"Open C:\temp\*.txt, \\server\share\_old or match \d+\.\d+",
+        "It is in C:\\temp\\\nor elsewhere",
+    ],
+)
+def test_code_with_no_fence_and_paths_keep_every_character(text):
+    shown = html.unescape(re.sub("<[^>]*>", "", re.sub("<br/>|</p>", "\n", render(pieces_of(text)))))
+    assert shown.strip() == text.replace("\n\n", "\n")
+
+
+def test_a_backslash_still_escapes_markup_in_prose():
+    assert "".join(text for _, text in marked(pieces_of(r"5 \* 3 and a\_b"))) == "5 * 3 and a_b"

@@ -17,7 +17,7 @@ from tests.support.markup import WatchedReply, tokens_of
 @pytest.fixture
 def watched():
     with closing(WatchedReply()) as watched:
-        watched.tabs.worker.status = replace(Counter.info, on_cpu=True)
+        watched.tabs.worker.slot.status = replace(Counter.info, on_cpu=True)
         watched.turn.prompt_tokens = 1
         watched.conversation.running = Running(watched.turn, Steering(Speculation()), [], Stats(), 0)
         watched.update()
@@ -33,7 +33,7 @@ def drawn_after_a_round(watched):
 
 def test_text_comes_with_every_frame_and_the_figures_with_every_third(watched):
     assert "footer" in drawn_after_a_round(watched)  # which said that the turn waits
-    everything = {"reply", "timeline", "footer", "context"}
+    everything = {"reply", "timeline", "footer", "scale", "context"}
     frames = [drawn_after_a_round(watched) for _ in range(5)]
     assert frames == [{"reply"}, everything, {"reply"}, {"reply"}, everything]
 
@@ -48,7 +48,7 @@ def test_figures_that_were_held_back_come_when_the_reply_stalls_or_ends(watched)
 
 
 def test_on_a_gpu_every_frame_has_the_figures(watched):
-    watched.tabs.worker.status = Counter.info
+    watched.tabs.worker.slot.status = Counter.info
     assert all("footer" in drawn_after_a_round(watched) for _ in range(4))
 
 

@@ -46,7 +46,7 @@ def tap(served):
 
 @pytest.fixture
 def page(shared_page):
-    shared_page.locator("#lab").evaluate("lab => lab.close()")
+    shared_page.locator("#speculation input").check()
     shared_page.locator("#new-chat").click()
     expect(shared_page.locator("article")).to_have_count(0)
     shared_page.locator("#auto_k input").uncheck()
@@ -58,8 +58,9 @@ def page(shared_page):
 def switched(page, label, back_to):
     def click(text):
         page.locator("#open-settings").click()
+        page.locator("#advanced").evaluate("fold => (fold.open = true)")
         page.get_by_label(text, exact=True).click()
-        page.locator("#settings .toggle-button").click()
+        page.locator("#close-settings").click()
 
     click(label)
     try:
@@ -76,13 +77,25 @@ def titles(page):
     return page.locator("[data-round]").evaluate_all("bars => bars.map(bar => bar.title)")
 
 
+def stretches(page):
+    lines = page.locator("[data-part=stretches] li").all_text_contents()
+    return {(at, line.partition(":")[0]): numbers(line.partition(":")[2]) for at, line in enumerate(lines)}
+
+
 def assert_figures_agree(page):
     def figure(name):
         return numbers(page.locator(f"[data-figure={name}]").text_content())
 
-    [plain] = numbers(page.locator("[data-figure=speedup]").get_attribute("title"))
-    assert figure("speedup")[0] == pytest.approx(figure("speed")[0] / plain, abs=0.011)
+    for speedup in page.locator("[data-figure=speedup]").all():
+        [plain] = numbers(speedup.get_attribute("title"))
+        step = 1 if "roughly" in speedup.text_content() else 0.1
+        assert figure("speedup")[0] == pytest.approx(figure("speed")[0] / plain, abs=0.52 * step)
+    for stretch in stretches(page).values():
+        speed, tokens, seconds = stretch
+        assert tokens / speed == pytest.approx(seconds, abs=0.006)
     accepted, drafted, share = figure("accepted")
+    green, tokens = figure("from-draft")
+    assert green == accepted and tokens - page.locator("[data-token]").count() in (0, 1)  # a last space
     assert share == pytest.approx(100 * accepted / drafted, abs=0.5)
     assert accepted == page.locator("[data-origin=accepted]").count()
     rounds = "\n".join(titles(page))
@@ -116,12 +129,72 @@ def test_the_toggle_the_slider_and_stop_steer_a_running_reply(page, tap):
     assert tap.requests[-1].messages[1].content == stopped.text
 
 
+def test_each_setting_gets_its_own_speed_and_the_live_figure_follows_the_present_one(page, tap):
+    def for_rounds(count, k):
+        wait_for(lambda: tap.steering.speculation.k == k)
+        tap.hold_at += count
+        expect(page.locator("[data-round]")).to_have_count(tap.hold_at)
+
+    page.locator("#k input[type=range]").fill("2")
+    tap.hold_at = 5
+    send(page, "?")
+    expect(page.locator("[data-round]")).to_have_count(5)
+    expect(page.locator(".dl-timeline")).to_be_hidden()
+    assert page.locator("[data-figure]:visible").count() == 3
+    page.locator("#speculation input").uncheck()
+    for_rounds(8, k=0)
+    _, (speed, tokens, _) = stretches(page).values()
+    expect(page.locator("[data-figure=speed]")).to_have_text(f"{speed} tok/s now (Speculation off)")
+    assert tokens == 8 and page.locator("[data-figure=speedup]").count() == 0
+    page.locator("#k input[type=range]").fill("10")
+    page.locator("#speculation input").check()
+    wait_for(lambda: tap.steering.speculation.k == 10)
+    tap.hold_at = None
+    await_reply(page, 1)
+
+    expect(page.locator(".dl-timeline")).to_be_visible()
+    assert [name for _, name in stretches(page)] == ["k = 2", "Speculation off", "k = 10"]
+    assert_figures_agree(page)
+    _, tokens, seconds = map(sum, zip(*stretches(page).values(), strict=True))
+    [overall] = numbers(page.locator("[data-figure=speed]").text_content())
+    assert tokens == len(STORY) and tokens / overall == pytest.approx(seconds, abs=0.02)
+    ends = page.locator("[data-round]").evaluate_all("bars => bars.map(bar => bar.dataset.ends)")
+    marked = page.locator("[data-token]").evaluate_all("spans => spans.map(span => span.dataset.origin)")
+    assert ends[:-1] == [origin for origin in marked if origin != "accepted"]
+
+
+def test_hovering_gives_one_line_and_a_click_the_card(page):
+    send(page, "?")
+    await_reply(page, 1)
+    token = page.locator("[data-origin=resampled]").first
+    token.hover()
+    expect(page.locator("#hint")).to_have_text("The draft guessed “Z”; the model chose this. Click for why.")
+    assert page.locator("#hint").bounding_box()["height"] < 45 and page.locator("#inspector").is_hidden()
+    token.click()
+    expect(page.locator("#inspector")).to_be_visible()
+    expect(page.locator("#hint")).to_be_hidden()
+    for label in ("Shade unsure tokens", "Back to highlights"):
+        page.locator("#inspector").get_by_role("button", name=label).click()
+    page.keyboard.press("Escape")
+
+
+def test_a_resampled_line_break_can_be_opened(page, tap):
+    tap.engine = engine_that_says("One,\ntwo")
+    page.locator("#k input[type=range]").fill("2")
+    send(page, "?")
+    await_reply(page, 1)
+    assert Reply(tap.replies[-1]).tokens[4].text == "\n"
+    page.locator("[data-break]").click()
+    expect(page.locator("#inspector header code")).to_have_text("↵")
+    page.keyboard.press("Escape")
+
+
 def test_a_slowdown_is_shown_as_one(page, tap):
     for _ in range(15):
         tap.engine.pair.chooser.plain_speed.record(0, 1e-9)
     send(page, "?")
     await_reply(page, 1)
-    expect(page.locator("[data-figure=speedup][data-slower] b")).to_have_text("0.00×")
+    expect(page.locator("[data-figure=speedup][data-slower] b")).to_have_text("0.0×")
 
 
 def test_a_trees_winners_are_shown_until_trees_are_switched_off(page, tap, monkeypatch):
@@ -169,10 +242,12 @@ def test_the_timelines_bars_follow_k_and_time_from_1_to_16(page, tap):
     tap.engine = Lengthening()
     send(page, "?")
     await_reply(page, 1)
-    guesses, times = zip(*page.locator("[data-round]").evaluate_all(BARS), strict=True)
-    assert guesses == pytest.approx([k * guesses[1] for k in range(17)]) and guesses[1] >= 2
+    page.get_by_text("Details").click()
+    tokens, times = zip(*page.locator("[data-round]").evaluate_all(BARS), strict=True)
+    assert tokens == pytest.approx([(k + 1) * tokens[0] for k in range(17)]) and tokens[0] >= 2
+    expect(page.locator("[data-round]").last).to_be_in_viewport()
     assert times == pytest.approx([times[16] * (30 + 10 * k) / 190 for k in range(17)], abs=0.05)
-    expect(page.locator("[data-part=scale] span")).to_have_text(["k 16", "190 ms"])
+    expect(page.locator("[data-part=scale] span")).to_have_text(["17 tokens", "190 ms"])
 
 
 def test_autos_k_is_the_mean_of_only_the_rounds_that_it_chose(page, tap):
@@ -182,11 +257,11 @@ def test_autos_k_is_the_mean_of_only_the_rounds_that_it_chose(page, tap):
     wait_for(lambda: len(tap.rounds()) == 4)
     page.locator("#auto_k input").check()
     wait_for(lambda: tap.steering.speculation.k == "auto")
-    expect(page.locator("#chosen-k")).to_be_empty()
+    expect(page.locator("#k input[type=number]")).to_have_value("")
     tap.hold_at = None
     await_reply(page, 1)
     lengths = [each.drafted for each in tap.rounds()[4:]]
-    expect(page.locator("#chosen-k")).to_have_text(f"k ≈ {sum(lengths) / len(lengths):.1f}")
+    expect(page.locator("#k input[type=number]")).to_have_value(str(round(sum(lengths) / len(lengths))))
     shown = [
         re.search(r"of (\d+) accepted|no draft", title)[1] for title in titles(page) if "(Auto)" in title
     ]
@@ -230,15 +305,12 @@ def test_focus_goes_into_the_inspector_and_the_dialog_and_comes_back(page, tap):
     expect(card).to_be_focused()
     page.keyboard.press("Tab")
     expect(card).to_be_hidden()
-    expect(page.locator(".dl-timeline")).to_be_focused()
+    expect(page.get_by_text("Details")).to_be_focused()
 
     tap.hold_at = 3
     page.locator("#tune").press("Enter")
-    expect(page.locator("[data-tab=tune]")).to_be_focused()
+    page.locator("[data-lab=race]").press("Enter")
     page.locator("[data-lab-cancel]").press("Enter")
-    expect(page.locator("[data-page=tune] [data-run]")).to_be_focused()
-    page.locator("[data-tab=tune]").press("ArrowLeft")
-    expect(page.locator("[data-tab=race]")).to_be_focused()
-    expect(page.locator("[data-page=race]")).to_be_visible()
+    expect(page.locator("[data-lab=race]")).to_be_focused()
     page.keyboard.press("Escape")
     expect(page.locator("#tune")).to_be_focused()

@@ -7,7 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from draftlight_backend.running.selfcheck.probes import check_native_kernels
+from draftlight_backend.backends.native import NativeBackend
+from draftlight_backend.running.selfcheck.probes import check_against_float32
 from draftlight_models.config import shapes
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.cpu import variants
@@ -20,7 +21,7 @@ from draftlight_models.kernels.kv_cache import Placement
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.rope import rotation_table
 from draftlight_models.weights.assembly import load_transformer
-from draftlight_models.weights.checkpoint import RandomWeights
+from draftlight_models.weights.random import RandomWeights
 from tests.models.kernels.cpu import native_reference as reference
 from tests.support.cpu_kernels import assert_nearly_all_close, pool_for, run
 
@@ -75,7 +76,7 @@ def test_int4_gives_values_and_the_down_projection_more_bits_and_the_count_of_by
     kernels = NativeKernels(spec, pool_for(best_variant(), 1), bits)
     network = load_transformer(RandomWeights(torch.device("cpu")), spec, kernels)
     (layer,) = network.layers
-    matrices = [layer.mixer_in, layer.mixer_out, layer.gate_up, layer.down, network.embedding]
+    matrices = [layer.mixer_in, layer.mixer_out, *layer.feed_forward, network.embedding]
     formats = " ".join("+".join(segment.format for segment in matrix) for matrix in matrices)
     assert formats == {4: "Q4_0+Q8_0 Q4_0 Q4_0+Q4_0 Q5_0 Q8_0", 8: "Q8_0 Q8_0 Q8_0+Q8_0 Q8_0 Q8_0"}[bits]
     matrices += [] if tied else [network.head]
@@ -85,7 +86,9 @@ def test_int4_gives_values_and_the_down_projection_more_bits_and_the_count_of_by
 
 
 def test_a_whole_network_passes_the_self_check(variant, bits):
-    assert 0 < check_native_kernels(pool_for(variant, 2), bits) < 0.1
+    backend = NativeBackend(2)
+    backend.pool = pool_for(variant, 2)
+    assert 0 < check_against_float32(backend, f"int{bits}") < 0.1
 
 
 @pytest.mark.parametrize("rows", ROWS)

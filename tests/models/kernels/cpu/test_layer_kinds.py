@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from draftlight_backend.running.steps.interface import ROOT, Pass
+from draftlight_backend.steps.interface import ROOT, Pass
 from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.rope_scaling import RopeSpec
 from draftlight_models.config.shapes import shape

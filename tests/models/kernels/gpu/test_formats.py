@@ -5,7 +5,7 @@ import torch
 
 from draftlight_models.kernels.gpu import builtin, formats
 from draftlight_models.kernels.gpu.builtin import CHANNEL_INT8, PACKED_INT4
-from draftlight_models.kernels.gpu.formats import TILES
+from draftlight_models.kernels.gpu.tiles import TILES
 
 CPU = torch.device("cpu")
 FORMATS = {"int8": TILES[8], "int4": TILES[4], "Apple int8": CHANNEL_INT8, "built-in int4": PACKED_INT4}

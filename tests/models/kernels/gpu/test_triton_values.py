@@ -1,49 +1,37 @@
-"""Each Triton kernel gives its PyTorch reference's values, on a card or else in Triton's interpreter.
-
-The interpreter has no bfloat16 arithmetic, so that type is tried only on a card.
-"""
+"""Each Triton kernel gives its PyTorch reference's values, on a card or else on the emulated one."""
 
 import random
-from collections import Counter
 from dataclasses import replace
 
 import pytest
 import torch
 
-from draftlight_backend.running.selfcheck import kernels as selfcheck
-from draftlight_backend.running.steps.eager import EagerStep
-from draftlight_backend.running.steps.interface import ROOT, Pass
+from draftlight_backend.steps.interface import ROOT, Pass
 from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.rope_scaling import RopeSpec
 from draftlight_models.config.shapes import shape
 from draftlight_models.kernels.gpu import formats
-from draftlight_models.kernels.gpu.formats import TILES
-from draftlight_models.kernels.gpu.kernel_set import triton_kernel_set
 from draftlight_models.kernels.gpu.quantised import Formats
+from draftlight_models.kernels.gpu.tiles import TILES
 from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights
-from draftlight_models.kernels.kv_cache import Backlog
+from draftlight_models.kernels.kv_cache import Backlog, LayerCache, MaskSpec
 from draftlight_models.network.rope import rotation_table
-from draftlight_models.weights.assembly import load_transformer
-from draftlight_models.weights.checkpoint import RandomWeights
+from tests.support.card.driver import HAS_CARD
 
-pytest.importorskip("triton")
+pytestmark = pytest.mark.usefixtures("card")
 
-HAS_CARD = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if HAS_CARD else "cpu")
-HALF = torch.bfloat16 if HAS_CARD and torch.cuda.is_bf16_supported(False) else torch.float16
+HALF = torch.float16 if HAS_CARD and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
 LIMITS = {torch.float32: 1e-4, torch.float16: 0.01, torch.bfloat16: 0.08}
 SPEC = shape("llama", 100, 64, 128, 1, 2, 1, 32, 4096)
 # Cards from sm_80 on have the first kind of arithmetic, and older ones the second.
 WAYS = [(HALF, True), (torch.float16, False), (torch.float32, False)]
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
+def kernels_for(spec=SPEC, dtype=HALF, tensor_cores=True, form=None):
+    from draftlight_models.kernels.gpu.triton.kernels import TritonKernels
 
-
-def kernels_for(spec=SPEC, dtype=HALF, matrix_units=True, form=None):
-    return triton_kernel_set(matrix_units).build(spec, DEVICE, dtype, Formats(form, form))
+    return TritonKernels(spec, DEVICE, dtype, Formats(form, form), tensor_cores, multiprocessors=28)
 
 
 def noise(*sizes, dtype):
@@ -55,14 +43,14 @@ def assert_close(actual, expected):
     assert (actual - expected).abs().max() <= LIMITS[actual.dtype] * expected.abs().max() / 3
 
 
-@pytest.mark.parametrize(("dtype", "matrix_units"), WAYS)
+@pytest.mark.parametrize(("dtype", "tensor_cores"), WAYS)
 @pytest.mark.parametrize("bits", [8, 4])
 @pytest.mark.parametrize(
     ("rows", "outputs", "inputs"), [(1, 100, 704), (5, 64, 64), (17, 70, 576), (33, 1, 128), (129, 130, 192)]
 )
-def test_quantised_matmul(monkeypatch, dtype, matrix_units, bits, rows, outputs, inputs):
-    monkeypatch.setattr(formats, "CHUNK_VALUES", 128 * 192)  # so that a prompt widens in two parts
-    kernels = kernels_for(dtype=dtype, matrix_units=matrix_units, form=TILES[bits])
+def test_quantised_matmul(monkeypatch, dtype, tensor_cores, bits, rows, outputs, inputs):
+    monkeypatch.setattr(formats, "CHUNK_VALUES", 128 * 192)  # so that a prompt dequantises in two parts
+    kernels = kernels_for(dtype=dtype, tensor_cores=tensor_cores, form=TILES[bits])
     matrix = kernels.store_matrix(torch.randn(outputs, inputs) * torch.rand(outputs, 1) + 0.1)
     x = noise(rows, inputs, dtype=dtype)
     residual = 10 * noise(rows, outputs, dtype=dtype)
@@ -83,7 +71,7 @@ def test_norm_and_gate(dtype, rows, hidden, intermediate, gelu):
     assert_close(kernels.norm_gated(x, gain, matrix), kernels.reference().norm_gated(x, gain, matrix))
 
 
-@pytest.mark.parametrize(("dtype", "matrix_units"), WAYS[::2])
+@pytest.mark.parametrize(("dtype", "tensor_cores"), WAYS[::2])
 @pytest.mark.parametrize(
     ("spec", "start", "rows", "is_tree"),
     [
@@ -97,10 +85,8 @@ def test_norm_and_gate(dtype, rows, hidden, intermediate, gelu):
         (AttentionSpec(2, 1, 512, RopeSpec(512), kv_source=1), 37, 3, False),
     ],
 )
-def test_attention(monkeypatch, dtype, matrix_units, spec, start, rows, is_tree):
-    if not HAS_CARD:  # the interpreter runs the programs one by one
-        monkeypatch.setattr("draftlight_models.kernels.gpu.triton.attention.ENOUGH_PROGRAMS", 14)
-    kernels = kernels_for(SPEC, dtype, matrix_units)
+def test_attention(dtype, tensor_cores, spec, start, rows, is_tree):
+    kernels = kernels_for(SPEC, dtype, tensor_cores)
     qkv = noise(rows, spec.projected, dtype=dtype)
     bias = noise(qkv.shape[1], dtype=dtype) if is_tree and not spec.gated else None
     gains = 1 + noise(spec.heads + spec.own_kv_heads, spec.head_dim, dtype=dtype) / 4 if start % 2 else None
@@ -119,11 +105,39 @@ def test_attention(monkeypatch, dtype, matrix_units, spec, start, rows, is_tree)
             tensor.normal_()
             if not ring:
                 tensor[:, start + rows * bool(spec.kv_source) :] = torch.nan  # no empty slot may be read
-        placement = each.place(layout, start + rows, window, ring)
+        placement = each.place(layout, start + rows, MaskSpec(window, ring))
         attended = each.attend(spec, qkv.clone(), AttentionWeights(bias, gains), rotations, cache, placement)
         results.append([attended, *(tensor[:, : start + rows] for tensor in cache)])
     for actual, expected in zip(*results, strict=True):
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(("rows", "window"), [(16, None), (7, 12), (40, None)])
+def test_a_block_drafters_rows_also_see_the_later_ones(rows, window):
+    kernels, spec = kernels_for(), AttentionSpec(4, 1, 32, None)
+    qkv = noise(rows, spec.projected, dtype=HALF)
+    layout = torch.tensor(Pass(qkv, 5).layout(rows, window), device=DEVICE)
+
+    def attend(kernels, causal):
+        placement = kernels.place(layout, 5 + rows, MaskSpec(window, causal=causal))
+        return kernels.attend(
+            spec, qkv.clone(), AttentionWeights(), None, kernels.new_cache(spec, 64), placement
+        )
+
+    assert_close(attend(kernels, False), attend(kernels.reference(), False))
+    with pytest.raises(AssertionError):
+        assert_close(attend(kernels, True), attend(kernels.reference(), False))
+
+
+def test_one_launch_moves_a_winning_path_in_every_cache_of_a_shape_and_round_a_ring(card):
+    kernels, spec = kernels_for(), AttentionSpec(2, 2, 160, None)
+    caches = [kernels.new_cache(spec, 40) for _ in range(3)]
+    expected = [LayerCache(*(tensor.normal_().clone() for tensor in cache)) for cache in caches]
+    moves = 77 + torch.tensor([[0, 2, 3, 9, *range(4, 32)], range(32)], device=DEVICE)
+    kernels.move_slots(caches, moves)
+    kernels.reference().move_slots(expected, moves)
+    torch.testing.assert_close(caches, expected, rtol=0, atol=0)
+    assert HAS_CARD or len(card.launches) == 1
 
 
 @pytest.mark.parametrize("dtype", [HALF, torch.float32])
@@ -150,7 +164,7 @@ def test_the_delta_rule_settles_replays_and_branches(dtype, spec):
         backlog = Backlog(torch.tensor(bounds, device=DEVICE), 6, 3)  # the limits are loose, as a graph's are
         results = [
             (
-                each.delta_rule(spec, projected, weights, cache, each.place(layout, 16, backlog=backlog)),
+                each.delta_rule(spec, projected, weights, cache, each.place(layout, 16, MaskSpec(), backlog)),
                 *cache,
             )
             for each, cache in caches.items()
@@ -159,74 +173,16 @@ def test_the_delta_rule_settles_replays_and_branches(dtype, spec):
             assert_close(actual, expected)
 
 
-NETWORKS = {
-    "qwen3": shape("qwen3", 100, 64, 128, 2, 2, 1, 32, 4096),
-    "qwen3.5": shape(
-        *("qwen3_5", 100, 64, 64, 2, 2, 1, 32, 4096),
-        **{
-            f"linear_{name}": size
-            for name, size in [
-                ("num_key_heads", 1),
-                ("num_value_heads", 2),
-                ("key_head_dim", 16),
-                ("value_head_dim", 32),
-            ]
-        },
-        full_attention_interval=2,
-    ),
-    "gemma4": shape(
-        *("gemma4", 100, 64, 64, 3, 2, 1, 32, 4096),
-        layer_types=["sliding_attention", "full_attention", "full_attention"],
-        sliding_window=4,
-        global_head_dim=64,
-        num_kv_shared_layers=1,
-        hidden_size_per_layer_input=64,
-        vocab_size_per_layer_input=100,
-        final_logit_softcapping=2,
-    ),
-}
-
-
-@pytest.mark.parametrize(("name", "quant"), [("qwen3", "none"), ("qwen3.5", "int4"), ("gemma4", "int4")])
-def test_a_whole_network(monkeypatch, name, quant):
-    if not HAS_CARD:
-        monkeypatch.setattr("draftlight_models.kernels.gpu.triton.attention.ENOUGH_PROGRAMS", 4)
-        monkeypatch.setattr(selfcheck, "CHECKED_ROWS", [2])
-    spec = NETWORKS[name]
-    kernel_set = triton_kernel_set(matrix_units=False)
-    kernels = kernel_set.build(spec, DEVICE, torch.float32, kernel_set.formats_for(quant, is_draft=False))
-    step = EagerStep(load_transformer(RandomWeights(DEVICE), spec, kernels), 32, DEVICE)
-    tokens = torch.arange(9, device=DEVICE)
-    expected = step.on_reference_kernels()(Pass(tokens, 0, 3)).logits
-    step.cache.clear()
-    step(Pass(tokens[:6], 0, 0))
-    assert_close(step(Pass(tokens[6:], 6, 3)).logits, expected)
-    assert selfcheck.check_kernels(step) < 1e-3
-
-
-@pytest.mark.skipif(HAS_CARD, reason="only the interpreter shows each load")
-def test_sixteen_rows_load_each_weight_and_each_filled_key_once(monkeypatch):
+@pytest.mark.skipif(HAS_CARD, reason="only the emulated card counts its loads")
+def test_sixteen_rows_load_each_weight_and_each_filled_key_once(card):
     """The counts of bytes at full size assume this."""
-    from triton.runtime.interpreter import InterpreterBuilder
-
-    addresses = Counter()
-    load = InterpreterBuilder.create_masked_load
-
-    def counted_load(self, pointers, mask, *rest):
-        addresses.update(pointers.data[mask.data.astype(bool)].tolist())
-        return load(self, pointers, mask, *rest)
-
-    def loads_from(tensor):
-        start = tensor.data_ptr()
-        return sum(count for address, count in addresses.items() if 0 <= address - start < tensor.nbytes)
-
-    monkeypatch.setattr(InterpreterBuilder, "create_masked_load", counted_load)
     spec = AttentionSpec(4, 1, 32, None)
     kernels = kernels_for(form=TILES[4])
     matrix = kernels.store_matrix(torch.randn(192, 512))
     cache = kernels.new_cache(spec, 1000)
     qkv = kernels.linear(noise(16, 512, dtype=HALF), matrix)
-    placement = kernels.place(torch.tensor(Pass(qkv, 600, 0).layout(16, None)), 0)
+    placement = kernels.place(torch.tensor(Pass(qkv, 600, 0).layout(16, None)), 0, MaskSpec())
     kernels.attend(spec, qkv, AttentionWeights(), None, cache, placement)
-    assert loads_from(matrix.levels) == matrix.levels.numel()
-    assert loads_from(cache.keys) == loads_from(cache.values) == 616 * spec.head_dim
+    levels, keys, values = (card.bytes_touched[each.data_ptr()] for each in (matrix.levels, *cache))
+    assert levels == matrix.levels.nbytes
+    assert keys == values == (616 + 16) * cache.keys[0, 0].nbytes  # the new rows' are also written

@@ -9,10 +9,11 @@ from draftlight_backend.serving.slot import Slot
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DoesNotFit, DraftlightError
 from draftlight_models.hub.choice import RunSettings
+from draftlight_models.hub.sources import locate
 from draftlight_models.progress import ignore_progress, size_in_words
 
 if TYPE_CHECKING:
-    from draftlight_backend.machine.hardware import Machine
+    from draftlight_backend.planning.hardware import Machine
 
 Json = dict[str, Any]
 OTHER_VOCABULARY = "another vocabulary, so lower acceptance"
@@ -30,11 +31,19 @@ def machine_of(slot: Slot) -> "Machine | None":
     """A load that is under way probes the machine itself, so this does not wait for it."""
     if slot.attempt and not slot.loader.machine:
         return None
-    return slot.loader.machine_for(None, ignore_progress)
+    return slot.loader.machine_for(slot.overrides, ignore_progress)
+
+
+def settings_in_force(slot: Slot) -> RunSettings:
+    return settings_of(slot.loader.options)._replace(**slot.overrides)
+
+
+def spec_of(name: str) -> ModelSpec:
+    return locate(name, ignore_progress).reader.spec()
 
 
 def estimate(machine: "Machine", specs: Sequence[ModelSpec], settings: RunSettings | None = None) -> Estimate:
-    from draftlight_backend.machine.budget import keeps_blocks  # torch has come with the machine
+    from draftlight_backend.backends.interface import NetworkPlan  # torch has come with the machine
 
     if settings:
         machine = replace(machine, options=replace(machine.options, **settings._asdict()))
@@ -47,9 +56,8 @@ def estimate(machine: "Machine", specs: Sequence[ModelSpec], settings: RunSettin
         )
     except DraftlightError as error:
         return Estimate(problem=str(error))
-    storage = specs[0].storage
-    is_kept = storage and keeps_blocks(specs[0], quant, False, machine.gpu_kernels)
-    precision = storage.label if storage and is_kept else quant.replace("none", "unquantised")
+    backend = machine.budget(specs).backend_for(quant)
+    precision = "unquantised" if quant == "none" else backend.precision(NetworkPlan(specs[0], quant))
     return Estimate(needed, precision, context)
 
 

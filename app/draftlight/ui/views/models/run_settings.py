@@ -4,20 +4,18 @@ import contextlib
 from functools import lru_cache
 
 from draftlight_backend.events import EngineInfo
-from draftlight_backend.loading.remembered import remembered_or_nothing, settings_of
+from draftlight_backend.loading import remembered
 from draftlight_backend.requests import QUANTS
-from draftlight_backend.serving.attempt import Attempt
-from draftlight_backend.serving.choices import settings_to_save
-from draftlight_backend.serving.slot import Slot
+from draftlight_backend.serving.slot import Attempt, Slot
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.catalog import MODELS
 from draftlight_models.hub.choice import PairChoice, RunSettings
-from draftlight_models.hub.sources import is_downloaded, locate
+from draftlight_models.hub.sources import is_downloaded
 from draftlight_models.progress import ignore_progress, size_in_words
 
 from .activity import in_use, pair_json
-from .fitting import Estimate, Json, estimate, machine_of
+from .fitting import Estimate, Json, estimate, machine_of, settings_in_force, spec_of
 
 CONTEXTS = [2**power for power in range(10, 21)]
 QUANT_NAMES = {"auto": "Auto", "none": "Unquantised"}
@@ -27,25 +25,28 @@ def run_settings(slot: Slot, wanted: RunSettings | None) -> Json:
     """Each option gives the memory that the pair would take with it, and with the other two as wanted."""
     status = slot.status
     attempt = slot.attempt
-    pair = (slot.pair_of(attempt) if attempt else in_use(slot)) or slot.pair_of(slot.latest)
+    pair = (None if attempt else in_use(slot)) or slot.wanted.pair
     specs = _specs_of(pair, slot.latest) if pair else []
     probed = machine_of(slot)
     if not (pair and specs and probed):
         return {}
-    in_force = (attempt and attempt.settings) or slot.loader.settings
+    in_force = settings_in_force(slot)
     wanted = wanted or in_force
-    machine = slot.loader.machine_for(wanted, ignore_progress)
+    machine = slot.loader.machine_for(wanted._asdict(), ignore_progress)
 
     def option(name: str, value: str | int | None, label: str) -> Json:
         found = estimate(machine, specs, wanted._replace(**{name: value}))  # type: ignore[arg-type]
         if label == "Auto" and not found.problem:
             label += f" ({found.context:,})" if name == "context" else f" ({found.precision})"
+        elif name == "quant" and not found.problem and found.precision != label.lower():
+            label += f" (runs as {found.precision})"
         return _option(value, label, found)
 
     longest = specs[0].max_context
     contexts = {*(each for each in CONTEXTS if each < longest), longest, wanted.context or longest}
     found = estimate(machine, specs)
-    is_saved = settings_to_save(wanted, settings_of(slot.loader.flags)) == remembered_or_nothing().settings
+    saved = remembered.read().settings
+    is_saved = saved._replace(**slot.overrides_for(wanted)) == saved
     info = status if isinstance(status, EngineInfo) and not attempt else None
     return pair_json(pair) | {
         "heading": "On its way" if attempt else "In use" if info else "Last tried",
@@ -82,7 +83,7 @@ def _devices(slot: Slot, specs: list[ModelSpec], wanted: RunSettings) -> list[Js
     for device, label in (names | {wanted.device: names.get(wanted.device, wanted.device)}).items():
         found = Estimate()
         if device in ("cpu", wanted.device) or len(names) == 2 or slot.loader.has_probed(device):
-            machine = slot.loader.machine_for(wanted._replace(device=device), ignore_progress)
+            machine = slot.loader.machine_for(wanted._replace(device=device)._asdict(), ignore_progress)
             found = estimate(machine, specs)
             label += f" ({machine.device.name})" if device == "auto" else ""
         options.append(_option(device, label, found))
@@ -93,8 +94,5 @@ def _devices(slot: Slot, specs: list[ModelSpec], wanted: RunSettings) -> list[Js
 def _specs_of(pair: PairChoice, attempt: Attempt) -> list[ModelSpec]:
     """The files are read once for each attempt. A pair that is neither on disk nor known gives none."""
     with contextlib.suppress(DraftlightError, KeyError):
-        return [
-            locate(name, ignore_progress).reader.spec() if is_downloaded(name) else MODELS[name].spec
-            for name in pair.names()
-        ]
+        return [spec_of(name) if is_downloaded(name) else MODELS[name].spec for name in pair.names()]
     return []

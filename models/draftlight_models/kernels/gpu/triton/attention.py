@@ -15,7 +15,8 @@ from draftlight_models.config.layers import AttentionSpec
 from ...kv_cache import MAX_TREE_ROWS, LayerCache, Placement
 from .matmul import FMA_STEP
 
-ENOUGH_PROGRAMS = 256
+PROGRAMS_PER_MULTIPROCESSOR = 2
+LEAST_PROGRAMS = 128
 MOST_SPLITS = 32  # for four key heads or more; fewer get as many programs in all
 MERGED_TILE = 4096  # partial results that one program reads
 KEYS_PER_QUERY = 4  # a split has at least this many, or its partial results would outweigh its keys
@@ -23,7 +24,7 @@ NO_WINDOW = 1 << 30
 
 
 @triton.jit(
-    do_not_specialize=["rows", "group", "row_heads", "capacity", "window"],
+    do_not_specialize=["rows", "group", "row_heads", "capacity", "window", "lookahead"],
     do_not_specialize_on_alignment=["positions", "slots", "ancestors"],
 )
 def attend_to_split(
@@ -41,6 +42,7 @@ def attend_to_split(
     row_heads: tl.tensor,
     capacity: tl.tensor,
     window: tl.tensor,
+    lookahead: tl.tensor,
     scale: tl.tensor,
     HEAD_DIM: tl.constexpr,
     DIM_TILE: tl.constexpr,
@@ -55,6 +57,7 @@ def attend_to_split(
     """One program takes one key head, one split of its keys, and a tile of the queries that share it.
 
     A query is a row with one of the `group` heads. The softmax is FlashAttention's running one, in base 2.
+    A row sees `lookahead` later rows of its pass, which is none if attention is causal.
     """
     kv_head = tl.program_id(1)
     kv_heads = tl.num_programs(1)
@@ -70,7 +73,7 @@ def attend_to_split(
     # The keys run from the first row's window to this tile's last row. A short chat leaves splits empty.
     start = tl.load(slots).to(tl.int32)
     first = tl.maximum(start - window + 1, 0)
-    end = start + tl.minimum((first_query + QUERY_TILE - 1) // group + 1, rows)
+    end = start + tl.minimum((first_query + QUERY_TILE - 1) // group + 1 + lookahead, rows)
     share = tl.maximum(tl.cdiv(end - first, splits * KEY_TILE) * KEY_TILE, LEAST_KEYS)
     first += split * share
     end = tl.minimum(first + share, end)
@@ -79,6 +82,7 @@ def attend_to_split(
     q = tl.load(queries + dim, is_dim, 0.0)
     oldest = tl.load(positions + row).to(tl.int32)[:, None] - window
     ancestor_bits = tl.load(ancestors + row).to(tl.int32)[:, None]
+    last_seen = tl.minimum(row + lookahead, rows - 1)[:, None]
     head_start = kv_head.to(tl.int64) * capacity * HEAD_DIM
     top = tl.full((QUERY_TILE,), -1e30, tl.float32)
     weight = tl.zeros((QUERY_TILE,), tl.float32)
@@ -96,7 +100,7 @@ def attend_to_split(
         # Only a chain has rows past the last bit, and in a chain every bit is set.
         offset = slot[None, :] - start
         bit = ancestor_bits >> tl.minimum(tl.maximum(offset, 0), TREE_ROWS - 1) & 1
-        is_seen = (slot[None, :] > oldest) & (offset <= row[:, None]) & ((offset < 0) | (bit != 0))
+        is_seen = (slot[None, :] > oldest) & (offset <= last_seen) & ((offset < 0) | (bit != 0))
         scores = tl.where(is_seen, products * scale, -float("inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
         p = tl.exp2(scores - new_top[:, None])
@@ -159,24 +163,30 @@ def merge_splits(
 
 
 def attend(
-    qkv: Tensor, cache: LayerCache, placement: Placement, spec: AttentionSpec, matrix_units: bool
+    qkv: Tensor,
+    cache: LayerCache,
+    placement: Placement,
+    spec: AttentionSpec,
+    tensor_cores: bool,
+    multiprocessors: int,
 ) -> Tensor:
     """Attends with the rotated queries in `qkv`. The placement's mask holds each row's ancestor bits."""
     rows = len(qkv)
     group = spec.heads // spec.kv_heads
     dim_tile = max(triton.next_power_of_2(spec.head_dim), 16)
-    is_short_of_registers = not matrix_units or torch.version.hip is not None
-    smallest = 16 if matrix_units or dim_tile == 256 else 4
+    is_short_of_registers = not tensor_cores or torch.version.hip is not None
+    smallest = 16 if tensor_cores or dim_tile == 256 else 4
     is_wide = dim_tile > 128
     # A tile's results must stay in registers, so wider heads get fewer queries.
     largest = min(max((4096 if is_short_of_registers and is_wide else 16384) // dim_tile, smallest), 64)
     query_tile = min(max(triton.next_power_of_2(rows * group), smallest), largest)
     query_tiles = triton.cdiv(rows * group, query_tile)
     # Large tiles have large partial results, so they get half as many programs.
-    programs = ENOUGH_PROGRAMS // 2 if rows * group > 32 else ENOUGH_PROGRAMS
+    programs = multiprocessors * PROGRAMS_PER_MULTIPROCESSOR // (2 if rows * group > 32 else 1)
+    programs = max(programs, LEAST_PROGRAMS)
     most_splits = MOST_SPLITS * triton.next_power_of_2(triton.cdiv(4, spec.kv_heads))
     least_keys = KEYS_PER_QUERY * max(query_tile, 16)
-    window = spec.window or NO_WINDOW
+    window = placement.spec.window or NO_WINDOW
     splits = min(
         triton.cdiv(programs, spec.kv_heads * query_tiles),
         most_splits,
@@ -200,15 +210,16 @@ def attend(
         spec.projected // spec.head_dim,
         cache.keys.shape[1],
         window,
+        0 if placement.spec.causal else rows,
         math.log2(math.e) * spec.scale,
         HEAD_DIM=spec.head_dim,
         DIM_TILE=dim_tile,
-        DIM_STEP=dim_tile if matrix_units else FMA_STEP,
+        DIM_STEP=dim_tile if tensor_cores else FMA_STEP,
         QUERY_TILE=query_tile,
         KEY_TILE=16 if is_short_of_registers or is_wide else 32,
         LEAST_KEYS=least_keys,
         TREE_ROWS=MAX_TREE_ROWS,
-        RING=bool(spec.window),
+        RING=bool(placement.spec.ring),
         GATED=spec.gated,
         num_warps=8 if is_wide or (query_tile > 16 and is_short_of_registers) else 4,
         num_stages=1 if is_short_of_registers or dim_tile > 256 else 3,

@@ -11,6 +11,7 @@ from ...interface import AttentionWeights, PostNorm
 from ...kv_cache import LayerCache, Placement
 
 GATE_TILE = 1024
+MOVED_CHANNELS = 128  # by one program
 
 
 @triton.jit
@@ -210,4 +211,36 @@ def rotate_and_cache(
         VALUE_NORM=spec.value_norm,
         TILE=triton.next_power_of_2(half),
         num_warps=1,
+    )
+
+
+@triton.jit(do_not_specialize=["capacity"])
+def move_channels(
+    tensors: tl.tensor,
+    moves: tl.tensor,
+    capacity: tl.tensor,
+    width: tl.tensor,
+    MOVES: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """One program moves some channels of one head of one tensor."""
+    tensor = tensors[0]
+    for index in tl.static_range(1, len(tensors)):
+        if tl.program_id(0) == index:
+            tensor = tensors[index]
+    channel = tl.program_id(2) * TILE + tl.arange(0, TILE)[None, :]
+    head = tensor + tl.program_id(1).to(tl.int64) * capacity * width + channel
+    source = tl.load(moves + tl.arange(0, MOVES)).to(tl.int32)[:, None] % capacity
+    destination = tl.load(moves + MOVES + tl.arange(0, MOVES)).to(tl.int32)[:, None] % capacity
+    is_moved = (source != destination) & (channel < width)
+    values = tl.load(head + source * width, mask=is_moved)
+    tl.debug_barrier()  # one move's source may be another's destination
+    tl.store(head + destination * width, values, mask=is_moved)
+
+
+def move_slots(tensors: tuple[Tensor, ...], moves: Tensor) -> None:
+    """The tensors have one shape, [head][slot][channel], and one launch serves them all."""
+    heads, capacity, width = tensors[0].shape
+    move_channels[len(tensors), heads, triton.cdiv(width, MOVED_CHANNELS)](
+        tensors, moves, capacity, width, MOVES=moves.shape[1], TILE=MOVED_CHANNELS
     )

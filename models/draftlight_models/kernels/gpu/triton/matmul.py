@@ -5,14 +5,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..block_tiles import BlockTiles
-from ..formats import GROUP, PANEL, TiledMatrix, panel_chunks
-from ..ggml import BLOCK_TYPES, RUN
-from .tiles import CHANNELS, HALF, INPUTS, add_product, weights
+from ..formats import row_chunks
+from ..tiles import PANEL, TILE_TYPES, Tiles
+from .tiles import CHANNELS, INPUTS, TILE_OCTETS, float_weights, paired_order, paired_weights, panel_of
 
-ENOUGH_PROGRAMS = 384  # three for each multiprocessor of a large card
+PROGRAMS_PER_MULTIPROCESSOR = 3  # each has three tiles on their way, which together hide memory's latency
 LEAST_GROUPS = 4  # a split that is shorter spends its time starting and ending
-FMA_STEP = 16  # without matrix units a dot keeps both operands in registers, so it must be short
+AMD_STEP = 32  # inputs; a whole tile of float32 weights would spill there
+FMA_STEP = 16  # without tensor cores a dot keeps both operands in registers, so it must be short
 
 
 @triton.jit(
@@ -30,14 +30,15 @@ def multiply_tiles(
     out_width: tl.tensor,
     groups: tl.tensor,
     adds: tl.tensor,
-    BITS: tl.constexpr,
-    BLOCK: tl.constexpr,
+    TYPE: tl.constexpr,
     ROW_TILE: tl.constexpr,
-    STEPS: tl.constexpr,
+    OCTETS: tl.constexpr,
+    IN_PAIRS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
     """One program sums one panel over one split of the inputs, for one tile of rows.
 
-    The weights are the dot's left operand, so that a few rows fill a matrix unit.
+    The weights are the dot's left operand, so that eight rows fill a tensor core.
     """
     row = tl.program_id(0) * ROW_TILE + tl.arange(0, ROW_TILE)
     panel = tl.program_id(1)
@@ -45,12 +46,21 @@ def multiply_tiles(
     splits = tl.num_programs(2)
     is_real = row[None, :] < rows
 
+    STEPS: tl.constexpr = TILE_OCTETS // OCTETS  # in a tile
+    tiles = panel_of(matrix, panel, groups, TYPE)
+    # Padding repeats the last row, which spares the loop a mask.
+    order = paired_order() if IN_PAIRS else tl.arange(0, 8 * OCTETS)
+    inputs = tl.minimum(row, rows - 1)[None, :] * groups * INPUTS + order[:, None]
     total = tl.zeros((CHANNELS, ROW_TILE), tl.float32)
-    for step in range(split * groups // splits * STEPS, (split + 1) * groups // splits * STEPS):
-        group = step // STEPS
-        tile = (panel * groups + group).to(tl.int64)
-        inputs = x + (row[None, :] * groups + group) * INPUTS
-        total = add_product(total, matrix, tile, step % STEPS, inputs, is_real, BITS, BLOCK, HALF // STEPS)
+    first = split * groups // splits * STEPS
+    # Naming the stages here has every load fetched ahead, the scales' too.
+    for step in tl.range(first, (split + 1) * groups // splits * STEPS, num_stages=STAGES):
+        values = tl.load(x + step * 8 * OCTETS + inputs)
+        if IN_PAIRS:
+            weights = paired_weights(tiles, step, values.dtype, TYPE)
+        else:
+            weights = float_weights(tiles, step // STEPS, step % STEPS * OCTETS, OCTETS, TYPE)
+        total = tl.dot(weights.to(values.dtype), values, total, input_precision="ieee")
 
     column = panel * CHANNELS + tl.arange(0, CHANNELS)[:, None]
     is_last = splits == 1
@@ -76,34 +86,31 @@ def multiply_tiles(
 
 
 @triton.jit(do_not_specialize=["first_panel"])
-def widen_tiles(
-    matrix: tl.tensor, out: tl.tensor, first_panel: tl.tensor, BITS: tl.constexpr, BLOCK: tl.constexpr
-) -> None:
+def dequantise_tiles(matrix: tl.tensor, out: tl.tensor, first_panel: tl.tensor, TYPE: tl.constexpr) -> None:
     """One program writes one tile's weights into a plain [output][input] matrix."""
     group = tl.program_id(0)
     groups = tl.num_programs(0)
     panel = tl.program_id(1)
-    place = tl.arange(0, HALF)[None, :]
-    first, second = weights(matrix, ((first_panel + panel) * groups + group).to(tl.int64), place, BITS, BLOCK)
+    weights = float_weights(panel_of(matrix, first_panel + panel, groups, TYPE), group, 0, TILE_OCTETS, TYPE)
     channel = panel * CHANNELS + tl.arange(0, CHANNELS)[:, None]
-    results = out + (channel * groups + group) * INPUTS + place
-    tl.store(results, first)
-    tl.store(results + HALF, second)
+    tl.store(out + (channel * groups + group) * INPUTS + tl.arange(0, INPUTS)[None, :], weights)
 
 
 def multiply_directly(
-    out: Tensor,
-    x: Tensor,
-    matrix: TiledMatrix | BlockTiles,
-    adds: bool,
-    row_tile: int,
-    matrix_units: bool,
-    arrivals: Tensor,
+    out: Tensor, x: Tensor, matrix: Tiles, adds: bool, tensor_cores: bool, arrivals: Tensor
 ) -> None:
-    """Writes or adds matrix(x) to `out`. `arrivals` holds ENOUGH_PROGRAMS zeros, and is left that way."""
+    """Writes or adds matrix(x) to `out`.
+
+    `arrivals` holds a zero for each of the programs that would fill the card, and is left that way.
+    """
     panels, groups = matrix.levels.shape[:2]
+    is_amd = torch.version.hip is not None
+    in_pairs = tensor_cores and not is_amd
+    # Tensor cores take 8 rows, or on AMD 16, in the time of one. Without them every padding row is paid for.
+    smallest, largest = (16 if is_amd else 8, 32) if tensor_cores else (1, 16)
+    row_tile = min(max(triton.next_power_of_2(len(x)), smallest), largest)
     row_tiles = triton.cdiv(len(x), row_tile)
-    splits = max(min(ENOUGH_PROGRAMS // (panels * row_tiles), groups // LEAST_GROUPS), 1)
+    splits = max(min(triton.cdiv(len(arrivals), panels * row_tiles), groups // LEAST_GROUPS), 1)
     partial_sums = x.new_empty((splits if splits > 1 else 0, len(x), panels * PANEL), dtype=torch.float32)
     multiply_tiles[row_tiles, panels, splits](
         x,
@@ -116,29 +123,21 @@ def multiply_directly(
         out.stride(0),
         groups,
         int(adds),
-        *_format_of(matrix),
+        TYPE=TILE_TYPES[matrix.type][:3],
         ROW_TILE=row_tile,
-        STEPS=1 if matrix_units else RUN // FMA_STEP,
+        OCTETS=TILE_OCTETS.value if in_pairs else (AMD_STEP if tensor_cores else FMA_STEP) // 8,
+        IN_PAIRS=in_pairs,
+        STAGES=4 if in_pairs else 2,
         num_warps=4,
-        num_stages=4 if matrix_units else 2,
     )
 
 
-def multiply_widened(out: Tensor, x: Tensor, matrix: TiledMatrix | BlockTiles, adds: bool) -> None:
-    """Writes or adds matrix(x) to `out`, widening a part of the matrix at a time."""
-    panels, groups = matrix.levels.shape[:2]
-    for chunk in panel_chunks(panels, groups * GROUP):
-        widened = x.new_empty(((chunk.stop - chunk.start) * PANEL, groups * GROUP))
-        widen_tiles[groups, chunk.stop - chunk.start](
-            matrix.tensors, widened, chunk.start, *_format_of(matrix)
+def multiply_dequantised(out: Tensor, x: Tensor, matrix: Tiles, adds: bool) -> None:
+    """Writes or adds matrix(x) to `out`, dequantising a part of the matrix at a time."""
+    for rows in row_chunks(matrix.outputs, matrix.inputs):
+        weights = x.new_empty((rows.stop - rows.start, matrix.inputs))
+        dequantise_tiles[matrix.levels.shape[1], len(weights) // PANEL](
+            matrix.tensors, weights, rows.start // PANEL, TILE_TYPES[matrix.type][:3]
         )
-        columns = out[:, chunk.start * PANEL : chunk.stop * PANEL]
-        columns.addmm_(x, widened[: columns.shape[1]].T, beta=int(adds))
-
-
-def _format_of(matrix: TiledMatrix | BlockTiles) -> tuple[int, tuple[int, int, bool] | None]:
-    """Gives the kernels' BITS and BLOCK."""
-    if isinstance(matrix, TiledMatrix):
-        return 8 if matrix.zeros is None else 4, None
-    kind = BLOCK_TYPES[matrix.type]
-    return kind.bits, (kind.zero, kind.span // RUN, kind.has_minimum)
+        columns = out[:, rows]
+        columns.addmm_(x, weights[: columns.shape[1]].T, beta=int(adds))

@@ -7,6 +7,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import torch
+
 from draftlight_models.folders import cache_folder
 
 from ...cpu.build import KernelBuildError, compilers
@@ -14,18 +16,29 @@ from ...cpu.build import KernelBuildError, compilers
 
 def prepare_triton() -> None:
     """Call this before the first launch. The Windows package brings a compiler of its own."""
+    from triton import knobs
+
     os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder() / "triton"))
     if sys.platform == "linux" and not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
-        import triton
-
-        triton.knobs.build.impl = build_module
+        knobs.build.impl = build_module
+    # Triton assembles for an RTX 50 with CUDA 13, whose code the driver of a CUDA 12 torch may refuse.
+    if (torch.version.cuda or "").startswith("12.") and not knobs.nvidia.ptxas_blackwell.version.startswith(
+        "12."
+    ):
+        knobs.nvidia.ptxas_blackwell = knobs.nvidia.ptxas.path
 
 
 def explain(error: Exception) -> Exception:
-    """Triton reports only a compiler's exit status, though the usual cause has a simple cure."""
+    """Triton reports only a compiler's command and exit status."""
     is_build = isinstance(error, subprocess.CalledProcessError | KernelBuildError)
     if is_build and not (_python_headers() / "Python.h").exists():
-        return KernelBuildError("Triton needs Python's headers: install python3-dev or python3-devel")
+        cure = "Python from python.org" if sys.platform == "win32" else "python3-dev or python3-devel"
+        return KernelBuildError(f"Triton needs Python's headers: install {cure}")
+    if isinstance(error, subprocess.CalledProcessError):
+        program = Path(error.cmd[0]).name
+        return KernelBuildError(
+            f"{program} ended with status {error.returncode}; the terminal has its messages"
+        )
     return error
 
 
@@ -55,4 +68,5 @@ def build_module(
 
 
 def _python_headers() -> Path:
-    return Path(sysconfig.get_path("include", "posix_prefix"))
+    """Debian's own scheme names a folder that does not exist."""
+    return Path(sysconfig.get_path("include", "nt" if sys.platform == "win32" else "posix_prefix"))

@@ -1,0 +1,180 @@
+"""A protocol describes its JSON body as a subclass of `Body`, and `parse_call` turns that into a `Call`."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from draftlight.settings import MAX_STOP_LENGTH, MAX_STOPS, ReplySettings
+from draftlight.validation import Items, StrictModel, first_fault, or_else
+from draftlight_backend.events import EngineInfo
+from draftlight_backend.requests import Request, Sampling, Speculation
+from draftlight_backend.structure import Structure
+from draftlight_models.errors import DraftlightError
+from draftlight_models.text.efforts import NO_EFFORT
+from draftlight_models.text.message import Message
+
+from .errors import ApiError
+
+MAX_CHOICES = 128  # for one prompt
+MAX_MESSAGES = 4096
+UNSET = -1  # as llama.cpp's clients write no seed, no top-k and no limit
+NO_SWITCH_NOTICE = "This model has no thinking switch, so it may reason all the same."
+
+
+def without_nulls(value: object) -> object:
+    return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+
+
+Json = dict[str, Any]
+Options = Annotated[Json, BeforeValidator(without_nulls), Field(default_factory=dict)]
+Stops = Annotated[
+    Items[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]],
+    Field(max_length=MAX_STOPS),
+    BeforeValidator(lambda given: given if isinstance(given, list) else [given]),
+    or_else(f"should be at most {MAX_STOPS} texts of at most {MAX_STOP_LENGTH} characters each"),
+]
+Checked = TypeVar("Checked", Request, Sampling, Speculation, Structure)
+
+
+class ApiModel(StrictModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, value: object) -> object:
+        return without_nulls(value)
+
+
+class StreamOptions(ApiModel):
+    include_usage: bool = False
+
+
+class Body(ApiModel):
+    """These fields mean the same in every protocol. The engine's own types check their ranges."""
+
+    # Fields that would change the answer, with the values that ask for nothing. Unknown fields are ignored.
+    UNSUPPORTED: ClassVar[dict[str, tuple[Any, ...]]] = {}
+
+    n: int = Field(1, ge=1, le=MAX_CHOICES)
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    speculation: Options
+    token_trace: Annotated[bool | Literal["full"], or_else('should be true, false or "full"')] = False
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    repeat_penalty: float | None = None  # llama.cpp's name for it
+
+    @abstractmethod
+    def prompts(self, request: Request, system: str | None) -> tuple[Request, ...]:
+        """Adds the protocol's own fields to the request, and gives one for each prompt."""
+
+    def sampling(self, sampling: Sampling) -> Sampling:
+        unset = {"top_k": 0, "seed": None}
+        for name in ("repeat_penalty", *Sampling.__dataclass_fields__):
+            if (value := getattr(self, name)) is not None:
+                field = "repetition_penalty" if name == "repeat_penalty" else name
+                value = unset.get(name, value) if value == UNSET else value
+                sampling = changed(sampling, name, **{field: value})
+        return sampling
+
+
+@dataclass(frozen=True)
+class Call:
+    body: Body
+    prompts: tuple[Request, ...]  # they differ in nothing but the prompt
+    speculation: Speculation
+    notices: tuple[str, ...]
+
+    @property
+    def request(self) -> Request:
+        return self.prompts[0]
+
+    @property
+    def num_choices(self) -> int:
+        return len(self.prompts) * self.body.n
+
+    def requests(self, prompt_ids: Sequence[tuple[int, ...]]) -> Iterator[Request]:
+        """Gives one for each choice. A prompt's choices count on from the seed, or they would be the same."""
+        sampling = self.request.sampling
+        for request, ids in zip(self.prompts, prompt_ids, strict=True):
+            for index in range(self.body.n):
+                seed = None if sampling.seed is None else (sampling.seed + index) % 2**64
+                yield replace(request, raw_prompt=ids, sampling=replace(sampling, seed=seed))
+
+
+def parse_call(
+    data: bytes, protocol: type[Body], flags: ReplySettings, speculation: Speculation, info: EngineInfo
+) -> Call:
+    """Whatever the request leaves out comes from the server's flags, then from the model's defaults."""
+    body = _read_body(data, protocol, info)
+    defaults = replace(flags.request(()), messages=(), left_to_model=(), cache_scope="api")
+    sampling = body.sampling(replace(info.sampling, **flags.sampling))
+    prompts = body.prompts(
+        replace(defaults, sampling=sampling, trace=body.token_trace == "full"), flags.system
+    )
+    if unknown := body.speculation.keys() - Speculation.__dataclass_fields__.keys():
+        raise ApiError(400, f"'speculation' has no field {min(unknown)!r}.", "speculation")
+    always_thinks = info.reasons and not info.can_switch_thinking and NO_EFFORT not in info.efforts
+    thinks_anyway = always_thinks and prompts[0].messages and prompts[0].thinking is False
+    notices = (NO_SWITCH_NOTICE,) if thinks_anyway else ()
+    return Call(body, prompts, changed(speculation, "speculation", **body.speculation), notices)
+
+
+def _read_body(data: bytes, protocol: type[Body], info: EngineInfo) -> Body:
+    try:
+        fields = without_nulls(json.loads(data))
+    except (ValueError, RecursionError) as error:
+        raise ApiError(400, f"The body is not valid JSON: {error}") from error
+    if not isinstance(fields, dict):
+        raise ApiError(400, "The body must be a JSON object.")
+    check_model(fields.get("model", "default"), info)
+    for name, harmless in protocol.UNSUPPORTED.items():
+        if name in fields and fields[name] not in harmless:
+            raise ApiError(400, f"'{name}' is not supported on this route.", name, "unsupported_parameter")
+    try:
+        return protocol.model_validate(fields)
+    except ValidationError as error:
+        place, complaint = first_fault(error)
+        is_switch = error.errors()[0]["type"] == "bool_type"  # which `param` names without its path
+        param = place.rpartition(".")[2] if is_switch else place
+        raise ApiError(400, f"'{place}' {complaint}.", param) from error
+
+
+def check_model(name: Any, info: EngineInfo) -> None:
+    """A model's name may come in any letter case, and without its owner."""
+    loaded = info.model.casefold()
+    if not isinstance(name, str) or name.casefold() not in ("default", loaded, loaded.rpartition("/")[2]):
+        message = f"The model {name!r} is not loaded. Ask for 'default' or {info.model!r}."
+        raise ApiError(404, message, "model", "model_not_found")
+
+
+def changed(checked: Checked, param: str, /, **changes: Any) -> Checked:
+    """The engine's dataclasses check themselves; this adds which field of the body was at fault."""
+    try:
+        return replace(checked, **changes)
+    except DraftlightError as error:
+        raise ApiError(400, str(error), param) from error
+
+
+def as_chat(messages: list[Message], system: str | None) -> list[Message]:
+    """Adds the server's system prompt if there is none, and puts tools' results in the order of their calls.
+
+    Most templates show no ids, so a model knows a result only by its place.
+    """
+    chat: list[Message] = []
+    for are_results, run in groupby(messages, lambda message: message.role == "tool"):
+        if are_results and not (chat and chat[-1].tool_calls):  # some templates would drop it unseen
+            fault = "has the role 'tool', so it must follow an assistant's message with 'tool_calls'"
+            raise ApiError(400, f"messages[{len(chat)}] {fault}.", f"messages[{len(chat)}].role")
+        places = {call.id: place for place, call in enumerate(chat[-1].tool_calls)} if are_results else {}
+        chat += sorted(run, key=lambda message: places.get(message.tool_call_id, len(places)))
+    return chat if system is None or chat[0].role == "system" else [Message("system", system), *chat]

@@ -1,0 +1,132 @@
+"""A step takes a model's pass through its stages in turn, and then through its output head."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from draftlight_backend.machine.graphs import Capture
+from draftlight_models.kernels.pytorch import TorchKernels
+from draftlight_models.network.routine import Routine
+from draftlight_models.network.transformer import run_layer
+
+from .cache import Cache
+from .head import HeadFilter
+from .interface import Pass, Scores
+from .stage import NO_SHAPES, Shapes, Stage
+
+
+class Step:
+    def __init__(self, stages: Sequence[Stage], context: int, taps: Sequence[int] = ()) -> None:
+        """`taps` names the layers whose outputs a drafter reads."""
+        self.context = context
+        self.taps = taps
+        self.tapped = torch.empty(0)  # those outputs side by side, for every row of the last pass
+        self.cache = Cache([stage.cache for stage in stages])
+        self.head_filter = HeadFilter(stages[-1].network)
+        self._use([replace(stage, taps=taps) for stage in stages])
+
+    def _use(self, stages: Sequence[Stage]) -> None:
+        last = stages[-1]
+        self.stages = stages
+        self.network = last.network  # which has the head
+        self.device = last.device
+        self.vocab_rows = last.network.spec.vocab_rows
+        self.max_rows = min(stage.max_rows for stage in stages)
+        network = self.head_filter.installed(last.network)
+        head = Routine(
+            lambda tokens, x, _: [network.logits(x)], network.spec.hidden, result_dtype=torch.float32
+        )
+        self._head = last.executor_of(head)
+
+    def in_shapes(
+        self,
+        shapes: Shapes = NO_SHAPES,
+        capture: Capture | None = None,
+        layer: Callable[..., Tensor] = run_layer,
+    ) -> "Step":
+        """Gives a step on the same weights and caches. With no shapes, each pass runs as it comes."""
+        twin = copy(self)
+        twin._use(
+            [replace(each, shapes=shapes, capture=capture, layer_function=layer) for each in self.stages]
+        )
+        return twin
+
+    def on_reference_kernels(self) -> "Step":
+        """Gives a step on the same weights and caches, with plain PyTorch in place of Triton."""
+        twin = copy(self)
+        twin._use([_on_reference_kernels(stage) for stage in self.stages])
+        return twin.in_shapes()
+
+    def __call__(self, forward: Pass) -> Scores | None:
+        """Runs the pass and fills the caches. Returns None if no row was to be scored."""
+        shapes = self.stages[0].shapes
+        most_rows = max(shapes.row_counts, default=0)
+        is_divisible = (
+            forward.parents is None and forward.embeddings is None and forward.num_scored <= most_rows
+        )
+        if is_divisible and most_rows < forward.rows <= shapes.most_pieces * most_rows:
+            return self._run_in_two(forward, forward.rows - most_rows)
+
+        executors = [
+            stage.from_tokens
+            if stage is self.stages[0] and forward.embeddings is None
+            else stage.from_embeddings
+            for stage in self.stages
+        ]
+        backlog = self.cache.backlog_of(forward.start, forward.num_final)
+        rows = max(executor.padded_rows(forward, backlog) for executor in executors)
+        self.cache.begin_pass(forward.start, backlog, rows)
+        hidden = forward.embeddings
+        tapped: list[Tensor] = []
+        for stage, executor in zip(self.stages, executors, strict=True):
+            is_prefill = not forward.num_scored and stage is self.stages[-1]
+            hidden, *more = executor(_on(stage, forward, hidden), backlog, is_prefill)
+            tapped += more
+        if tapped:
+            by_layer = dict(zip(sorted(set(self.taps)), tapped, strict=True))
+            self.tapped = torch.cat([by_layer[layer].to(self.device) for layer in self.taps], dim=1)
+        if not forward.num_scored:
+            return None
+        assert hidden is not None
+        scored = hidden[-forward.num_scored :]
+        (logits,) = self._head(Pass(None, 0, embeddings=scored))
+        return Scores(self.head_filter.finish(logits), scored)
+
+    def commit(self, start: int, path: Sequence[int]) -> None:
+        """Keeps the slots `start + offset`, for each offset in `path`, as the ones that follow `start`."""
+        if list(path) != list(range(len(path))):  # a chain's are in place already
+            for stage in self.stages:
+                stage.keep_path(start, path)
+
+    def _run_in_two(self, forward: Pass, first_rows: int) -> Scores | None:
+        assert forward.tokens is not None
+        final = forward.start if forward.num_final is None else forward.num_final
+        self(Pass(forward.tokens[:first_rows], forward.start, num_final=final))
+        earlier = self.tapped
+        rest = Pass(
+            forward.tokens[first_rows:], forward.start + first_rows, forward.num_scored, num_final=final
+        )
+        scores = self(rest)
+        if self.taps:
+            self.tapped = torch.cat([earlier, self.tapped])
+        return scores
+
+
+def _on(stage: Stage, forward: Pass, embeddings: Tensor | None) -> Pass:
+    """Gives the pass as this stage takes it: on its device, with the output of the stage before."""
+    assert forward.tokens is not None
+    if embeddings is None and forward.tokens.device == stage.device:
+        return forward
+    rows = None if embeddings is None else embeddings.to(stage.device)
+    return replace(forward, tokens=forward.tokens.to(stage.device), embeddings=rows)
+
+
+def _on_reference_kernels(stage: Stage) -> Stage:
+    if not isinstance(stage.network.kernels, TorchKernels):
+        return stage
+    kernels = stage.network.kernels.reference()
+    network = replace(stage.network, kernels=kernels)
+    return replace(stage, network=network, max_rows=min(stage.max_rows, kernels.prefill_rows))

@@ -1,0 +1,140 @@
+"""Tiles hold a quantised matrix in the order that the Triton kernels read it. A file's numbers are kept.
+
+All is packed in 32-bit words, the least that a card fetches ahead. Of the levels in a word, even inputs lie
+in the low half and odd ones in the high half, so that one mask gives two neighbours as 16-bit floats.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..blocks import BlockMatrix
+from ..interface import Matrix
+from .formats import GROUP, WeightFormat, round_to_int4, round_to_int8, row_chunks
+from .ggml import BLOCK_TYPES, BlockType, Numbers
+
+PANEL = 64  # output channels in a tile, which has GROUP inputs
+
+
+def _rounded_to_int8(weights: Tensor) -> Numbers:
+    levels, scales = round_to_int8(weights.float(), torch.float16)
+    return Numbers(levels.view(torch.uint8) ^ 128, scales[:, None])
+
+
+def _rounded_to_int4(weights: Tensor) -> Numbers:
+    levels, scales, zeros = round_to_int4(weights.float(), torch.float16)
+    return Numbers(levels, torch.stack([scales, (-zeros * scales).half()], dim=1))
+
+
+# Our own two types are blocks like a file's, whose numbers come from rounding floats.
+TILE_TYPES = BLOCK_TYPES | {
+    "int8": BlockType(8, GROUP, False, _rounded_to_int8),
+    "int4": BlockType(4, GROUP, True, _rounded_to_int4),
+}
+
+
+class Tiles(NamedTuple):
+    """`BlockType` says how the numbers make a weight. A type that lacks some has an empty tensor for them."""
+
+    levels: Tensor  # [panel][group][channel][word]: whole bytes at 8 bits, and otherwise the low nibbles
+    high_bits: Tensor  # [panel][group][channel][word]
+    scales: Tensor  # [panel][word][channel]: each block's float16 scale, and then any minimum
+    factors: Tensor  # [panel][group][channel]: four int8
+    outputs: int  # channels before padding
+    type: str
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.levels, self.high_bits, self.scales, self.factors
+
+    @property
+    def inputs(self) -> int:
+        return self.levels.shape[1] * GROUP
+
+    def rows(self, tokens: Tensor, dtype: torch.dtype) -> Tensor:
+        kind = TILE_TYPES[self.type]
+        where = (tokens // PANEL, slice(None), tokens % PANEL)
+        levels = _fields(self.levels[where], kind.low_bits)
+        if kind.high_bits:
+            levels |= _fields(self.high_bits[where], kind.high_bits) << 4
+        numbers = self.scales[where].view(torch.float16).unflatten(1, (-1, 1 + kind.has_minimum))
+        numbers = numbers[:, : self.inputs // kind.span, None].float()
+        if kind.has_factors:
+            numbers = numbers * self.factors[where].view(torch.int8).view(
+                *numbers.shape[:2], -1, numbers.shape[3]
+            )
+        levels = levels.view(*numbers.shape[:3], -1)
+        if kind.has_minimum:
+            return torch.addcmul(numbers[..., 1:], levels, numbers[..., :1]).flatten(1).to(dtype)
+        return torch.mul(levels - kind.middle, numbers).flatten(1).to(dtype)
+
+    def linear(self, x: Tensor) -> Tensor:
+        """Dequantises the weights and multiplies. This is the reference, and far too slow to decode with."""
+        channels = torch.arange(self.outputs, device=x.device)
+        chunks = row_chunks(self.outputs, self.inputs)
+        return torch.cat([F.linear(x, self.rows(channels[rows], x.dtype)) for rows in chunks], dim=1)
+
+
+def store_tiles(name: str, matrix: Matrix, device: torch.device, dtype: torch.dtype) -> Tiles:
+    """Moves a few rows to the device at a time, so that a model that fits only when quantised does load."""
+    kind = TILE_TYPES[name]
+    outputs, inputs = matrix.shape
+    tiles = empty_tiles(name, outputs, inputs, device)
+    source = matrix.blocks if isinstance(matrix, BlockMatrix) else matrix
+    for chunk in row_chunks(outputs, inputs):
+        rows = source[chunk].to(device)
+        rows = F.pad(rows, (0, 0, 0, -len(rows) % PANEL))
+        levels, scales, factors = kind.unpack(rows.view(len(rows) * inputs // kind.span, -1))
+        scales = scales.reshape(len(rows), -1)
+        words = (
+            _packed(levels & (1 << kind.low_bits) - 1, kind.low_bits),
+            _packed(levels >> 4, kind.high_bits) if kind.high_bits else None,
+            F.pad(scales, (0, scales.shape[1] % 2)).contiguous().view(torch.int32),
+            None if factors is None else factors.reshape(len(rows), -1).contiguous().view(torch.int32),
+        )
+        for tensor, values in zip(tiles.tensors, words, strict=True):
+            if values is not None:
+                by_channel = tensor[chunk.start // PANEL : chunk.stop // PANEL].transpose(1, 2)
+                by_channel.copy_(values.view(by_channel.shape))
+    return tiles
+
+
+def tile_bytes(name: str, outputs: int, inputs: int) -> int:
+    return sum(each.nbytes for each in empty_tiles(name, outputs, inputs, torch.device("meta")).tensors)
+
+
+def empty_tiles(name: str, outputs: int, inputs: int, device: torch.device) -> Tiles:
+    kind = TILE_TYPES[name]
+    groups = inputs // GROUP
+    empty = partial(torch.empty, -(-outputs // PANEL), dtype=torch.int32, device=device)
+    return Tiles(
+        empty(groups, PANEL, GROUP * kind.low_bits // 32),
+        empty(groups, PANEL, GROUP * kind.high_bits // 32),
+        empty((inputs // kind.span * (1 + kind.has_minimum) + 1) // 2, PANEL),
+        empty(groups * kind.has_factors, PANEL),
+        outputs,
+        name,
+    )
+
+
+def _shifts(bits: int, device: torch.device) -> Tensor:
+    return torch.arange(0, 16, bits, dtype=torch.int16, device=device)[:, None]
+
+
+def _packed(fields: Tensor, bits: int) -> Tensor:
+    shifted = fields.reshape(-1, 16 // bits, 2).short() << _shifts(bits, fields.device)
+    return shifted.sum(1, dtype=torch.int16).view(torch.int32)
+
+
+def _fields(words: Tensor, bits: int) -> Tensor:
+    halves = words.view(torch.int16).view(len(words), -1, 1, 2)
+    return (halves >> _shifts(bits, words.device) & (1 << bits) - 1).flatten(1)
+
+
+TILES = {
+    bits: WeightFormat(partial(store_tiles, f"int{bits}"), partial(tile_bytes, f"int{bits}"))
+    for bits in (8, 4)
+}

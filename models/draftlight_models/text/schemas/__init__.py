@@ -1,0 +1,1 @@
+"""These turn a JSON Schema into a grammar: `enforceable` makes it plain, and `values` writes the rules."""
