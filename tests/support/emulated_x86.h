@@ -1,11 +1,15 @@
 /* Stands in for the AVX-512 and AVX-VNNI intrinsics on a CPU that has only AVX2. See emulated_x86.py. */
 #define SIMDE_NO_INLINE /* or the build would take minutes */
 #include <immintrin.h>
+#include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/maddubs.h>
+#include <simde/x86/avx512/shuffle.h>
 
+#define _mm512_broadcast_i32x4 simde_mm512_broadcast_i32x4
+#define _mm512_shuffle_epi8 simde_mm512_shuffle_epi8
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm512_dpbusd_epi32 simde_mm512_dpbusd_epi32
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps

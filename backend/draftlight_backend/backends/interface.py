@@ -17,7 +17,7 @@ from draftlight_backend.steps.stage import Stage
 from draftlight_models.config.drafters import DrafterSpec
 from draftlight_models.config.layers import MixerSpec
 from draftlight_models.config.spec import ModelSpec
-from draftlight_models.config.storage import FLOAT_TYPES, WIDENED_TYPE
+from draftlight_models.config.storage import FLOAT_TYPES
 from draftlight_models.config.tensors import all_stacks, vector_values
 from draftlight_models.kernels.cpu.formats import packed_bytes
 from draftlight_models.kernels.interface import Kernels
@@ -96,8 +96,7 @@ class Backend(ABC):
             return self._rounded_bytes(plan)
         total = 4 * vector_values(spec)
         for each in spec.storage.matrices:
-            kind = WIDENED_TYPE if each.type in FLOAT_TYPES else each.loaded_type
-            total += each.number * self._block_bytes(each.outputs, each.inputs, kind)
+            total += each.number * self._block_bytes(each.outputs, each.inputs, each.loaded_type)
         return total
 
     def cache_bytes(self, spec: ModelSpec, context: int) -> int:
@@ -173,5 +172,6 @@ def _bytes_while_reading(spec: ModelSpec) -> int:
         if each.type not in FLOAT_TYPES
     }
     table = max((size for each, size in sizes.items() if each.is_vocabulary), default=0)
-    # The tables come first, so they can use the room of the layers, which take 4 bits a weight at least.
-    return max(4 * max(weights), table - sum(weights) // 2)
+    # The tables come first, so they can use the room of the layers.
+    layers = sum(each.number * size for each, size in sizes.items() if not each.is_vocabulary)
+    return max(4 * max(weights), table - layers)

@@ -163,9 +163,12 @@ def _tell_of_conversion(name: str, plan: NetworkPlan, backend: Backend, findings
     keep_blocks = backend.keeps_blocks(plan)
     if keep_blocks and (types := storage.widened_types()):
         memory = size_in_words(backend.weight_bytes(plan))
+        change = (
+            "rounded to int8" if storage.is_rounded_again else "widened without any change to their values"
+        )
         findings.tell(
-            f"{name} has weights in {', '.join(types)}, for which there is no kernel. They are widened "
-            f"to int8, so the model takes {memory} of memory. A Q4_K_M file would run as it is."
+            f"{name} has weights in {', '.join(types)}, for which there is no kernel. They are {change}, "
+            f"so the model takes {memory} of memory."
         )
     elif plan.drafts_for:
         return

@@ -18,16 +18,9 @@ SIZES = (
     "max_position_embeddings",
 )
 
-FILE_TYPES = (
-    "Q8_0",
-    "Q6_K",
-    "Q5_K_M",
-    "Q5_1",
-    "Q5_0",
-    "Q4_K_M",
-    "Q4_1",
-    "Q4_0",
-)  # that random weights can have
+# Random weights can have these types.
+FILE_TYPES = ["Q8_0", "Q6_K", "Q5_K_M", "Q5_1", "Q5_0", "Q4_K_M", "Q4_1", "Q4_0", "Q3_K_M", "Q2_K"]
+FILE_TYPES += ["IQ4_XS", "IQ4_NL", "IQ3_S", "IQ3_XXS", "MXFP4"]
 CLUSTERS = {"num_clusters": 2048, "num_top_clusters": 32}
 
 

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# The kernels run these types of GGUF with the file's own numbers.
-KERNEL_TYPES = frozenset({"Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"})
-FOUR_BIT_TYPES = frozenset({"Q4_0", "Q4_1", "Q4_K"})
+from .block_types import BLOCK_TYPES, INT8_TYPE, loaded_type
+
 FLOAT_TYPES = frozenset({"F32", "F16", "BF16"})
-WIDENED_TYPE = "Q8_0"  # what every other type becomes
 
 
 class Matrices(NamedTuple):
@@ -25,7 +23,8 @@ class Matrices(NamedTuple):
 
     @property
     def loaded_type(self) -> str:
-        return self.type if self.type in KERNEL_TYPES | FLOAT_TYPES else WIDENED_TYPE
+        """Floats are rounded to int8 beside a file's blocks."""
+        return loaded_type(self.type)
 
 
 @dataclass(frozen=True)
@@ -34,11 +33,15 @@ class Storage:
     matrices: tuple[Matrices, ...]
 
     def widened_types(self) -> list[str]:
-        return sorted({each.type for each in self.matrices if each.loaded_type != each.type})
+        return sorted({each.type for each in self.matrices if each.loaded_type != each.type} - FLOAT_TYPES)
+
+    @property
+    def is_rounded_again(self) -> bool:
+        return any(loaded_type(name) == INT8_TYPE for name in self.widened_types())
 
     @property
     def is_four_bit(self) -> bool:
-        """Says whether most of the layers' weights load in 4 bits."""
+        """Says whether most of the layers' weights load in 4 bits or fewer."""
         layers = [each for each in self.matrices if not each.is_vocabulary]
-        narrow = sum(each.weights for each in layers if each.type in FOUR_BIT_TYPES)
+        narrow = sum(each.weights for each in layers if BLOCK_TYPES[each.loaded_type].bits <= 4)
         return 2 * narrow > sum(each.weights for each in layers)

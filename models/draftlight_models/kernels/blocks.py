@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
 
-from draftlight_models.config.storage import KERNEL_TYPES, WIDENED_TYPE
-
 WIDENED_AT_ONCE = 1 << 22  # weights
-
-INT8_BLOCK = 32  # weights that share a scale in Q8_0
 
 
 @dataclass(frozen=True)
@@ -59,22 +56,11 @@ def float_chunks(rows: int, columns: int) -> list[slice]:
 StoredMatrix = Tensor | BlockMatrix | LazyMatrix
 
 
-def kept_or_widened(matrix: StoredMatrix, keep_blocks: bool) -> StoredMatrix:
-    """Gives blocks of a type that has a kernel if `keep_blocks` is set, and floats if it is not."""
-    if not isinstance(matrix, BlockMatrix):
-        return matrix
-    if keep_blocks:
-        return matrix if matrix.type in KERNEL_TYPES else _as_int8(matrix)
-    return LazyMatrix(matrix.shape, matrix.widen)
+@cache
+def grid_of(name: str) -> Tensor:
+    """Gives uint8 [index][4]: the sizes of the four values that each index of this type stands for."""
+    import gguf
 
-
-def _as_int8(matrix: BlockMatrix) -> BlockMatrix:
-    """In Q8_0, a float16 scale comes before each block's levels."""
-    blocks = torch.empty(len(matrix), matrix.columns // INT8_BLOCK, 2 + INT8_BLOCK, dtype=torch.uint8)
-    for rows in float_chunks(*matrix.shape):
-        weights = matrix.widen(rows).unflatten(1, (-1, INT8_BLOCK))
-        scales = (weights.abs().amax(-1, keepdim=True) / 127).half()
-        levels = weights.div_(scales.float().clamp(min=1e-12)).round_().clamp_(-127, 127)
-        blocks[rows, :, :2] = scales.view(torch.uint8)
-        blocks[rows, :, 2:] = levels.to(torch.int8).view(torch.uint8)
-    return BlockMatrix(WIDENED_TYPE, blocks.flatten(1), matrix.columns)
+    kind = getattr(gguf.quants, name)
+    kind.init_grid()
+    return torch.tensor(kind.grid).view(-1, 4).byte()

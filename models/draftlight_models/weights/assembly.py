@@ -16,8 +16,9 @@ from draftlight_models.config.tensors import (
     PER_LAYER_PROJECTION,
     layer_stacks,
 )
-from draftlight_models.kernels.blocks import BlockMatrix, kept_or_widened
+from draftlight_models.kernels.blocks import BlockMatrix
 from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Kernels, Matrix, MlpWeights
+from draftlight_models.kernels.widening import kept_or_widened
 from draftlight_models.network.transformer import Layer, PerLayerEmbedding, Transformer
 
 from .checkpoint import Checkpoint, Weights

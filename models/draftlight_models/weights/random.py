@@ -1,17 +1,18 @@
 """Random weights stand in for a model's files, to time a shape or check a device without a download."""
 
+import math
 from collections.abc import Mapping
+from functools import cache
 
 import torch
 from torch import Tensor
 
+from draftlight_models.config.block_types import BLOCK_TYPES, K_SPAN
 from draftlight_models.config.storage import Matrices
 from draftlight_models.kernels.blocks import BlockMatrix, LazyMatrix, StoredMatrix
-from draftlight_models.kernels.gpu.ggml import BLOCK_TYPES
+from draftlight_models.kernels.gpu.tiles import PANEL, store_tiles
 
 from .checkpoint import Weights
-
-USUAL_FACTOR = 64  # about what the random factors of a K type multiply a weight by
 
 
 class RandomWeights(Weights):
@@ -41,13 +42,29 @@ class RandomWeights(Weights):
         return values.uniform_(-limit, limit, generator=self._generator) if shape[1:] else values.fill_(1)
 
     def blocks(self, name: str, outputs: int, inputs: int) -> BlockMatrix:
-        """Every bit is random but the scales'."""
-        kind = BLOCK_TYPES[name]
-        shape = (outputs, inputs // kind.span, kind.block_bytes // 2)
-        halves = torch.empty(shape, dtype=torch.int16, device=self._generator.device)
-        halves = halves.random_(-(1 << 15), 1 << 15, generator=self._generator).view(torch.float16)
-        scale = (3 / inputs) ** 0.5 / kind.middle / (USUAL_FACTOR if kind.has_factors else 1)
-        halves[..., -1 if name == "Q6_K" else 0] = scale
-        if kind.has_minimum:  # which the K types subtract
-            halves[..., 1] = scale * (kind.middle - 0.5) * (1 if kind.has_factors else -1)
-        return BlockMatrix(name, halves.view(torch.uint8).flatten(1).cpu(), inputs)
+        return _random_blocks(name, outputs, inputs, inputs**-0.5 / _spread(name), self._generator)
+
+
+def _random_blocks(
+    name: str, outputs: int, inputs: int, scale: float, generator: torch.Generator
+) -> BlockMatrix:
+    """Every bit is random but the scales'."""
+    kind = BLOCK_TYPES[name]
+    size = outputs * inputs // kind.span * kind.block_bytes
+    words = torch.empty(-(-size // 8), dtype=torch.int64, device=generator.device)
+    data = words.random_(-(1 << 63), None, generator=generator).view(torch.uint8)
+    blocks = data[:size].view(-1, kind.block_bytes).cpu()
+    minimum = scale * (kind.middle - 0.5) * (1 if kind.factor_bytes else -1)  # the K types subtract it
+    header = torch.tensor([scale, minimum][: 1 + kind.has_minimum]).half().view(torch.uint8)
+    if kind.has_exponent:
+        header = torch.tensor([127 + round(math.log2(scale))])
+    blocks[:, kind.scale_at : kind.scale_at + len(header)] = header
+    return BlockMatrix(name, blocks.view(outputs, -1), inputs)
+
+
+@cache
+def _spread(name: str) -> float:
+    """Gives that of random blocks whose scale is 1."""
+    sample = _random_blocks(name, PANEL, K_SPAN, 1, torch.Generator().manual_seed(0))
+    tiles = store_tiles(name, sample, sample.blocks.device, torch.float32)
+    return float(tiles.rows(torch.arange(PANEL), torch.float32).std())

@@ -7,15 +7,15 @@ import torch
 import transformers
 
 from draftlight_backend.steps.interface import Pass
-from draftlight_models.config.storage import KERNEL_TYPES
+from draftlight_models.config.block_types import BLOCK_TYPES
 from draftlight_models.folders import cache_folder
-from draftlight_models.kernels.blocks import BlockMatrix, kept_or_widened
 from draftlight_models.readers.folder import FolderReader
 from draftlight_models.readers.gguf.header import Strings, read_header
 from draftlight_models.readers.gguf.parts import part_on_disk
 from draftlight_models.readers.gguf.pre_tokenizers import PRE_TOKENIZERS
 from draftlight_models.text.message import Message
 from draftlight_models.text.template import ChatTemplate
+from tests.support.blocks import loadable, random_blocks
 from tests.support.checkpoints import END, write_checkpoint
 from tests.support.convertible import write_convertible
 from tests.support.families import FAMILIES, WINDOW, write_family
@@ -165,12 +165,9 @@ def test_rows_are_put_back_in_order_without_a_change_to_their_numbers(pair, tmp_
 
 
 def test_a_type_with_no_kernel_becomes_int8():
-    weights = np.random.default_rng(0).standard_normal((40, 256), dtype=np.float32)
-    matrix = BlockMatrix(
-        "MXFP4", torch.from_numpy(gguf.quantize(weights, gguf.GGMLQuantizationType.MXFP4)), 256
-    )
-    widened = kept_or_widened(matrix, keep_blocks=True)
-    assert matrix.type not in KERNEL_TYPES and widened.type == "Q8_0"
+    matrix = random_blocks("NVFP4", 40)
+    widened = loadable(matrix)
+    assert widened.type == "Q8_0"
     assert (widened.widen() - matrix.widen()).abs().max() <= matrix.widen().abs().max() / 250
 
 
@@ -181,7 +178,7 @@ def test_a_type_with_no_kernel_becomes_int8():
         ("Q4_1", "int4", "Q4_1", "", False),
         ("Q8_0", "int4", "int4", "The Q8_0 weights of FILE are rounded again, to int4.", True),
         ("Q8_0", "none", "float32", "The Q8_0 weights of FILE are widened to floating point.", False),
-        ("MXFP4", "auto", "MXFP4", "widened to int8, so the model takes 12", True),
+        ("MXFP4", "auto", "MXFP4", "", False),
         ("F16", "auto", "int8", "", True),
     ],
 )
@@ -195,7 +192,7 @@ def test_a_file_runs_with_its_own_numbers_or_says_why_not(
     assert paths.describe().split(", ")[1] == running
     assert notice in told if notice else not told
     assert any(cache_folder().glob("weights/*.packed")) == is_packed
-    if running in KERNEL_TYPES:
+    if running in BLOCK_TYPES:
         assert {segment.format for segment in engine.pair.target.step.network.layers[0].mixer_in} == {kind}
     if is_packed:
         assert reply(load(file, quant=quant), limit=8).ids == reply(engine, limit=8).ids

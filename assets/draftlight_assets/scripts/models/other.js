@@ -57,7 +57,7 @@ function verdictNotes(answer) {
 function variantPicker({ place, field, variants }) {
   const rows = variants.map((each) => {
     const badges = [each.usual && badge("The usual choice", "dl-good"), each.on_disk && badge("On disk")];
-    const facts = detail(each.size, each.fits && each.memory, each.widened && "widened to int8");
+    const facts = detail(each.size, each.fits && each.memory, each.widened && "widened in memory");
     if (each.problem) return row(each.name, each.label, [], [facts, make("p", "dl-caution", each.problem)], badge("Cannot run"));
     const action = each.fits || each.smaller ? button("Pick", () => checkWith(field, each.name)) : badge("Too large");
     return row(each.name, each.label, badges, [facts, tooLarge(each)], action);

@@ -1,34 +1,18 @@
 """These are the formats of packed weights, and the choice among them. csrc/formats.h lays them out."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
+from draftlight_models.config.block_types import BLOCK_TYPES, GROUP
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import all_stacks, vocabulary_tables
 
+from ..blocks import grid_of
+
 PANEL = 16  # output channels
-GROUP = 32  # inputs
-
-
-class Format(NamedTuple):
-    span: int  # inputs that share float16 scales
-    span_bytes: int  # for one channel, as packed
-    block_bytes: int  # the same in a GGUF file
-
-
-# The names are those of the GGUF types whose numbers they hold, and the order is that of csrc/formats.h.
-FORMATS = {
-    "Q8_0": Format(32, 34, 34),
-    "Q4_0": Format(32, 18, 18),
-    "Q4_1": Format(32, 20, 20),
-    "Q5_0": Format(32, 22, 22),
-    "Q5_1": Format(32, 24, 24),
-    "Q4_K": Format(256, 148, 144),
-    "Q5_K": Format(256, 180, 176),
-    "Q6_K": Format(256, 210, 210),
-}
 VOCABULARY_FORMAT = "Q8_0"  # the head's errors reach the logits undamped
 
 
@@ -44,12 +28,27 @@ PackedMatrix = tuple[Segment, ...]
 
 
 def format_number(name: str) -> int:
-    return list(FORMATS).index(name)
+    return list(BLOCK_TYPES).index("IQ2" if name == "IQ1" else name)  # they differ only in their tables
+
+
+def span_bytes(name: str) -> int:
+    """Counts what a block takes once it is packed."""
+    kind = BLOCK_TYPES[name]
+    scale_bytes = 1 if kind.has_exponent else 2 * (1 + kind.has_minimum)
+    return kind.span * kind.bits // 8 + kind.span // GROUP * kind.factor_bytes + scale_bytes
 
 
 def packed_bytes(outputs: int, inputs: int, name: str) -> int:
-    span, span_bytes, _ = FORMATS[name]
-    return -(-outputs // PANEL) * PANEL * (inputs // span) * span_bytes
+    return -(-outputs // PANEL) * PANEL * (inputs // BLOCK_TYPES[name].span) * span_bytes(name)
+
+
+@cache
+def codebook(name: str) -> Tensor | None:
+    """Gives a type's table or grid, as bytes in which zero is 128."""
+    kind = BLOCK_TYPES[name]
+    if kind.table:
+        return (torch.tensor(kind.table).repeat(16 // len(kind.table)) + 128).byte()
+    return grid_of(name) + 128 if kind.grid_bits else None
 
 
 def rounded_format(bits: int, least_bits: int) -> str:
@@ -61,7 +60,7 @@ def needs_rounding(spec: ModelSpec, keeps_blocks: bool) -> bool:
     """Says whether loading rounds any of the layers' weights, which takes far longer than moving them."""
     if not spec.storage or not keeps_blocks:
         return True
-    return any(each.type not in FORMATS for each in spec.storage.matrices if not each.is_vocabulary)
+    return any(each.type not in BLOCK_TYPES for each in spec.storage.matrices if not each.is_vocabulary)
 
 
 @lru_cache(maxsize=256)  # the catalogue asks for every model at several settings

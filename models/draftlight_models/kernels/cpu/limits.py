@@ -1,9 +1,10 @@
 """These are the sizes that the CPU kernels can run, and how they lay out a cache. They mirror csrc/."""
 
+from draftlight_models.config.block_types import GROUP
 from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 
-from .formats import GROUP, PANEL
+from .formats import PANEL
 
 MAX_ROWS = 64
 CACHE_LINE_SLOTS = 16

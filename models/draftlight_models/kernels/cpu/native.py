@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from draftlight_models.config.block_types import BLOCK_TYPES, GROUP
 from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
 from draftlight_models.config.spec import ModelSpec
 
@@ -16,14 +17,14 @@ from ..kv_cache import DeltaCache, LayerCache, Placement
 from ..pytorch import move_in_rings
 from .arena import untouched_zeros
 from .formats import (
-    FORMATS,
-    GROUP,
     PANEL,
     VOCABULARY_FORMAT,
     PackedMatrix,
     Segment,
+    codebook,
     format_number,
     rounded_format,
+    span_bytes,
 )
 from .limits import CACHE_LINE_SLOTS, MAX_ROWS, cache_capacity, logged_channels
 from .packing import Packer
@@ -113,12 +114,11 @@ class NativeKernels:
         program.run(len(sources))
 
     def embed(self, tokens: Tensor, table: PackedMatrix, scale: float = 1.0) -> Tensor:
-        (segment,) = table
-        span, span_bytes, _ = FORMATS[segment.format]
-        width = segment.panels.shape[1] // (PANEL * span_bytes) * span
+        ((name, panels, _),) = table
+        width = panels.shape[1] // (PANEL * span_bytes(name)) * BLOCK_TYPES[name].span
         out = self._buffer(f"embed times {scale}", MAX_ROWS, width)
         self._program.add(
-            "embed", out, segment.panels, tokens, format_number(segment.format), width, float(scale)
+            "embed", out, panels, codebook(name), tokens, format_number(name), width, float(scale)
         )
         return out
 
@@ -266,7 +266,7 @@ class NativeKernels:
         # A small matrix gets fewer streams, so that each thread still has 4 units of work.
         streams = min(max(panels // (4 * self._pool.threads), 1), MAX_STREAMS)
         cap = float(self.spec.logit_cap or 0)
-        tensors = (out, *self._activations(inputs), segment.panels, segment.chosen)
+        tensors = (out, *self._activations(inputs), segment.panels, codebook(segment.format), segment.chosen)
         sizes = (inputs, panels, streams, out.shape[1], first_output)
         self._program.add("matmul", *tensors, format_number(segment.format), *sizes, finish, cap)
 

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from draftlight_models.config.block_types import BLOCK_TYPES
+
 from ..blocks import BlockMatrix, LazyMatrix, StoredMatrix
 from .arena import WeightArena
-from .formats import FORMATS, PANEL, PackedMatrix, Segment, format_number, packed_bytes
+from .formats import PANEL, PackedMatrix, Segment, format_number, packed_bytes
 from .pool import Pool
 
 PACK_ROWS = 256  # rows widened to float32 at a time: few enough to stay in the CPU's cache
@@ -58,12 +60,12 @@ class Packer:
             program.run(len(into))
 
     def _repack(self, matrix: BlockMatrix, panels: Tensor) -> None:
-        span, _, block_bytes = FORMATS[matrix.type]
+        _, span, block_bytes, scale_at, *_ = BLOCK_TYPES[matrix.type]
         # The kernel checks nothing, so a row of the wrong length must not reach it.
         if matrix.columns % span or matrix.blocks.shape[1] != matrix.columns // span * block_bytes:
             raise ValueError(f"{matrix.blocks.shape[1]} bytes are not {matrix.columns} {matrix.type} weights")
         program = self._pool.new_program()
-        sizes = (matrix.columns, len(matrix), block_bytes)
+        sizes = (matrix.columns, len(matrix), block_bytes, scale_at)
         are_finite = torch.ones(1, dtype=torch.int64)
         program.add("repack", panels, are_finite, matrix.blocks, format_number(matrix.type), *sizes)
         program.run(len(panels))

@@ -6,50 +6,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-RUN = 32  # weights in the smallest block
-K_SPAN = 256
+from draftlight_models.config.block_types import GROUP as RUN
 
 
 class Numbers(NamedTuple):
     """These are the numbers of some blocks. The first dimension counts the blocks."""
 
-    levels: Tensor  # uint8 [block][weight]
-    scales: Tensor  # float16 [block][1], or [block][2] with a minimum that is added to each weight
-    factors: Tensor | None = None  # int8 [block][run][2], in the K types
-
-
-class BlockType(NamedTuple):
-    """A weight is level * scale + minimum or, in a type with no minimum, (level - middle) * scale.
-
-    Two factors scale a run's scale and minimum. In a type with no minimum, they scale its two halves.
-    """
-
-    bits: int
-    span: int  # weights in a block
-    has_minimum: bool
-    unpack: Callable[[Tensor], Numbers]  # from [block][byte]
-
-    @property
-    def has_factors(self) -> bool:
-        return self.span == K_SPAN
-
-    @property
-    def middle(self) -> int:
-        return 1 << self.bits - 1
-
-    @property
-    def high_bits(self) -> int:
-        """Counts a level's bits above its nibble."""
-        return self.bits % 4
-
-    @property
-    def low_bits(self) -> int:
-        return self.bits - self.high_bits
-
-    @property
-    def block_bytes(self) -> int:
-        factor_bytes = self.has_factors * (12 if self.has_minimum else 16)
-        return self.span * self.bits // 8 + 2 * (1 + self.has_minimum) + factor_bytes
+    levels: Tensor  # uint8 [block][weight]; in a type with a grid, the signs
+    scales: Tensor  # 16 bits [block][1], or [block][2] with a minimum that is added to each weight
+    factors: Tensor | None = None  # bytes [block][run][`BlockType.factor_bytes`]
+    indices: Tensor | None = None  # uint8 [block][four weights], into a grid
 
 
 def _fields(data: Tensor, bits: int) -> Tensor:
@@ -99,13 +65,62 @@ def _unpack_q6_k(blocks: Tensor) -> Numbers:
     return Numbers(low | high << 4, _halves(blocks[:, 208:]), factors)
 
 
-BLOCK_TYPES = {
-    "Q8_0": BlockType(8, RUN, False, _unpack_q8),
-    "Q4_0": BlockType(4, RUN, False, _unpack_q4),
-    "Q4_1": BlockType(4, RUN, True, _unpack_q4),
-    "Q5_0": BlockType(5, RUN, False, _unpack_q5),
-    "Q5_1": BlockType(5, RUN, True, _unpack_q5),
-    "Q4_K": BlockType(4, K_SPAN, True, _unpack_q4_k),
-    "Q5_K": BlockType(5, K_SPAN, True, _unpack_q5_k),
-    "Q6_K": BlockType(6, K_SPAN, False, _unpack_q6_k),
+def _two_bit_levels(data: Tensor) -> Tensor:
+    return _fields(data.unflatten(1, (2, RUN)), 2).flatten(1)
+
+
+def _in_order(data: Tensor, bits: int) -> Tensor:
+    """Gives each byte's fields before the next byte's."""
+    return _fields(data, bits).transpose(1, 2).flatten(1)
+
+
+def _unpack_q2_k(blocks: Tensor) -> Numbers:
+    scales = _halves(blocks[:, 80:])
+    scales[:, 1].neg_()
+    return Numbers(_two_bit_levels(blocks[:, 16:80]), scales, blocks[:, :16])
+
+
+def _unpack_q3_k(blocks: Tensor) -> Numbers:
+    levels = _two_bit_levels(blocks[:, 32:96]) | _fields(blocks[:, :32], 1).flatten(1) << 2
+    factors = _fields(blocks[:, 96:104], 4).flatten(1) | _fields(blocks[:, 104:108], 2).flatten(1) << 4
+    return Numbers(levels, _halves(blocks[:, 108:]), factors - 32)
+
+
+def _unpack_iq4_xs(blocks: Tensor) -> Numbers:
+    factors = _in_order(blocks[:, 4:8], 4) | _in_order(blocks[:, 2:4], 2) << 4
+    levels = _fields(blocks[:, 8:].unflatten(1, (8, 16)), 4).flatten(1)
+    return Numbers(levels, _halves(blocks[:, :2]), factors - 32)
+
+
+def _unpack_mxfp4(blocks: Tensor) -> Numbers:
+    """The exponent becomes a bfloat16."""
+    return Numbers(_fields(blocks[:, 1:], 4).flatten(1), blocks[:, :1].short() << 7)
+
+
+def _unpack_iq3_s(blocks: Tensor) -> Numbers:
+    factors = torch.stack([1 + 2 * _in_order(blocks[:, 106:], 4), blocks[:, 66:74]], dim=2)
+    return Numbers(_in_order(blocks[:, 74:106], 1), _halves(blocks[:, :2]), factors, blocks[:, 2:66])
+
+
+def _unpack_iq3_xxs(blocks: Tensor) -> Numbers:
+    """A run has a word: seven signs for each eight weights, whose last makes the negative ones even."""
+    words = blocks[:, 66:].unflatten(1, (8, 4))
+    signs = _in_order(blocks[:, 66:], 1).unflatten(1, (8, 32))[..., :28].unflatten(2, (4, 7))
+    signs = torch.cat([signs, signs.sum(-1, keepdim=True, dtype=torch.uint8) & 1], dim=-1)
+    return Numbers(signs.flatten(1), _halves(blocks[:, :2]), 1 + 2 * (words[..., 3] >> 4), blocks[:, 2:66])
+
+
+UNPACKERS: dict[str, Callable[[Tensor], Numbers]] = {  # from [block][byte]
+    "Q8_0": _unpack_q8,
+    **dict.fromkeys(("Q4_0", "Q4_1", "IQ4_NL"), _unpack_q4),
+    **dict.fromkeys(("Q5_0", "Q5_1"), _unpack_q5),
+    "Q2_K": _unpack_q2_k,
+    **dict.fromkeys(("Q3_K", "IQ2", "IQ1"), _unpack_q3_k),
+    "Q4_K": _unpack_q4_k,
+    "Q5_K": _unpack_q5_k,
+    "Q6_K": _unpack_q6_k,
+    "IQ4_XS": _unpack_iq4_xs,
+    "MXFP4": _unpack_mxfp4,
+    "IQ3_S": _unpack_iq3_s,
+    "IQ3_XXS": _unpack_iq3_xxs,
 }

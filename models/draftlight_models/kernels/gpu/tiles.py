@@ -4,17 +4,19 @@ All is packed in 32-bit words, the least that a card fetches ahead. Of the level
 in the low half and odd ones in the high half, so that one mask gives two neighbours as 16-bit floats.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..blocks import BlockMatrix
+from draftlight_models.config.block_types import BLOCK_TYPES, BlockType
+
+from ..blocks import BlockMatrix, grid_of
 from ..interface import Matrix
 from .formats import GROUP, WeightFormat, round_to_int4, round_to_int8, row_chunks
-from .ggml import BLOCK_TYPES, BlockType, Numbers
+from .ggml import UNPACKERS, Numbers
 
 PANEL = 64  # output channels in a tile, which has GROUP inputs
 
@@ -31,18 +33,25 @@ def _rounded_to_int4(weights: Tensor) -> Numbers:
 
 # Our own two types are blocks like a file's, whose numbers come from rounding floats.
 TILE_TYPES = BLOCK_TYPES | {
-    "int8": BlockType(8, GROUP, False, _rounded_to_int8),
-    "int4": BlockType(4, GROUP, True, _rounded_to_int4),
+    "int8": BlockType(8, GROUP, 66),
+    "int4": BlockType(4, GROUP, 36, has_minimum=True),
 }
+TO_NUMBERS = UNPACKERS | {"int8": _rounded_to_int8, "int4": _rounded_to_int4}
+
+
+@cache
+def grid_words(name: str, device: torch.device) -> Tensor:
+    """Gives each entry of a type's grid as a word of four 8-bit levels."""
+    return _packed(grid_of(name), 8).flatten().to(device)
 
 
 class Tiles(NamedTuple):
     """`BlockType` says how the numbers make a weight. A type that lacks some has an empty tensor for them."""
 
-    levels: Tensor  # [panel][group][channel][word]: whole bytes at 8 bits, and otherwise the low nibbles
-    high_bits: Tensor  # [panel][group][channel][word]
-    scales: Tensor  # [panel][word][channel]: each block's float16 scale, and then any minimum
-    factors: Tensor  # [panel][group][channel]: four int8
+    levels: Tensor  # [panel][group][channel][word]: their low bits, or else a grid's indices in order
+    high_bits: Tensor  # [panel][group][channel][word]; with a grid, the signs
+    scales: Tensor  # [panel][word][channel]: each block's 16-bit scale, and then any minimum
+    factors: Tensor  # [panel][word][channel]: a byte each
     outputs: int  # channels before padding
     type: str
 
@@ -57,19 +66,34 @@ class Tiles(NamedTuple):
     def rows(self, tokens: Tensor, dtype: torch.dtype) -> Tensor:
         kind = TILE_TYPES[self.type]
         where = (tokens // PANEL, slice(None), tokens % PANEL)
-        levels = _fields(self.levels[where], kind.low_bits)
-        if kind.high_bits:
-            levels |= _fields(self.high_bits[where], kind.high_bits) << 4
-        numbers = self.scales[where].view(torch.float16).unflatten(1, (-1, 1 + kind.has_minimum))
-        numbers = numbers[:, : self.inputs // kind.span, None].float()
-        if kind.has_factors:
-            numbers = numbers * self.factors[where].view(torch.int8).view(
-                *numbers.shape[:2], -1, numbers.shape[3]
-            )
-        levels = levels.view(*numbers.shape[:3], -1)
+        scales = self.scales[where].view(torch.bfloat16 if kind.has_exponent else torch.float16)
+        numbers = scales.unflatten(1, (-1, 1 + kind.has_minimum))[:, : self.inputs // kind.span, None].float()
+        factors = self.factors[where].view(torch.int8)
+        if kind.is_split and kind.has_minimum:
+            factors = torch.stack([factors & 15, factors >> 4 & 15], dim=2)
+        if kind.factor_bytes:
+            own = factors[:, ::2] if kind.grid_bits > 8 else factors
+            numbers = numbers * own.reshape(*numbers.shape[:2], -1, numbers.shape[3])
+        values = self._values(where, factors).view(*numbers.shape[:3], -1)
         if kind.has_minimum:
-            return torch.addcmul(numbers[..., 1:], levels, numbers[..., :1]).flatten(1).to(dtype)
-        return torch.mul(levels - kind.middle, numbers).flatten(1).to(dtype)
+            return torch.addcmul(numbers[..., 1:], values, numbers[..., :1]).flatten(1).to(dtype)
+        return torch.mul(values, numbers / (1 << kind.unit_shift)).flatten(1).to(dtype)
+
+    def _values(self, where: tuple[Tensor | slice, ...], factors: Tensor) -> Tensor:
+        kind = TILE_TYPES[self.type]
+        high = _fields(self.high_bits[where], kind.high_bits) if kind.high_bits else None
+        if kind.grid_bits:
+            assert high is not None
+            indices = self.levels[where].view(torch.uint8).flatten(1).long()
+            if kind.grid_bits > 8:
+                indices |= (factors[:, 1::2, None] >> torch.arange(8, device=high.device) & 1).flatten(1) << 8
+            return _fields(grid_words(self.type, high.device)[indices], 8) * (1 - 2 * high)
+        levels = _fields(self.levels[where], kind.low_bits)
+        if high is not None:
+            levels |= high << kind.low_bits
+        if kind.table:
+            return _table_on(kind.table, levels.device)[levels.int()]
+        return levels if kind.has_minimum else levels - kind.middle
 
     def linear(self, x: Tensor) -> Tensor:
         """Dequantises the weights and multiplies. This is the reference, and far too slow to decode with."""
@@ -87,11 +111,15 @@ def store_tiles(name: str, matrix: Matrix, device: torch.device, dtype: torch.dt
     for chunk in row_chunks(outputs, inputs):
         rows = source[chunk].to(device)
         rows = F.pad(rows, (0, 0, 0, -len(rows) % PANEL))
-        levels, scales, factors = kind.unpack(rows.view(len(rows) * inputs // kind.span, -1))
+        levels, scales, factors, indices = TO_NUMBERS[name](rows.view(len(rows) * inputs // kind.span, -1))
         scales = scales.reshape(len(rows), -1)
+        if indices is None:
+            low, high = _packed(levels & (1 << kind.low_bits) - 1, kind.low_bits), levels >> kind.low_bits
+        else:
+            low, high = indices.contiguous().view(torch.int32), levels
         words = (
-            _packed(levels & (1 << kind.low_bits) - 1, kind.low_bits),
-            _packed(levels >> 4, kind.high_bits) if kind.high_bits else None,
+            low,
+            _packed(high, kind.high_bits) if kind.high_bits else None,
             F.pad(scales, (0, scales.shape[1] % 2)).contiguous().view(torch.int32),
             None if factors is None else factors.reshape(len(rows), -1).contiguous().view(torch.int32),
         )
@@ -114,10 +142,16 @@ def empty_tiles(name: str, outputs: int, inputs: int, device: torch.device) -> T
         empty(groups, PANEL, GROUP * kind.low_bits // 32),
         empty(groups, PANEL, GROUP * kind.high_bits // 32),
         empty((inputs // kind.span * (1 + kind.has_minimum) + 1) // 2, PANEL),
-        empty(groups * kind.has_factors, PANEL),
+        empty(groups * kind.factor_bytes // 2, PANEL),
         outputs,
         name,
     )
+
+
+@cache
+def _table_on(table: tuple[int, ...], device: torch.device) -> Tensor:
+    """It is kept, since a CUDA graph cannot capture an upload."""
+    return torch.tensor(table, dtype=torch.int16, device=device)
 
 
 def _shifts(bits: int, device: torch.device) -> Tensor:

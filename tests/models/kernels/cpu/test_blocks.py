@@ -4,32 +4,43 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from draftlight_models.config.block_types import BLOCK_TYPES, HELD_EXACTLY_BY
 from draftlight_models.config.shapes import shape
 from draftlight_models.kernels.blocks import BlockMatrix
-from draftlight_models.kernels.cpu.formats import FORMATS, packed_bytes
+from draftlight_models.kernels.cpu.formats import packed_bytes
 from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.kernels.cpu.variants import best_variant
 from tests.models.kernels.cpu import native_reference as reference
-from tests.support.blocks import HALVES, random_blocks
+from tests.support.blocks import FILE_KINDS, LAYOUTS, loadable, random_blocks
 from tests.support.cpu_kernels import assert_nearly_all_close, pool_for, run
 
 WIDTH = 512
 SPEC = shape("llama", 40, WIDTH, 64, 1, 2, 2, 32, 128)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", FILE_KINDS)
 def test_every_weight_is_the_files_own_in_about_the_files_bytes(variant, name):
     kernels = NativeKernels(SPEC, pool_for(variant, 2))
     matrix = random_blocks(name, 40)
     packed = kernels.store_vocabulary(matrix)
     assert torch.equal(run(kernels, "embed", 40, torch.arange(40), packed), matrix.widen())
-    assert packed[0].panels.nbytes == packed_bytes(40, WIDTH, name) <= 1.03 * 48 * matrix.blocks.shape[1]
+    assert packed[0].panels.nbytes == packed_bytes(40, WIDTH, name) <= 1.1 * 48 * matrix.blocks.shape[1]
     assert kernels.weights_are_finite
+
+
+@pytest.mark.parametrize("name", HELD_EXACTLY_BY)
+def test_a_rarer_type_keeps_its_values_in_under_four_bits(name):
+    kernels = NativeKernels(SPEC, pool_for(best_variant(), 2))
+    matrix = random_blocks(name, 48)
+    matrix.blocks[7] = 0
+    packed = kernels.store_vocabulary(loadable(matrix))
+    assert torch.equal(run(kernels, "embed", 48, torch.arange(48), packed), matrix.widen())
+    assert 8 * packed[0].panels.nbytes < 3.6 * 48 * WIDTH
 
 
 def test_a_stack_of_all_types_multiplies_with_the_same_bits_for_any_rows_and_threads(variant):
     parts = [
-        *(random_blocks(name, 16 * (3 + index)) for index, name in enumerate(FORMATS)),
+        *(random_blocks(name, 16 * (3 + index)) for index, name in enumerate(LAYOUTS)),
         random_blocks("Q6_K", 5),
     ]
     weights = torch.cat([part.widen() for part in parts])
@@ -38,7 +49,7 @@ def test_a_stack_of_all_types_multiplies_with_the_same_bits_for_any_rows_and_thr
     results = []
     for threads, sizes in [(1, [21]), (3, [1, 2, 3, 4, 11])]:
         kernels = NativeKernels(SPEC, pool_for(variant, threads))
-        packed = kernels.store_matrix(*parts)
+        packed = kernels.store_matrix(*map(loadable, parts))
         pieces = [run(kernels, "norm_linear", len(rows), rows, gain, packed) for rows in x.split(sizes)]
         results.append(torch.cat(pieces)[:, : len(weights)])
     assert torch.equal(*results)
@@ -65,7 +76,7 @@ def test_a_gate_of_blocks_goes_with_an_up_of_floats(variant):
 def test_the_most_extreme_levels_overflow_no_sum(variant):
     """A file may hold the level -128, which packing from floats never gives."""
     kernels = NativeKernels(SPEC, pool_for(variant, 2))
-    parts = [random_blocks(name, 16, byte) for name in FORMATS for byte in (0x00, 0x7F, 0x80, 0xFF)]
+    parts = [random_blocks(name, 16, byte) for name in FILE_KINDS for byte in (0x00, 0x7F, 0x80, 0xFF)]
     weights = torch.cat([part.widen() for part in parts])
     # Magnitudes that round up all at once give the largest sums.
     x = (1 + torch.rand(64, WIDTH) / 50) * torch.tensor([1, -1]).repeat(32)[:, None]
@@ -74,11 +85,12 @@ def test_the_most_extreme_levels_overflow_no_sum(variant):
     torch.testing.assert_close(out, reference.linear(x, weights, variant), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", FILE_KINDS)
 def test_a_scale_that_is_no_number_is_noticed(name):
     kernels = NativeKernels(SPEC, pool_for(best_variant(), 2))
     matrix = random_blocks(name, 40)
-    matrix.blocks.view(torch.float16)[39, HALVES.get(name, [1])[0]] = torch.nan
+    kind = BLOCK_TYPES[name]
+    matrix.blocks[39, kind.scale_at + 2 * kind.has_minimum :][:2] = 255
     kernels.store_matrix(matrix)
     assert not kernels.weights_are_finite
 

@@ -1,16 +1,15 @@
 """GGUF blocks on a GPU's kernels, against the gguf package's own reading of them."""
 
+from itertools import cycle
+
 import pytest
 import torch
 
-from draftlight_models.config.storage import KERNEL_TYPES
 from draftlight_models.kernels.gpu import formats
 from draftlight_models.kernels.gpu.tiles import TILES, tile_bytes
 from draftlight_models.weights.random import RandomWeights
 from tests.models.kernels.gpu.test_triton_values import DEVICE, WAYS, assert_close, kernels_for, noise
-from tests.support.blocks import random_blocks
-
-TYPES = sorted(KERNEL_TYPES)
+from tests.support.blocks import FILE_KINDS, LAYOUTS, loadable, random_blocks
 
 
 @pytest.fixture(autouse=True)
@@ -18,19 +17,19 @@ def in_several_chunks(monkeypatch, card):
     monkeypatch.setattr(formats, "CHUNK_VALUES", 64 * 512)
 
 
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("name", LAYOUTS)
 def test_every_weight_is_the_files_own_in_about_the_files_bytes(name):
     kernels = kernels_for(dtype=torch.float32, form=TILES[8])
     matrix = random_blocks(name, 70)
-    tiles = kernels.store_vocabulary(matrix)
+    tiles = kernels.store_vocabulary(held := loadable(matrix))
     expected = matrix.widen().to(DEVICE)
     assert torch.equal(kernels.embed(torch.arange(70, device=DEVICE), tiles), expected)
     assert torch.equal(kernels.linear(torch.eye(512, device=DEVICE), tiles), expected.T)
     size = sum(tensor.nbytes for tensor in tiles.tensors)
-    assert size == tile_bytes(name, 70, 512) <= 1.03 * 128 * matrix.blocks.shape[1]
+    assert size == tile_bytes(held.type, 70, 512) <= 1.1 * 128 * held.blocks.shape[1]
 
 
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("name", FILE_KINDS)
 def test_random_blocks_have_the_files_size_and_keep_the_size_of_activations(name):
     matrix = RandomWeights(torch.device("cpu")).blocks(name, 70, 512)
     assert matrix.blocks.shape == random_blocks(name, 70).blocks.shape
@@ -39,13 +38,13 @@ def test_random_blocks_have_the_files_size_and_keep_the_size_of_activations(name
 
 
 @pytest.mark.parametrize(("dtype", "tensor_cores"), [*WAYS[:2], (torch.float16, True)])
-@pytest.mark.parametrize(("name", "rows"), list(zip(TYPES, [1, 2, 17, 3, 16, 5, 7, 4], strict=True)))
+@pytest.mark.parametrize(("name", "rows"), list(zip(LAYOUTS, cycle([1, 2, 17, 3, 16, 5, 7, 4]))))
 def test_a_few_rows_multiply_directly(dtype, tensor_cores, name, rows):
     kernels = kernels_for(dtype=dtype, tensor_cores=tensor_cores, form=TILES[8])
     matrix = random_blocks(name, 70)
     x = noise(rows, 512, dtype=dtype)
     expected = (x.float() @ matrix.widen().to(DEVICE).T).to(dtype)
-    assert_close(kernels.linear(x, kernels.store_matrix(matrix)), expected)
+    assert_close(kernels.linear(x, kernels.store_matrix(loadable(matrix))), expected)
 
 
 @pytest.mark.parametrize("rows", [3, 129])

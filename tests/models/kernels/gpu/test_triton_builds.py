@@ -35,7 +35,9 @@ BY_ARCH = {
     120: (["qwen3-8b"], ["Q4_K"]),
     "gfx1100": (["qwen3-8b"], ["int8", "Q4_K", "Q6_K"]),
 }
-MOST_INSTRUCTIONS = {4: 190, 5: 260, 6: 260, 8: 150, "int4": 140}  # for 32 weights, by type or else by bits
+# These are for 32 weights, by type or else by bits. A second field or a codebook may take up to 260.
+MOST_INSTRUCTIONS = {2: 190, 3: 260, 4: 190, 5: 260, 6: 260, 8: 150, "int4": 140}
+MOST_INSTRUCTIONS |= dict.fromkeys(["IQ4_NL", "IQ4_XS", "MXFP4"], 260)
 
 
 def kernels_on(arch, shape="qwen3-8b"):
@@ -99,7 +101,8 @@ def test_the_loop_for_eight_rows_is_lean_and_waits_for_no_load_of_its_own(name):
     assert len(loop) <= MOST_INSTRUCTIONS.get(name, MOST_INSTRUCTIONS[TILE_TYPES[name].bits])
     # Every load is an asynchronous copy, and a wait leaves at least a whole iteration's on their way.
     left_on_their_way = [int(line.rpartition(", ")[2], 16) for line in loop if line.startswith("DEPBAR")]
-    assert "LDG" not in opcodes and min(left_on_their_way) >= opcodes.count("LDGDEPBAR") > 0
+    assert opcodes.count("LDG") <= 8 * bool(TILE_TYPES[name].grid_bits)  # but a grid stays in the cache
+    assert min(left_on_their_way) >= opcodes.count("LDGDEPBAR") > 0
 
 
 @pytest.mark.parametrize(("cuda", "assembler"), [("12.8", "12."), ("13.0", "13.")])

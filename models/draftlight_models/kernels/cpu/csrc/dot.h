@@ -1,6 +1,6 @@
 /* A variant's side of the matrix product: its format of activations, and its dot product. Either header gives
 
-       Activations    one group of 32 inputs of one row, with `quads` of int8 values and their `sum`
+       Activations    one group of 32 inputs of one row, with `quads` of int8 values and their `sum` and `half_sums`
        round_row      which fills a row's groups, and returns the unit that its sums are counted in
        TILE_ROWS      the rows whose sums fit in the registers
        start_sum, add_quad and sum_as_float, which take an integer sum from its first quad to its last

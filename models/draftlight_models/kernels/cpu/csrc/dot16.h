@@ -11,7 +11,7 @@ typedef struct {
     int32_t quads[QUADS];
     uint32_t offsets[2];  /* for each 16-bit lane, what cancels a zero level of 128 */
     int16_t scales[2][2]; /* the same for both lanes */
-    float sum;
+    float sum, half_sums[2];
 } __attribute__((aligned(LINE_BYTES))) Activations;
 
 #define MOST_UNITS 16000.5f /* four 16-bit sums times this fit 32 bits; the half avoids a tie */
@@ -51,7 +51,7 @@ INLINE float round_row(Activations *out, int64_t stride, Row row) {
             i32x8 lanes = __builtin_convertvector(lane_sums(low, high), i32x8);
             out->offsets[half] = (uint16_t)(lanes[0] * -128) | (uint32_t)(lanes[2] * -128) << 16;
             out->scales[half][0] = out->scales[half][1] = scale;
-            sum += (float)((lanes[0] + lanes[2]) * scale);
+            sum += out->half_sums[half] = (float)((lanes[0] + lanes[2]) * scale);
         }
         out->sum = sum;
     }
@@ -114,7 +114,7 @@ typedef struct {
 
 INLINE Sum add_quad(Sum sum, Shorts levels, const Activations *in, int quad, Format format) {
     int half = quad / HALF_QUADS;
-    if (quad % HALF_QUADS == 0) sum.lanes = (Shorts)ints_splat(format.is_centred ? in->offsets[half] : 0);
+    if (quad % HALF_QUADS == 0) sum.lanes = (Shorts)ints_splat(format.has_minimum ? 0 : in->offsets[half]);
     sum.lanes = add_pairs(sum.lanes, levels, in->quads[quad]);
     if (quad % HALF_QUADS == HALF_QUADS - 1) sum.halves += widen(sum.lanes, in->scales[half]);
     return sum;

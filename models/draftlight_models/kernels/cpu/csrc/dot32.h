@@ -13,7 +13,7 @@ typedef struct {
     int32_t quads[QUADS];
     int32_t start, half_starts[2]; /* START_BITS, less what a zero level of 128 adds to the group or to a half */
     float scale, bias;             /* the bias is -START * scale */
-    float sum;
+    float sum, half_sums[2];
 } __attribute__((aligned(LINE_BYTES))) Activations;
 
 /* Clears the last two bits, so that the product with START is exact. */
@@ -35,6 +35,8 @@ INLINE float round_row(Activations *out, int64_t stride, Row row) {
         out->scale = scale;
         out->bias = -START * scale;
         out->sum = (low + high) * scale;
+        out->half_sums[0] = low * scale;
+        out->half_sums[1] = high * scale;
     }
     return 1;
 }
@@ -47,14 +49,14 @@ typedef Ints Sum;
 INLINE Sum start_sum(const Activations *in, int first_quad, Format format) { return ints_splat(START_BITS); }
 
 INLINE Sum add_quad(Sum sum, Shorts levels, const Activations *in, int quad, Format format) {
-    return vdotq_s32(sum, (int8x16_t)(format.is_centred ? levels ^ 0x8080 : levels), (int8x16_t)ints_splat(in->quads[quad]));
+    return vdotq_s32(sum, (int8x16_t)(format.has_minimum ? levels : levels ^ 0x8080), (int8x16_t)ints_splat(in->quads[quad]));
 }
 
 #else
 
 INLINE Sum start_sum(const Activations *in, int first_quad, Format format) {
-    if (!format.is_centred) return ints_splat(START_BITS);
-    return ints_splat(has_split_scales(format) ? in->half_starts[first_quad / HALF_QUADS] : in->start);
+    if (format.has_minimum) return ints_splat(START_BITS);
+    return ints_splat(format.is_split ? in->half_starts[first_quad / HALF_QUADS] : in->start);
 }
 
 INLINE Sum add_quad(Sum sum, Shorts levels, const Activations *in, int quad, Format format) {

@@ -5,6 +5,7 @@
 typedef struct {
     float *out;
     const char *table;
+    const void *codebook;
     const int64_t *tokens;
     int64_t format, width;
     double scale;
@@ -20,11 +21,12 @@ static void run_embed(const void *arguments, Pass pass, int64_t row, int thread)
         Group group = group_at(panel, g, format);
         Factors factors = unpack_factors(group, part, format);
         for (int quad = 0; quad < QUADS; quad++) {
-            uint32_t levels = ((Ints)unpack_levels(group.levels, quad, part, format))[lane];
-            float scale = (has_split_scales(format) && quad >= HALF_QUADS ? factors.second : factors.scale)[lane];
+            uint32_t levels = ((Ints)unpack_levels(group.levels, op->codebook, quad, part, format))[lane];
+            int half = format.is_split ? quad / HALF_QUADS : 0;
+            float scale = factors.scale[half][lane], minimum = factors.minimum[half][lane];
             for (int i = 0; i < 4; i++) {
                 int level = levels >> 8 * i & 255;
-                float weight = format.is_centred ? scale * ((level - 128) * unit) : scale * level + factors.second[lane];
+                float weight = format.has_minimum ? scale * level + minimum : scale * ((level - 128) * unit);
                 *out++ = weight * (float)op->scale;
             }
         }

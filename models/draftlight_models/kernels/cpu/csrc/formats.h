@@ -4,37 +4,49 @@
    A matrix is [panel][span], so that neighbouring panels are one sequential stream. A panel is 16 output
    channels. A span is the inputs that share float16 scales: one group of 32, or 8 groups in a K format.
 
-       span   scales[16] and, in a format with minimums, minimums[16], both float16; then its groups
-       group  in a K format, multipliers[2][16], int8; then the levels
+       span   scales[16] and, in a format with minimums, minimums[16]; then its groups
+       group  in a K format, multipliers[1 or 2][16], int8; then the levels
 
    A quad is 4 inputs. A line of levels holds a quad for each of the 16 channels, so that no sum crosses lanes.
-   8-bit levels take a line for each quad. Otherwise the low 4 bits come first, with two quads in each line,
-   and the higher bits follow, with 8 or 4 quads in each line. */
+   8-bit levels take a line for each quad. Otherwise the low 4 or 2 bits come first, with two or four quads in
+   each line, and the higher bits follow, with 8 or 4 quads in each line.
+
+   A grid format has the same three lines as any of 3 bits. The high bits are the signs. The first two lines hold
+   a byte for each quad, its index in the grid, and a second row of multipliers holds any ninth bits. */
 #pragma once
 #include "line.h"
 
 enum { PANEL = LINE, GROUP = 32, QUADS = GROUP / 4, HALF_QUADS = QUADS / 2, K_GROUPS = 8 };
 
-/* A weight is scale * level + minimum. A format without minimums is centred: its middle level is zero.
-   In a K format a group's two multipliers apply to the scale and the minimum or, if it is centred, to the scales
-   of its two halves. */
+/* This mirrors BlockType in config/block_types.py. Two multipliers apply to the scale and the minimum or, in a split
+   format, to a group's two halves. With both, each is a nibble for the scale and one for the minimum. */
 typedef struct {
-    int bits, is_centred, is_k;
+    int bits, multipliers, has_minimum, is_split, has_table, has_grid, unit_shift, has_exponent;
 } Format;
 
 #define EACH_FORMAT(X) \
-    X(Q8_0, 8, 1, 0) X(Q4_0, 4, 1, 0) X(Q4_1, 4, 0, 0) X(Q5_0, 5, 1, 0) X(Q5_1, 5, 0, 0) \
-    X(Q4_K, 4, 0, 1) X(Q5_K, 5, 0, 1) X(Q6_K, 6, 1, 1)
+    X(Q8_0, 8) X(Q4_0, 4) X(Q4_1, 4, .has_minimum = 1) X(Q5_0, 5) X(Q5_1, 5, .has_minimum = 1) \
+    X(Q2_K, 2, .multipliers = 2, .has_minimum = 1, .is_split = 1) \
+    X(Q3_K, 3, .multipliers = 2, .is_split = 1) \
+    X(Q4_K, 4, .multipliers = 2, .has_minimum = 1) \
+    X(Q5_K, 5, .multipliers = 2, .has_minimum = 1) \
+    X(Q6_K, 6, .multipliers = 2, .is_split = 1) \
+    X(IQ4_NL, 4, .has_table = 1) \
+    X(IQ4_XS, 4, .multipliers = 1, .has_table = 1) \
+    X(MXFP4, 4, .has_table = 1, .unit_shift = 1, .has_exponent = 1) \
+    X(IQ3_S, 3, .multipliers = 2, .has_grid = 1) \
+    X(IQ3_XXS, 3, .multipliers = 1, .has_grid = 1, .unit_shift = 2) \
+    X(IQ2, 3, .multipliers = 2, .is_split = 1, .has_table = 1, .unit_shift = 3)
 
 #define FORMAT_NAME(name, ...) name,
-#define FORMAT_ENTRY(name, ...) {__VA_ARGS__},
+#define FORMAT_ENTRY(name, ...) {.bits = __VA_ARGS__},
 enum { EACH_FORMAT(FORMAT_NAME) };
 static const Format FORMATS[] = {EACH_FORMAT(FORMAT_ENTRY)};
 
-INLINE int has_split_scales(Format format) { return format.is_k && format.is_centred; }
-INLINE int64_t span_groups(Format format) { return format.is_k ? K_GROUPS : 1; }
-INLINE int64_t header_bytes(Format format) { return (format.is_centred ? 1 : 2) * PANEL * sizeof(uint16_t); }
-INLINE int64_t multiplier_bytes(Format format) { return format.is_k ? 2 * PANEL : 0; }
+INLINE int low_bits(Format format) { return format.bits < 4 ? 2 : 4; }
+INLINE int64_t span_groups(Format format) { return format.multipliers ? K_GROUPS : 1; }
+INLINE int64_t header_bytes(Format format) { return PANEL * (format.has_exponent ? 1 : format.has_minimum ? 4 : 2); }
+INLINE int64_t multiplier_bytes(Format format) { return format.multipliers * PANEL; }
 INLINE int64_t group_bytes(Format format) { return multiplier_bytes(format) + format.bits * LINE_BYTES; }
 INLINE int64_t span_bytes(Format format) { return header_bytes(format) + span_groups(format) * group_bytes(format); }
 INLINE int64_t panel_bytes(Format format, int64_t inputs) {
@@ -53,24 +65,33 @@ INLINE Group group_at(const void *panel, uint64_t index, Format format) {
     return (Group){(uint16_t *)span, (int8_t *)group, group + multiplier_bytes(format)};
 }
 
-/* Unpacking puts a centred level at the top of its byte, so that zero is 128 in every such format. That
-   multiplies the weight by a power of two, which the caller takes out again. */
-INLINE int level_shift(Format format) { return format.is_centred ? 8 - format.bits : 0; }
-INLINE float level_unit(Format format) { return 1.0f / (1 << level_shift(format)); }
+/* Without a minimum, zero is 128 once a level is unpacked. Codebooks hold such bytes, and any other level goes to the
+   top of its byte. That multiplies the weight by a power of two, which the caller takes out again. */
+INLINE int level_shift(Format format) { return format.has_minimum || format.has_table || format.has_grid ? 0 : 8 - format.bits; }
+INLINE float level_unit(Format format) { return 1.0f / (1 << (level_shift(format) + format.unit_shift)); }
 
 /* Moves a field of each byte from one bit to another, and clears the rest. */
 INLINE Shorts field(Shorts bytes, int from, int width, int to) {
     return (to > from ? bytes << (to - from) : bytes >> (from - to)) & (uint16_t)(((1 << width) - 1) * 0x0101 << to);
 }
 
+INLINE Shorts unpack_grid(const uint8_t *levels, const int32_t *grid, int quad, int part, Format format) {
+    Ints indices = ((const Ints *)levels)[quad / 4 * PARTS + part] >> quad % 4 * 8 & 255;
+    if (format.multipliers == 2)
+        indices |= ints_from_bytes((const int8_t *)levels - PANEL + part * PART_LANES) << (8 - quad) & 256;
+    Bytes are_negative = (((const Bytes *)levels)[2 * PARTS + part] & (uint8_t)(1 << quad)) != 0;
+    return (Shorts)(((Bytes)gathered(grid, indices) ^ are_negative) - are_negative);
+}
+
 /* A byte for each level of this quad, for the channels of one part. */
-INLINE Shorts unpack_levels(const uint8_t *levels, int quad, int part, Format format) {
+INLINE Shorts unpack_levels(const uint8_t *levels, const void *codebook, int quad, int part, Format format) {
     const Shorts *lines = (const Shorts *)levels + part;
     if (format.bits == 8) return lines[quad * PARTS];
-    int shift = level_shift(format), high_bits = format.bits - 4;
-    Shorts low = field(lines[quad / 2 * PARTS], quad % 2 * 4, 4, shift);
-    if (!high_bits) return low;
-    return low | field(lines[(4 + quad * high_bits / 8) * PARTS], quad * high_bits % 8, high_bits, shift + 4);
+    if (format.has_grid) return unpack_grid(levels, codebook, quad, part, format);
+    int shift = level_shift(format), low = low_bits(format), high = format.bits - low;
+    Shorts whole = field(lines[quad * low / 8 * PARTS], quad * low % 8, low, shift);
+    if (high) whole |= field(lines[(low + quad * high / 8) * PARTS], quad * high % 8, high, shift + low);
+    return format.has_table ? looked_up(codebook, whole) : whole;
 }
 
 /* The field at bit 0 is written first, and clears the others. */
@@ -80,7 +101,7 @@ INLINE void add_field(Shorts *into, Shorts bytes, int from, int width, int to) {
 
 /* The reverse of `unpack_levels`, from levels that count up from 0. */
 INLINE void store_levels(uint8_t *levels, uint32_t quads[QUADS][PANEL], Format format) {
-    int high_bits = format.bits - 4;
+    int low = low_bits(format), high = format.bits - low;
     for (int part = 0; part < PARTS; part++) {
         Shorts *lines = (Shorts *)levels + part;
         for (int quad = 0; quad < QUADS; quad++) {
@@ -89,25 +110,35 @@ INLINE void store_levels(uint8_t *levels, uint32_t quads[QUADS][PANEL], Format f
                 lines[quad * PARTS] = whole;
                 continue;
             }
-            add_field(lines + quad / 2 * PARTS, whole, 0, 4, quad % 2 * 4);
-            if (high_bits) add_field(lines + (4 + quad * high_bits / 8) * PARTS, whole, 4, high_bits, quad * high_bits % 8);
+            add_field(lines + quad * low / 8 * PARTS, whole, 0, low, quad * low % 8);
+            if (high) add_field(lines + (low + quad * high / 8) * PARTS, whole, low, high, quad * high % 8);
         }
     }
 }
 
-/* A group's factors, for the channels of one part. */
+/* The factors of a group's two halves, for the channels of one part. Only a split format has the second. */
 typedef struct {
-    Part scale;
-    Part second; /* the minimum, or with split scales the second half's scale */
+    Part scale[2], minimum[2];
 } Factors;
+
+INLINE Part as_floats(Ints numbers) { return __builtin_convertvector(numbers, Part); }
 
 INLINE Factors unpack_factors(Group group, int part, Format format) {
     int first = part * PART_LANES;
-    Part scale = part_from_half(group.header + first);
-    Part second = format.is_centred ? scale : part_from_half(group.header + PANEL + first);
-    if (format.is_k) {
-        scale *= __builtin_convertvector(ints_from_bytes(group.multipliers + first), Part);
-        second *= __builtin_convertvector(ints_from_bytes(group.multipliers + PANEL + first), Part);
+    Part scale = format.has_exponent ? (Part)((ints_from_bytes((int8_t *)group.header + first) & 255) << 23)
+                                     : part_from_half(group.header + first);
+    Part minimum = format.has_minimum ? part_from_half(group.header + PANEL + first) : scale;
+    Factors factors = {{scale, scale}, {minimum, minimum}};
+    UNROLLED for (int which = 0; which < format.multipliers; which++) {
+        Ints multiplier = ints_from_bytes(group.multipliers + which * PANEL + first);
+        if (format.is_split && format.has_minimum) {
+            factors.scale[which] *= as_floats(multiplier & 15);
+            factors.minimum[which] *= as_floats(multiplier >> 4 & 15);
+        } else if (format.has_minimum && which) {
+            factors.minimum[0] *= as_floats(multiplier);
+        } else {
+            factors.scale[which] *= as_floats(multiplier);
+        }
     }
-    return (Factors){scale, second};
+    return factors;
 }

@@ -16,6 +16,7 @@ enum { LINE = 16, LINE_BYTES = 64, PARTS = LINE_BYTES / PART_BYTES, PART_LANES =
 typedef float Part __attribute__((vector_size(PART_BYTES), aligned(1)));
 typedef int32_t Ints __attribute__((vector_size(PART_BYTES), aligned(1)));
 typedef uint16_t Shorts __attribute__((vector_size(PART_BYTES), aligned(1)));
+typedef uint8_t Bytes __attribute__((vector_size(PART_BYTES), aligned(1)));
 
 typedef struct {
     Part parts[PARTS];
@@ -54,6 +55,32 @@ INLINE Part part_from_half(const uint16_t *from) {
 INLINE Ints ints_from_bytes(const int8_t *from) { return (Ints){from[0], from[1], from[2], from[3]}; }
 
 #endif
+
+/* Replaces each byte, which is below 16, by that entry of the table. */
+INLINE Shorts looked_up(const uint8_t *table, Shorts indices) {
+#if defined(USE_AVX512)
+    return (Shorts)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)table)), (__m512i)indices);
+#elif defined(__AVX2__)
+    return (Shorts)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table)), (__m256i)indices);
+#elif defined(USE_NEON)
+    return (Shorts)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indices);
+#else
+    Bytes bytes = (Bytes)indices;
+    for (int i = 0; i < PART_BYTES; i++) bytes[i] = table[bytes[i]];
+    return (Shorts)bytes;
+#endif
+}
+
+INLINE Ints gathered(const int32_t *table, Ints indices) {
+#if defined(__AVX512F__) && defined(USE_AVX512)
+    return (Ints)_mm512_i32gather_epi32((__m512i)indices, table, 4);
+#elif defined(__AVX2__) && !defined(USE_AVX512)
+    return (Ints)_mm256_i32gather_epi32(table, (__m256i)indices, 4);
+#else
+    for (int i = 0; i < PART_LANES; i++) indices[i] = table[indices[i]];
+    return indices;
+#endif
+}
 
 INLINE Line line_from_half(const uint16_t *from) {
     Line line;

@@ -13,6 +13,7 @@ typedef struct {
     const Activations *in;
     const float *units; /* [row] */
     const char *matrix;
+    const void *codebook; /* the format's table or grid, or null */
     const int64_t *chosen; /* a count and that many panels, which alone are computed; or null for all */
     int64_t format, inputs, panels, streams, out_width, first_output, finish;
     double cap;
@@ -26,8 +27,11 @@ static int64_t unit_count(const Matmul *op) {
     return ceil_div(panel_count(op), ceil_div(op->streams, TILE_PANELS) * TILE_PANELS);
 }
 
-INLINE void add_panels(Totals *totals, const char *const *panels, int64_t tiles, const Activations *in, int64_t groups,
-                       int64_t rows, Format format) {
+INLINE void add_panels(Totals *totals, const char *const *panels, int64_t tiles, const Matmul *op, int64_t rows,
+                       Format format) {
+    const Activations *in = op->in;
+    const void *codebook = op->codebook;
+    int64_t groups = op->inputs / GROUP;
     for (int64_t g = 0; g < groups; g++, in += rows)
         for (int64_t tile = 0; tile < tiles; tile++) {
             Group group[TILE_PANELS];
@@ -36,13 +40,13 @@ INLINE void add_panels(Totals *totals, const char *const *panels, int64_t tiles,
                 UNROLLED for (int at = 0; at < group_bytes(format) + header_bytes(format); at += LINE_BYTES)
                     prefetch(group[i].multipliers + PREFETCH_BYTES + at);
             }
-            add_groups(totals + tile * rows, group, in, rows, format);
+            add_groups(totals + tile * rows, group, codebook, in, rows, format);
         }
 }
 
 #define FORMAT_FUNCTION(name, ...) \
     static void add_##name(Totals *totals, const char *const *panels, int64_t tiles, const Matmul *op, int64_t rows) { \
-        add_panels(totals, panels, tiles, op->in, op->inputs / GROUP, rows, FORMATS[name]); \
+        add_panels(totals, panels, tiles, op, rows, FORMATS[name]); \
     }
 #define FORMAT_POINTER(name, ...) add_##name,
 EACH_FORMAT(FORMAT_FUNCTION)

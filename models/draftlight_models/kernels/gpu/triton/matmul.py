@@ -6,8 +6,18 @@ import triton.language as tl
 from torch import Tensor
 
 from ..formats import row_chunks
-from ..tiles import PANEL, TILE_TYPES, Tiles
-from .tiles import CHANNELS, INPUTS, TILE_OCTETS, float_weights, paired_order, paired_weights, panel_of
+from ..tiles import PANEL, Tiles
+from .tiles import (
+    CHANNELS,
+    INPUTS,
+    TILE_OCTETS,
+    described,
+    float_weights,
+    paired_order,
+    paired_weights,
+    panel_of,
+    pointers,
+)
 
 PROGRAMS_PER_MULTIPROCESSOR = 3  # each has three tiles on their way, which together hide memory's latency
 LEAST_GROUPS = 4  # a split that is shorter spends its time starting and ending
@@ -114,7 +124,7 @@ def multiply_directly(
     partial_sums = x.new_empty((splits if splits > 1 else 0, len(x), panels * PANEL), dtype=torch.float32)
     multiply_tiles[row_tiles, panels, splits](
         x,
-        matrix.tensors,
+        pointers(matrix),
         out,
         partial_sums,
         arrivals,
@@ -123,7 +133,7 @@ def multiply_directly(
         out.stride(0),
         groups,
         int(adds),
-        TYPE=TILE_TYPES[matrix.type][:3],
+        TYPE=described(matrix.type),
         ROW_TILE=row_tile,
         OCTETS=TILE_OCTETS.value if in_pairs else (AMD_STEP if tensor_cores else FMA_STEP) // 8,
         IN_PAIRS=in_pairs,
@@ -137,7 +147,7 @@ def multiply_dequantised(out: Tensor, x: Tensor, matrix: Tiles, adds: bool) -> N
     for rows in row_chunks(matrix.outputs, matrix.inputs):
         weights = x.new_empty((rows.stop - rows.start, matrix.inputs))
         dequantise_tiles[matrix.levels.shape[1], len(weights) // PANEL](
-            matrix.tensors, weights, rows.start // PANEL, TILE_TYPES[matrix.type][:3]
+            pointers(matrix), weights, rows.start // PANEL, described(matrix.type)
         )
         columns = out[:, rows]
         columns.addmm_(x, weights[: columns.shape[1]].T, beta=int(adds))
