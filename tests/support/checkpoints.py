@@ -21,7 +21,12 @@ CORPUS = [
     "a user and an assistant talk about the weather in the north",
 ] * 5
 END = 2
-LAYERED_TYPES = ("gemma3_text", "gemma4_text", "gemma4_unified_text", "qwen3_5_text")
+LLAMA_LIKE_TYPES = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "ministral3", "granite")
+GRANITE_NAMES = {
+    "experts.gate_up_proj": "input_linear.weight",
+    "experts.down_proj": "output_linear.weight",
+    "router.weight": "router.layer.weight",
+}
 
 
 def write_json(path, content):
@@ -101,14 +106,19 @@ def write_checkpoint(folder, seed=0, noise=0.0, shards=1, **overrides):
     tensors = {}
     for name, shape in _shapes(config).items():
         values = torch.randn(shape, generator=base) + noise * torch.randn(shape, generator=extra)
-        if name.endswith((".bias", "A_log", "dt_bias")):
+        if name.endswith(("bias", "A_log")):
             tensors[name] = values / 2
+        elif name.endswith(("sinks", "per_expert_scale")):
+            tensors[name] = values + 3 if name.endswith("sinks") else (values / 2).exp()
+        elif "router.scale" in name:
+            tensors[name] = (1 + values / 10) * shape[0] ** 0.5
         elif len(shape) == 1:
             tensors[name] = _usual_gain(config["model_type"], name, shape[0]) * (1 + values / 10)
         else:
             tensors[name] = values * 1.5 / shape[-1] ** 0.5
     if "lm_head.weight" in tensors:
         tensors["lm_head.weight"][END] = 0  # so that a greedy reply runs to its limit
+    tensors = _as_released(config["model_type"], tensors)
     if shards == 1:
         save_file(tensors, folder / "model.safetensors")
         return folder
@@ -119,9 +129,27 @@ def write_checkpoint(folder, seed=0, noise=0.0, shards=1, **overrides):
     return folder
 
 
+def _as_released(model_type, tensors):
+    """transformers renames and stacks these families' experts as it loads them."""
+    released = {}
+    for name, tensor in tensors.items():
+        start, _, end = name.partition("block_sparse_moe.")
+        if end:
+            released[f"{start}block_sparse_moe.{GRANITE_NAMES[end]}"] = tensor
+        elif model_type == "qwen3_moe" and ".experts." in name:
+            start, _, end = name.rpartition(".")
+            parts = end.split("_")[:-1]
+            for expert, stacked in enumerate(tensor):
+                for part, rows in zip(parts, stacked.chunk(len(parts)), strict=True):
+                    released[f"{start}.{expert}.{part}_proj.weight"] = rows.clone()
+        else:
+            released[name] = tensor
+    return released
+
+
 def _usual_gain(model_type, name, size):
     """Some families add 1 to a gain. Gemma 4 leaves the scale of its attention scores to the gains."""
-    if model_type in ("gemma3_text", "qwen3_5_text") and "linear_attn" not in name:
+    if model_type in ("gemma3_text", "qwen3_5_text", "qwen3_5_moe_text") and "linear_attn" not in name:
         return 0.3
     return size**-0.5 if model_type.startswith("gemma4") and "q_norm" in name else 1
 
@@ -140,7 +168,7 @@ def _shapes_in_transformers(config):
 
 
 def _shapes(config):
-    if config["model_type"] in LAYERED_TYPES:
+    if config["model_type"] not in LLAMA_LIKE_TYPES:
         return _shapes_in_transformers(config)
     hidden, inner, vocabulary = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
     head = config.get("head_dim", hidden // config["num_attention_heads"])

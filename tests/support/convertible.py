@@ -13,6 +13,7 @@ from tests.support.families import write_family
 OVERRIDES = {
     "gemma3": {"query_pre_attn_scalar": 16, "sliding_window_pattern": 6, "num_hidden_layers": 7},
     "qwen3.5": {"mtp_num_hidden_layers": 1},
+    "qwen3.5-moe": {"mtp_num_hidden_layers": 1},
 }
 GEMMA4_MARKERS = ["<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>", "<|tool_response>"]
 GEMMA4_MARKERS += ["<tool_response|>", "<|tool>", "<tool|>", "<|tool_call>", "<tool_call|>", '<|"|>']
@@ -20,7 +21,7 @@ GEMMA4_MARKERS += ["<tool_response|>", "<|tool>", "<tool|>", "<|tool_call>", "<t
 
 def write_convertible(folder, name, **overrides):
     write_family(folder, name, **OVERRIDES.get(name, {}) | overrides)
-    if name == "qwen3.5":
+    if name.startswith("qwen3.5"):
         _add_prediction_head(folder / "model.safetensors")
     return folder
 

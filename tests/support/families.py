@@ -82,6 +82,71 @@ QWEN35 = {
     },
 }
 
+MINISTRAL = {
+    "model_type": "ministral3",
+    "architectures": ["Ministral3ForCausalLM"],
+    "head_dim": 16,
+    "max_position_embeddings": 4096,
+    "rope_parameters": {
+        "rope_type": "yarn",
+        "rope_theta": 1000.0,
+        "factor": 16.0,
+        "original_max_position_embeddings": 256,
+        "mscale": 1.0,
+        "mscale_all_dim": 1.0,
+        "llama_4_scaling_beta": 0.1,
+    },
+}
+PHI3 = {
+    "model_type": "phi3",
+    "architectures": ["Phi3ForCausalLM"],
+    "num_attention_heads": 2,
+    "max_position_embeddings": 256,
+    "sliding_window": WINDOW,
+    "pad_token_id": 0,
+    "partial_rotary_factor": 0.5,
+    "original_max_position_embeddings": 32,
+    "rope_scaling": {
+        "type": "longrope",
+        "short_factor": [1.5] * 8,
+        "long_factor": [1.0 + 2 * n for n in range(8)],
+    },
+}
+EXPERTS = {"num_experts_per_tok": 6, "moe_intermediate_size": 64}
+GRANITE = {
+    "model_type": "granitemoe",
+    "architectures": ["GraniteMoeForCausalLM"],
+    "num_local_experts": 8,
+    "num_experts_per_tok": 6,
+    "intermediate_size": 64,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.5,
+    "attention_multiplier": 0.125,
+    "logits_scaling": 0.6,
+}
+QWEN3_MOE = QWEN3 | EXPERTS | {"num_experts": 9, "norm_topk_prob": True}
+QWEN3_MOE |= {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"]}
+QWEN35_MOE = QWEN35 | EXPERTS | {"num_experts": 8, "shared_expert_intermediate_size": 128}
+QWEN35_MOE |= {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
+QWEN35_MOE |= {"model_type": "qwen3_5_moe_text", "architectures": ["Qwen3_5MoeForCausalLM"]}
+GEMMA4_MOE = GEMMA4 | {
+    "enable_moe_block": True,
+    "num_experts": 8,
+    "top_k_experts": 6,
+    "moe_intermediate_size": 64,
+}
+GPT_OSS = {
+    "model_type": "gpt_oss",
+    "architectures": ["GptOssForCausalLM"],
+    "head_dim": 16,
+    "sliding_window": WINDOW,
+    "num_local_experts": 8,
+    "num_experts_per_tok": 6,
+    "intermediate_size": 64,
+    "rope_theta": 1000.0,
+    "rope_scaling": YARN | {"truncate": False},
+}
+
 LLAMA2_TURNS = (
     "{% for m in messages %}{% if m.role == 'user' %}{{ bos_token }}[INST] {{ m.content | trim }} [/INST]"
     "{% else %} {{ m.content | trim }} {{ eos_token }}{% endif %}{% endfor %}"
@@ -152,6 +217,10 @@ def write_llama2_tokenizer(folder, template, normalized=False):
     return folder
 
 
+def write_chatml_tokenizer(folder):
+    return write_byte_level(folder, CHATML_TURNS, CHATML_CONTROLS)
+
+
 def write_gemma_tokenizer(folder):
     return write_byte_level(folder, GEMMA_TURNS, ["<start_of_turn>", "<end_of_turn>"])
 
@@ -184,9 +253,7 @@ FAMILIES = {
             f, LLAMA3_TURNS, ["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
         ),
     ),
-    "smollm2": Family(
-        {"tie_word_embeddings": True}, lambda f: write_byte_level(f, CHATML_TURNS, CHATML_CONTROLS)
-    ),
+    "smollm2": Family({"tie_word_embeddings": True}, write_chatml_tokenizer),
     "mistral": Family(MISTRAL, lambda f: write_mistral_tokenizer(f, MISTRAL_TURNS)),
     "qwen2": Family(QWEN2, lambda f: write_qwen_tokenizer(f, CHATML_TURNS)),
     "qwen3": Family(QWEN3 | {"rope_scaling": YARN}, write_thinking_tokenizer),
@@ -195,10 +262,39 @@ FAMILIES = {
     "gemma3": Family(GEMMA3, write_gemma_tokenizer, "PreTrainedTokenizerFast"),
     "gemma4": Family(GEMMA4, write_gemma_tokenizer, "PreTrainedTokenizerFast"),
     "gemma4-e": Family(GEMMA4_E, write_gemma_tokenizer, "PreTrainedTokenizerFast"),
+    "ministral3": Family(MINISTRAL, write_chatml_tokenizer, "PreTrainedTokenizerFast"),
+    "phi3": Family(PHI3, write_chatml_tokenizer, "PreTrainedTokenizerFast"),
+    "granite-moe": Family(GRANITE, write_chatml_tokenizer, "PreTrainedTokenizerFast"),
+    "qwen3-moe": Family(QWEN3_MOE, write_thinking_tokenizer),
+    "qwen3.5-moe": Family(QWEN35_MOE, write_thinking_tokenizer),
+    "gemma4-moe": Family(GEMMA4_MOE, write_gemma_tokenizer, "PreTrainedTokenizerFast"),
+    "gpt-oss": Family(GPT_OSS, write_chatml_tokenizer, "PreTrainedTokenizerFast"),
 }
+
+
+MIXTURES = ("granite-moe", "qwen3-moe", "qwen3.5-moe", "gemma4-moe", "gpt-oss")
 
 
 def write_family(folder, name, **overrides):
     family = FAMILIES[name]
     family.write_tokenizer(write_checkpoint(folder, **{"vocab_size": 352} | family.config | overrides))
     return folder
+
+
+QWEN_VISION = {"depth": 1, "hidden_size": 32, "embed_dim": 32, "num_heads": 2, "out_hidden_size": 64}
+
+
+def write_seeing_qwen(root, kind, text):
+    """Gives the language model of a Qwen that only reads a vision tower, and positions on three axes."""
+    language = transformers.AutoModelForCausalLM.from_pretrained(
+        write_checkpoint(root / "text", vocab_size=352, **text)
+    )
+    settings = {name: value for name, value in language.config.to_dict().items() if name != "model_type"}
+    waves = text.get("head_dim", 16) // 2
+    settings["rope_parameters"] |= {"mrope_section": [waves - 4, 2, 2]}
+    config = transformers.AutoConfig.for_model(kind, text_config=settings, vision_config=QWEN_VISION)
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    model.model.language_model.load_state_dict(language.model.state_dict())
+    model.lm_head.load_state_dict(language.lm_head.state_dict())
+    model.save_pretrained(write_byte_tokenizer(root / "whole"))
+    return root / "whole"

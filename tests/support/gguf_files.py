@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import math
+import re
 
 import gguf
 import sentencepiece
@@ -20,6 +22,10 @@ ARCHITECTURE_OF = {
     "qwen3_5_text": "qwen35",
     "gemma3_text": "gemma3",
     "gemma4_text": "gemma4",
+    "ministral3": "mistral3",
+    "qwen3_moe": "qwen3moe",
+    "qwen3_5_moe_text": "qwen35moe",
+    "gpt_oss": "gpt-oss",
 }
 MTP_PARTS = {
     "fc": "eh_proj",
@@ -57,7 +63,8 @@ def write_gguf(folder, path, kind="F32", keys=None, tensors=None, **writer_optio
         if isinstance(tensor, tuple):  # blocks that are made already, and their type
             writer.add_tensor(name, tensor[0], raw_dtype=tensor[1])
         elif tensor is not None:
-            stored = Type[kind] if tensor.dim() == 2 and "conv1d" not in name else Type.F32
+            is_matrix = tensor.dim() > 1 and not re.search("conv1d|gate_inp|bias", name)
+            stored = Type[kind] if is_matrix else Type.F32
             writer.add_tensor(name, gguf.quantize(tensor.float().numpy(), stored), raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -85,6 +92,7 @@ def _settings(config, architecture):
             "rope.scaling.factor": rope["factor"],
             "rope.scaling.original_context_length": rope["original_max_position_embeddings"],
         }
+    settings |= {key: config[name] for name, key in OTHER_KEYS.items() if name in config}
     if architecture in OWN_SETTINGS:
         settings |= OWN_SETTINGS[architecture](config)
     return {f"{architecture}.{key}": value for key, value in settings.items()}
@@ -149,7 +157,48 @@ def _qwen35_settings(config):
     }
 
 
+def _ministral_settings(config):
+    rope = config["rope_parameters"]
+    return {
+        "rope.freq_base": rope["rope_theta"],
+        "rope.scaling.type": "yarn",
+        "rope.scaling.factor": rope["factor"],
+        "rope.scaling.original_context_length": rope["original_max_position_embeddings"],
+        "rope.scaling.yarn_log_multiplier": rope["mscale_all_dim"],
+        "attention.temperature_scale": rope["llama_4_scaling_beta"],
+    }
+
+
+def _phi3_settings(config):
+    original = config["original_max_position_embeddings"]
+    return {
+        "attention.sliding_window": config["sliding_window"],
+        "rope.dimension_count": 2 * len(config["rope_scaling"]["long_factor"]),
+        "rope.scaling.original_context_length": original,
+        "rope.scaling.attn_factor": math.log(config["max_position_embeddings"], original) ** 0.5,
+    }
+
+
+OTHER_KEYS = {
+    "num_experts": "expert_count",
+    "num_local_experts": "expert_count",
+    "num_experts_per_tok": "expert_used_count",
+    "top_k_experts": "expert_used_count",
+    "moe_intermediate_size": "expert_feed_forward_length",
+    "shared_expert_intermediate_size": "expert_shared_feed_forward_length",
+    "attention_multiplier": "attention.scale",
+    "embedding_multiplier": "embedding_scale",
+    "residual_multiplier": "residual_scale",
+    "logits_scaling": "logit_scale",
+}
 OWN_SETTINGS = {
+    "mistral3": _ministral_settings,
+    "phi3": _phi3_settings,
+    "qwen35moe": _qwen35_settings,
+    "gpt-oss": lambda config: {
+        "attention.sliding_window": config["sliding_window"],
+        "expert_feed_forward_length": config["intermediate_size"],
+    },
     "smollm3": _smollm3_settings,
     "gemma3": _gemma3_settings,
     "gemma4": _gemma4_settings,
@@ -210,17 +259,20 @@ def _bpe_tokens(path):
 
 def _tensors(folder, config, architecture):
     layers = config["num_hidden_layers"]
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], layers + 1)
+    number = next(each for each, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
+    names = gguf.get_tensor_name_map(number, layers + 1)
     head = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     # Row i of a head is rotated with row i + head / 2. Llama's files put each such pair side by side.
     paired = torch.tensor([row for first in range(head // 2) for row in (first, first + head // 2)])
     tensors = {}
-    for name, tensor in load_file(folder / "model.safetensors").items():
-        if architecture in ("llama", "smollm3") and ("q_proj" in name or "k_proj" in name):
+    for name, tensor in _with_experts_stacked(load_file(folder / "model.safetensors"), architecture).items():
+        if architecture in ("llama", "smollm3", "mistral3", "granitemoe") and (
+            "q_proj" in name or "k_proj" in name
+        ):
             tensor = torch.cat([rows[paired] for rows in tensor.split(head)])
         if "linear_attn" in name:
             tensor = _delta_net_tensor(name, tensor, config)
-        elif architecture in ("gemma3", "qwen35") and "norm" in name:
+        elif architecture in ("gemma3", "qwen35", "qwen35moe") and "norm" in name:
             tensor = tensor + 1
         tensors[_name_in_file(name, names, layers)] = tensor
     if architecture == "gemma4":  # a quarter of the waves turn
@@ -228,10 +280,37 @@ def _tensors(folder, config, architecture):
         tensors["rope_freqs.weight"] = torch.where(torch.arange(waves) < waves // 4, 1.0, 1e30)
     if (config.get("rope_scaling") or {}).get("rope_type") == "llama3":
         tensors["rope_freqs.weight"] = _rope_factors(folder, config["rope_theta"], head)
+    for length in ("long", "short") if architecture == "phi3" else ():
+        tensors[f"rope_factors_{length}.weight"] = torch.tensor(config["rope_scaling"][f"{length}_factor"])
     return tensors
 
 
+def _with_experts_stacked(tensors, architecture):
+    """Only Gemma's files leave the gates and ups in one tensor."""
+    stacked = {}
+    for name, tensor in tensors.items():
+        name = name.replace("block_sparse_moe.input_linear.weight", "mlp.experts.gate_up_proj")
+        if apart := re.fullmatch(r"(.*experts)\.(\d+)\.(.*)", name):
+            each = (tensors.get(f"{apart[1]}.{expert}.{apart[3]}") for expert in range(len(tensors)))
+            stacked[f"{apart[1]}.{apart[3]}"] = torch.stack([one for one in each if one is not None])
+        elif re.search(r"experts\.|sinks", name):
+            name = name.replace("_bias", ".bias") if name.endswith("_bias") else f"{name}.weight"
+            if architecture == "gpt-oss" and tensor.dim() == 3:
+                tensor = tensor.mT.contiguous()
+            if "gate_up" not in name or architecture == "gemma4":
+                stacked[name] = tensor
+                continue
+            halves = (tensor[:, ::2], tensor[:, 1::2]) if architecture == "gpt-oss" else tensor.chunk(2, 1)
+            for part, half in zip(("gate", "up"), halves, strict=True):
+                stacked[name.replace("gate_up", part)] = half.contiguous()
+        else:
+            stacked[name] = tensor[0] if "shared_expert_gate" in name else tensor
+    return stacked
+
+
 def _name_in_file(name, names, layers):
+    if scale := re.fullmatch(r"model.layers.(\d+).router.(per_expert_)?scale", name):
+        return f"blk.{scale[1]}.ffn_{'down_exps' if scale[2] else 'gate_inp'}.scale"
     if name.startswith("mtp.") and (part := MTP_PARTS.get(name.split(".")[1])):
         return f"blk.{layers}.nextn.{part}.weight"
     name = name.replace("mtp.layers.0.", f"model.layers.{layers}.")

@@ -112,13 +112,17 @@ LAUNCHED = {
     "prepare_update",
     "scan_columns",
     "gate_and_log",
+    "score_experts",
+    "choose_experts",
+    "multiply_experts",
+    "sum_experts",
 }
 
 
 def triton_modules():
-    from draftlight_models.kernels.gpu.triton import attention, delta_rule, fused, matmul
+    from draftlight_models.kernels.gpu.triton import attention, delta_rule, experts, fused, matmul
 
-    return attention, delta_rule, fused, matmul
+    return attention, delta_rule, experts, fused, matmul
 
 
 class _Launcher:

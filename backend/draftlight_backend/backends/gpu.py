@@ -50,8 +50,8 @@ class GpuBackend(TorchBackend):
 
     def workspace_bytes(self, plans: Sequence[NetworkPlan], context: int, round_bytes: int) -> int:
         target, quant, _ = plans[0]
-        widest = max(layer.feed_forward.width for layer in target.layers)
-        activations = 4 * widest + 8 * target.hidden + 3 * target.per_layer_channels
+        widest = max(layer.feed_forward.activations(target.hidden) for layer in target.layers)
+        activations = widest + 8 * target.hidden + 3 * target.per_layer_channels
         prefill = self.prefill_rows(target) * self._row_bytes(target, activations, context)
         dequantising = 0 if quant == "none" else CHUNK_VALUES * 16
         return prefill + dequantising + round_bytes + GPU_OVERHEAD_BYTES
@@ -71,7 +71,8 @@ class GpuBackend(TorchBackend):
     def _row_bytes(self, target: ModelSpec, activations: int, context: int) -> int:
         """PyTorch's attention needs a mask as long as the context."""
         attention = [mixer for mixer in target.mixers if isinstance(mixer, AttentionSpec)]
-        sharing = max((mixer.heads // mixer.kv_heads for mixer in attention), default=0)
+        # With sinks, it holds a key head's scores and their softmax too.
+        sharing = max((mixer.heads // mixer.kv_heads * (1 + mixer.sinks) for mixer in attention), default=0)
         return 4 * (activations + context * sharing)
 
     def _rounded_bytes(self, plan: NetworkPlan) -> int:

@@ -125,7 +125,7 @@ class Backend(ABC):
         """Gives a network that was loaded into this backend's kernels a cache, and a way to run."""
         capacity = self._capacity(context)
         rows = self.prefill_rows(network.spec)
-        tables = rotation_tables(network.spec, capacity, network.kernels.store_vector)
+        tables = rotation_tables(network.spec, capacity, network.kernels.store_vector, context)
         rotations = [tables[index] for index in network.layer_specs]
         return Stage(
             network, StageCache(network, capacity, rows), rotations, self.device.place, rows, self.executor
@@ -163,7 +163,10 @@ def _without_whole_caches(spec: ModelSpec) -> ModelSpec:
 @lru_cache(maxsize=256)
 def _bytes_while_reading(spec: ModelSpec) -> int:
     """A matrix is held as stored until it is packed. Only a table of floats is read in pieces."""
-    weights = [sum(each.outputs * each.inputs for each in stack) for stack in all_stacks(spec)]
+    # Experts' floats are read one expert at a time.
+    weights = [
+        sum(each.outputs * each.inputs // each.experts for each in stack) for stack in all_stacks(spec)
+    ]
     if not spec.storage:
         return 4 * max(weights)
     sizes = {
@@ -173,5 +176,6 @@ def _bytes_while_reading(spec: ModelSpec) -> int:
     }
     table = max((size for each, size in sizes.items() if each.is_vocabulary), default=0)
     # The tables come first, so they can use the room of the layers.
-    layers = sum(each.number * size for each, size in sizes.items() if not each.is_vocabulary)
-    return max(4 * max(weights), table - layers)
+    layers = {each: size for each, size in sizes.items() if not each.is_vocabulary}
+    room = sum(each.number * size for each, size in layers.items())
+    return max(4 * max(weights), table - room, *(2 * size for size in layers.values()))

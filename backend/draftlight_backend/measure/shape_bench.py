@@ -211,7 +211,7 @@ def _time_contexts(runner: Runner) -> list[ContextCost]:
 def _time_prefills(runner: Runner) -> list[PrefillCost]:
     def prefill(size: int) -> None:
         runner.invalidate()
-        for _ in runner.prefill([0] * (size + 1)):
+        for _ in runner.prefill([token % runner.vocabulary for token in range(size + 1)]):
             pass
 
     costs = []

@@ -15,6 +15,7 @@ from draftlight_backend.steps.drafter import DrafterStep
 from draftlight_backend.steps.stage import CPU_SHAPES, GPU_SHAPES
 from draftlight_backend.steps.step import Step
 from draftlight_models.errors import Cancelled, DraftlightError
+from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.progress import Progress, Report
 
 from .compiler import compile_layer
@@ -61,7 +62,12 @@ class FastPaths:
 
     @property
     def capture(self) -> Capture | None:
-        return self._capture if FastPath.GRAPHS in self.active else None
+        return self._capture if FastPath.GRAPHS in self.active and not self._reads_on_host else None
+
+    @property
+    def _reads_on_host(self) -> bool:
+        networks = (stage.network for runner in self._runners for stage in runner.step.stages)
+        return any(isinstance(each.kernels, TorchKernels) and each.kernels.reads_on_host for each in networks)
 
     @property
     def needs_new_plan(self) -> bool:
@@ -74,7 +80,11 @@ class FastPaths:
             self._try(FastPath.TRITON, self._check_triton)
         if self.needs_new_plan:
             raise TritonFailed(self.findings.notices[-1])
-        if self._capture:
+        if self._reads_on_host and (self._capture or self.plan.compile):
+            path = FastPath.GRAPHS if self._capture else FastPath.COMPILED
+            self.findings.skip(path, "PyTorch's kernels choose a mixture's experts on the host", tell=True)
+            self._use_steps(capture=None)
+        elif self._capture:
             self._try(FastPath.GRAPHS, lambda: self._capture_graphs(report))
         elif self.plan.compile:
             self._try(FastPath.COMPILED, lambda: self._compile(report))

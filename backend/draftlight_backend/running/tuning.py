@@ -8,6 +8,7 @@ from torch import Tensor
 from draftlight_backend.machine.timing import least_seconds
 from draftlight_models.kernels.gpu.builtin import CHANNEL_INT8, LEAST_TILED_ROWS, channel_int8
 from draftlight_models.kernels.gpu.formats import FormatSet
+from draftlight_models.kernels.interface import MlpWeights
 from draftlight_models.network.transformer import Transformer
 
 # Up to the first of these, a pass always reads the weights just once.
@@ -34,7 +35,8 @@ def choose_direct_rows(network: Transformer) -> None:
     from draftlight_models.kernels.gpu.triton.kernels import TritonKernels
 
     kernels = network.kernels
-    matrix = network.layers[0].feed_forward.gate_up
+    layer = network.layers[0]
+    matrix = layer.feed_forward.gate_up if isinstance(layer.feed_forward, MlpWeights) else layer.mixer_in
     if not isinstance(kernels, TritonKernels) or kernels.tensor_cores or isinstance(matrix, Tensor):
         return
 

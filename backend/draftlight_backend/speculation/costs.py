@@ -3,6 +3,7 @@
 A chain's `chances` are always each token's chance of being accepted, once those before it have been.
 """
 
+import random
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from draftlight_backend.running.runner import Runner
 
 # A CPU's cost bends near 4 rows, and a GPU's steps up after 4, 8 and 16.
 MEASURED_ROWS = (1, 2, 4, 5, 9, 16, MAX_K + 1)
+COMMON_TOKENS = 4096  # the first of a vocabulary
 USUAL_UNCACHED = 2  # after a fully accepted round, a draft model is two tokens behind
 
 BAND_TOKENS = 256  # contexts this close in length share their timings
@@ -101,11 +103,17 @@ quick_seconds = partial(least_seconds, repeats=3, enough_s=0.1)
 
 
 def pass_seconds(runner: Runner, row_counts: Sequence[int]) -> list[float]:
-    """Times a pass of each length, which overwrites the cache."""
+    """Times a pass of each length, which overwrites the cache.
+
+    Its tokens differ, since a row of a mixture costs the experts that it adds to those of the other rows.
+    """
     prefix = min(2, runner.context - 1)
-    runner.score([0] * (prefix + 1))
+    tokens = random.Random(0).choices(
+        range(min(runner.vocabulary, COMMON_TOKENS)), k=prefix + max(row_counts)
+    )
+    runner.score(tokens[: prefix + 1])
     fitting = [min(rows, runner.context - prefix) for rows in row_counts]
-    passes = [partial(runner.score, [0] * (prefix + rows), rows) for rows in fitting]
+    passes = [partial(runner.score, tokens[: prefix + rows], rows) for rows in fitting]
     return quick_seconds(passes, runner.step.device)
 
 

@@ -51,6 +51,7 @@ class StaticExecutor:
         self._backlog = None
         if routine.most_replayed is not None:
             self._backlog = Backlog(integers(2), MOST_UNSETTLED, routine.most_replayed)
+        self._real_rows = integers(1, dtype=torch.int32) if kernels.spec.experts and routine.masks else None
         self._results: list[Tensor] = []
 
     def padded_rows(self, forward: Pass, backlog: tuple[int, int]) -> int:
@@ -66,6 +67,8 @@ class StaticExecutor:
                 buffer[: forward.rows].copy_(given)
         if self._masks:
             self._layouts[rows].copy_(self._layouts_of(forward, rows))
+        if self._real_rows is not None:  # or padding would bring experts of its own
+            self._real_rows.fill_(forward.rows)
         if self._backlog:
             self._backlog.bounds.copy_(upload(backlog, self._device))
         window = next(window for window in self.windows if window >= forward.start + rows)
@@ -84,6 +87,7 @@ class StaticExecutor:
     def _run_on_buffers(self, rows: int, window: int) -> None:
         length = 1 if self.routine.only_writes else window
         placements = self._placements(self._layouts[rows], length, self._backlog)
+        placements = [each._replace(real_rows=self._real_rows) for each in placements]
         function = self.routine.compiled or self.routine.function
         results = function(self._tokens[:rows], self._embeddings[:rows], placements)
         if self._backlog:  # a capture runs the pass twice, and the states must absorb each token once

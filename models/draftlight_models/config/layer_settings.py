@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from draftlight_models.errors import DraftlightError
 
+from .experts import read_feed_forward
 from .families import Family
-from .layers import AttentionSpec, DeltaNetSpec, LayerSpec, MixerSpec, MlpSpec
+from .layers import AttentionSpec, DeltaNetSpec, LayerSpec, MixerSpec
 from .rope_scaling import read_rope
 from .values import Config, count, flag, positive, section, wrong_value
 
@@ -29,11 +30,10 @@ def read_layers(config: Config, family: Family) -> tuple[LayerSpec, ...]:
         else:
             attention = _attention(_settings_of_layer(config, family, index, kind), family, kind)
             mixers.append(attention if rotated[index] else replace(attention, rope=None))
-    intermediate = count(config, "intermediate_size")
-    widened = intermediate * (2 if flag(config, "use_double_wide_mlp") else 1)
+    widening = 2 if flag(config, "use_double_wide_mlp") else 1
     return tuple(
-        LayerSpec(mixer, MlpSpec(intermediate if mixer.kv_source is None else widened))
-        for mixer in with_shared_keys(mixers, shared)
+        LayerSpec(mixer, read_feed_forward(config, family, index, 1 if mixer.kv_source is None else widening))
+        for index, mixer in enumerate(with_shared_keys(mixers, shared))
     )
 
 
@@ -82,7 +82,7 @@ def _is_full(config: Config, family: Family, index: int, is_rotated: bool) -> bo
         return (index + 1) % count(config, "full_attention_interval") == 0
     if not _window(config, family):
         return True
-    if family.pattern == "gemma":
+    if family.pattern in ("gemma", "gpt-oss"):
         return (index + 1) % count(config, "sliding_window_pattern") == 0
     if family.pattern == "qwen":
         return index < count(config, "max_window_layers", least=0)
@@ -91,7 +91,11 @@ def _is_full(config: Config, family: Family, index: int, is_rotated: bool) -> bo
 
 def _window(config: Config, family: Family) -> int | None:
     has_switch = family.pattern in ("qwen", "smollm3")
-    is_on = flag(config, "use_sliding_window") if has_switch else family.pattern in ("mistral", "gemma")
+    is_on = (
+        flag(config, "use_sliding_window")
+        if has_switch
+        else family.pattern in ("mistral", "gemma", "gpt-oss")
+    )
     return count(config, "sliding_window") if is_on and config.get("sliding_window") is not None else None
 
 
@@ -120,17 +124,19 @@ def _attention(config: Config, family: Family, kind: str) -> AttentionSpec:
     kv_heads = count(config, "num_key_value_heads", heads)
     head_dim = count(config, "head_dim", count(config, "hidden_size") // heads)
     check_heads(heads, kv_heads, head_dim)
-    score_scale = None
+    score_scale = positive(config, "attention_multiplier", 1) if family.multipliers else None
     if family.gemma:
         score_scale = positive(config, "query_pre_attn_scalar") ** -0.5 if family.gemma == 3 else 1.0
     return AttentionSpec(
         heads,
         kv_heads,
         head_dim,
-        read_rope(config, head_dim, may_be_partial=family.pattern == "deltanet"),
+        read_rope(config, head_dim, may_be_partial=family.partial_rope),
         window=_window(config, family) if kind == SLIDING else None,
         score_scale=score_scale,
         qkv_bias=family.qkv_bias,
+        out_bias=family.sinks,
+        sinks=family.sinks,
         head_norms=family.head_norms,
         value_norm=family.gemma == 4,
         gated=family.gated_attention,

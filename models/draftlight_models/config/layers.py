@@ -9,6 +9,11 @@ from typing import ClassVar, NamedTuple
 
 from .rope_scaling import RopeSpec
 
+EXPERTS = "mlp.experts."
+# gpt-oss's activation is (up + 1) * gate * sigmoid(SWISH_SLOPE * gate), with both held within CLAMP.
+SWISH_SLOPE = 1.702
+CLAMP = 7.0
+
 
 class MatrixShape(NamedTuple):
     name: str
@@ -16,6 +21,8 @@ class MatrixShape(NamedTuple):
     inputs: int
     # At 4 bits, two thirds of the divergence would come from the value and down projections.
     least_bits: int = 4
+    experts: int = 1  # whose outputs follow one another
+    active: int = 1  # how many of them a token reads
 
 
 MatrixStack = tuple[MatrixShape, ...]  # matrices that read one input, and are multiplied as one
@@ -30,6 +37,8 @@ class AttentionSpec:
     window: int | None = None  # how many tokens each one sees, itself included
     score_scale: float | None = None  # if it is not the usual one
     qkv_bias: bool = False
+    out_bias: bool = False
+    sinks: bool = False  # each head has a score of its own in the softmax, which brings no value
     head_norms: bool = False  # an RMS norm on each query and key head
     value_norm: bool = False  # one with no gain on each value head
     gated: bool = False  # each channel of the result is scaled by the sigmoid of a further projection
@@ -61,10 +70,11 @@ class AttentionSpec:
         """Counts what its cache holds for each token."""
         return 2 * self.own_kv_heads * self.head_dim
 
-    @property
-    def vector_values(self) -> int:
+    def vector_values(self, hidden: int) -> int:
         return (
             self.qkv_bias * self.projected
+            + self.out_bias * hidden
+            + self.sinks * self.heads
             + self.head_norms * (self.heads + self.own_kv_heads) * self.head_dim
         )
 
@@ -127,8 +137,7 @@ class DeltaNetSpec:
     def state_values(self) -> int:
         return self.key_dim * self.width
 
-    @property
-    def vector_values(self) -> int:
+    def vector_values(self, hidden: int) -> int:
         return self.taps * self.convolved + 2 * self.value_heads + self.value_dim
 
     def slots_kept(self, capacity: int, spare: int) -> int:
@@ -152,6 +161,18 @@ class DeltaNetSpec:
 class MlpSpec:
     width: int
 
+    @property
+    def shared(self) -> "MlpSpec":
+        """Gives the part that every token goes through."""
+        return self
+
+    def activations(self, hidden: int) -> int:
+        """Counts the most values that a row holds at once."""
+        return 4 * self.width
+
+    def vector_values(self, hidden: int) -> int:
+        return 0
+
     def matrices(self, hidden: int) -> dict[str, MatrixStack]:
         gate, up = (MatrixShape(f"mlp.{part}_proj.weight", self.width, hidden) for part in ("gate", "up"))
         return {
@@ -160,10 +181,52 @@ class MlpSpec:
         }
 
 
+@dataclass(frozen=True)
+class ExpertsSpec:
+    """A router picks each token's likeliest experts, which are MLPs, and weighs them by their softmax."""
+
+    count: int
+    active: int
+    width: int
+    shared: MlpSpec | None = None  # every token goes through it; the router's last output is its gate
+    # In Gemma 4 the shared part has no gate. Each part has norms of its own, and each expert a scale.
+    normed_apart: bool = False
+    clamped: bool = False  # gpt-oss has its own activation, and biases on the router and every matrix
+
+    @property
+    def router_outputs(self) -> int:
+        return self.count + (self.shared is not None and not self.normed_apart)
+
+    def activations(self, hidden: int) -> int:
+        return self.active * (3 * self.width + hidden) + (
+            self.shared.activations(hidden) if self.shared else 0
+        )
+
+    def vector_values(self, hidden: int) -> int:
+        biases = self.clamped * self.count * (1 + 2 * self.width + hidden)
+        return self.router_outputs * hidden + biases + self.normed_apart * (3 * hidden + self.count)
+
+    def matrices(self, hidden: int) -> dict[str, MatrixStack]:
+        stacks = {
+            f"experts_{each.name.split('.')[1].removesuffix('_proj')}": (
+                each._replace(
+                    name=each.name.replace("mlp.", EXPERTS),
+                    outputs=self.count * each.outputs,
+                    experts=self.count,
+                    active=self.active,
+                ),
+            )
+            for stack in MlpSpec(self.width).matrices(hidden).values()
+            for each in stack
+        }
+        return stacks | (self.shared.matrices(hidden) if self.shared else {})
+
+
 MixerSpec = AttentionSpec | DeltaNetSpec
+FeedForwardSpec = MlpSpec | ExpertsSpec
 
 
 @dataclass(frozen=True)
 class LayerSpec:
     mixer: MixerSpec
-    feed_forward: MlpSpec
+    feed_forward: FeedForwardSpec

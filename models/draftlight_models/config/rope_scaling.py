@@ -35,7 +35,17 @@ class FactorScaling:
     factors: tuple[float, ...]  # each frequency is divided by its own
 
 
-RopeScaling = Llama3Scaling | YarnScaling | FactorScaling
+@dataclass(frozen=True)
+class LongScaling:
+    """LongRoPE has factors for a context up to the original one, and others for a longer one."""
+
+    short_factors: tuple[float, ...]
+    long_factors: tuple[float, ...]
+    original_context: int
+    attention_factor: float
+
+
+RopeScaling = Llama3Scaling | YarnScaling | FactorScaling | LongScaling
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,7 @@ def read_rope(config: Config, head_dim: int, may_be_partial: bool = False) -> Ro
 
 
 def _scaling(config: Config, rope: Config, kind: object, dims: int) -> RopeScaling | None:
-    if kind == "default":
+    if kind in ("default", "mrope"):  # in text, all three axes have the same position
         return None
     if kind == "linear":
         return FactorScaling((_stretch(rope),) * (dims // 2))
@@ -81,9 +91,29 @@ def _scaling(config: Config, rope: Config, kind: object, dims: int) -> RopeScali
     original_context = count(config, name, count(rope, name, context))
     if kind == "llama3":
         return _llama3(rope, original_context)
+    if kind in ("longrope", "su") or (kind == "yarn" and "long_factor" in rope):
+        return _longrope(rope, original_context, context, dims // 2)
     if kind == "yarn":
         return _yarn(rope, original_context, context)
-    raise DraftlightError(f"RoPE scaling of the kind {kind!r} is not supported; linear, llama3 and yarn are.")
+    raise DraftlightError(
+        f"RoPE scaling of the kind {kind!r} is not supported; linear, llama3, yarn and longrope are."
+    )
+
+
+def _longrope(rope: Config, original_context: int, context: int, waves: int) -> LongScaling:
+    def factors(name: str) -> tuple[float, ...]:
+        if not isinstance(listed := rope.get(name), list) or len(listed) != waves:
+            raise wrong_value(name, f"a list of {waves} numbers", listed)
+        return tuple(positive({name: each}, name) for each in listed)
+
+    stretch = max(positive(rope, "factor", context / original_context), 1)
+    usual = math.sqrt(1 + math.log(stretch, max(original_context, 2)))
+    return LongScaling(
+        factors("short_factor"),
+        factors("long_factor"),
+        original_context,
+        positive(rope, "attention_factor", usual),
+    )
 
 
 def _llama3(rope: Config, original_context: int) -> Llama3Scaling:

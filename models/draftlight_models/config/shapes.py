@@ -49,6 +49,12 @@ GEMMA4_31B = {
     "num_global_key_value_heads": 4,
     "final_logit_softcapping": 30,
 }
+QWEN3_EXPERTS = {
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+    "norm_topk_prob": True,
+}
 SHAPES = {
     "tiny": (
         shape("llama", 1024, 256, 512, 4, 4, 2, 64, 4096),
@@ -62,6 +68,10 @@ SHAPES = {
     ),
     "qwen3-4b": (shape("qwen3", 151936, 2560, 9728, 36, 32, 8, 128, 40960, tied=True), QWEN3_DRAFT),
     "qwen3-8b": (shape("qwen3", 151936, 4096, 12288, 36, 32, 8, 128, 40960), QWEN3_DRAFT),
+    "qwen3-30b-a3b": (
+        shape("qwen3_moe", 151936, 2048, 6144, 48, 32, 4, 128, 40960, **QWEN3_EXPERTS),
+        QWEN3_DRAFT,
+    ),
     "qwen3.5-2b": (
         shape("qwen3_5", 248320, 2048, 6144, 24, 8, 2, 256, 262144, tied=True, linear_num_value_heads=16),
         QWEN35_DRAFT,
@@ -90,7 +100,7 @@ def block_shape(
         "architectures": ["Qwen3DSparkModel" if markov_rank else "DFlashDraftModel"],
         "vocab_size": target.vocab_rows,
         "hidden_size": target.hidden,
-        "intermediate_size": target.layers[0].feed_forward.width,
+        "intermediate_size": 3 * target.hidden if target.experts else target.layers[0].feed_forward.width,
         "num_hidden_layers": layers,
         "num_attention_heads": heads,
         "num_key_value_heads": min(8, heads),

@@ -1,5 +1,6 @@
 """This reads config.json and generation_config.json into a checked description of a model."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,16 +10,15 @@ from draftlight_models.files import read_json
 
 from .families import Family, family_of, text_settings
 from .layer_settings import read_layers
-from .layers import LayerSpec, MixerSpec
+from .layers import ExpertsSpec, LayerSpec, MixerSpec
 from .rope_scaling import YarnScaling
-from .storage import Storage
+from .storage import Matrices, Storage
 from .values import Config, count, flag, positive, section
 
 SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 # A model's files may also set these two, which have no flag and no control on the page.
 MODEL_DEFAULT_FIELDS = (*SAMPLING_FIELDS, "presence_penalty", "frequency_penalty")
 UNSUPPORTED_FEATURES = (
-    "attention_bias",
     "mlp_bias",
     "rope_interleaved",
     "dual_chunk_attention_config",
@@ -36,10 +36,11 @@ class ModelSpec:
     tied_head: bool = False
     zero_centred_norms: bool = False  # the file stores each norm's gain less one
     mtp_layers: int = 0  # of the head that predicts a further token, which only a drafter loads
+    embedding_scale: float = 1.0
+    logit_scale: float = 1.0  # which the final norm's gain takes on as it loads
     # The fields from here to `storage` are Gemma's.
     gelu: bool = False  # its tanh form, in place of SiLU
     post_norms: bool = False  # the mixer's and the MLP's results are normed before they are added
-    embedding_scale: float = 1.0
     layer_scales: bool = False  # each layer's output is multiplied by a number of its own
     per_layer_width: int = 0  # of the further embedding that each layer reads
     logit_cap: float | None = None
@@ -49,6 +50,12 @@ class ModelSpec:
     @property
     def mixers(self) -> list[MixerSpec]:
         return [layer.mixer for layer in self.layers]
+
+    @property
+    def experts(self) -> ExpertsSpec | None:
+        """Gives those of the layers that have any."""
+        parts = (layer.feed_forward for layer in self.layers)
+        return next((part for part in parts if isinstance(part, ExpertsSpec)), None)
 
     @property
     def windows(self) -> list[int | None]:
@@ -120,6 +127,13 @@ def spec_from(config: Config) -> ModelSpec:
         zero_centred_norms=family.zero_centred_norms,
         mtp_layers=count(config, "mtp_num_hidden_layers", 0, least=0),
     )
+    if section(config, "rope_parameters").get("llama_4_scaling_beta"):
+        spec = within_original_context(spec)
+    if family.multipliers:
+        names = ("embedding_multiplier", "residual_multiplier", "logits_scaling")
+        spec = as_granite(spec, *(positive(config, name, 1) for name in names))
+    if config.get("quantization_config"):
+        spec = _with_mxfp4_experts(spec)
     if not family.gemma:
         return spec
     width = count(config, "hidden_size_per_layer_input", 0, least=0) if family.gemma == 4 else 0
@@ -127,6 +141,39 @@ def spec_from(config: Config) -> ModelSpec:
         raise DraftlightError("A per-layer embedding with a vocabulary of its own is not supported.")
     cap = positive(config, "final_logit_softcapping") if config.get("final_logit_softcapping") else None
     return as_gemma(spec, family, width, cap)
+
+
+def as_granite(spec: ModelSpec, embedding: float, residual: float, logit_divisor: float) -> ModelSpec:
+    """Granite scales what each layer adds. Dividing the stream by that instead comes to the same."""
+    return replace(
+        spec,
+        embedding_scale=embedding / residual,
+        norm_epsilon=spec.norm_epsilon / residual**2,
+        logit_scale=1 / logit_divisor,
+        overflows_float16=True,
+    )
+
+
+def within_original_context(spec: ModelSpec) -> ModelSpec:
+    """Past it, Ministral 3 scales its queries by their position, which the kernels do not."""
+    rope = spec.mixers[0].rope
+    if not rope or not isinstance(rope.scaling, YarnScaling):
+        raise DraftlightError("A scale on the queries is supported only with YaRN.")
+    return replace(spec, max_context=min(spec.max_context, rope.scaling.original_context))
+
+
+def _with_mxfp4_experts(spec: ModelSpec) -> ModelSpec:
+    tables = [Matrices("BF16", spec.vocab_rows, spec.hidden, True, 2 - spec.tied_head)]
+    parts = (part for layer in spec.layers for part in (layer.mixer, layer.feed_forward))
+    kinds = Counter(
+        Matrices("MXFP4" if each.experts > 1 else "BF16", each.outputs, each.inputs, False)
+        for part in parts
+        for stack in part.matrices(spec.hidden).values()
+        for each in stack
+    )
+    return replace(
+        spec, storage=Storage("MXFP4", (*tables, *(each._replace(number=n) for each, n in kinds.items())))
+    )
 
 
 def as_gemma(spec: ModelSpec, family: Family, per_layer_width: int, logit_cap: float | None) -> ModelSpec:
@@ -151,13 +198,22 @@ def stretched_context(layers: tuple[LayerSpec, ...], context: int) -> int:
 
 
 def _refuse_unsupported(config: Config, family: Family) -> None:
-    if config.get("quantization_config") or config.get("quantization"):
+    is_mxfp4 = (
+        family.experts == "gpt-oss" and section(config, "quantization_config").get("quant_method") == "mxfp4"
+    )
+    if (config.get("quantization_config") and not is_mxfp4) or config.get("quantization"):
         raise DraftlightError("Pre-quantised checkpoints are not supported; choose the original model.")
     key, usual = ("hidden_activation", "gelu_pytorch_tanh") if family.gemma else ("hidden_act", "silu")
     if (activation := config.get(key, usual)) != usual:
         raise DraftlightError(f"The activation {activation!r} is not supported.")
     if config.get("use_bidirectional_attention") in (True, "all"):
         raise DraftlightError("A model with bidirectional attention gives embeddings, and cannot chat.")
+    if bool(config.get("attention_bias")) != family.sinks:
+        raise DraftlightError(f"Models with{'out' * family.sinks} attention_bias are not supported.")
+    if not family.experts and any(
+        config.get(key) for key in ("num_local_experts", "num_experts", "enable_moe_block")
+    ):
+        raise DraftlightError(f"A mixture of experts is not supported in the {family.model_class} family.")
     for feature in UNSUPPORTED_FEATURES:
         if config.get(feature):
             raise DraftlightError(f"Models with {feature} are not supported.")

@@ -35,8 +35,9 @@ def vocabulary_tables(spec: ModelSpec) -> list[MatrixShape]:
 
 
 def weights_read_each_pass(spec: ModelSpec) -> int:
-    """A pass reads the layers and the head, but only single rows of an embedding."""
-    layers = sum(each.outputs * each.inputs for stack in all_stacks(spec) for each in stack)
+    """One row reads the layers and the head, but only some of the experts, and one row of an embedding."""
+    matrices = (each for stack in all_stacks(spec) for each in stack)
+    layers = sum(each.outputs * each.inputs * each.active // each.experts for each in matrices)
     return layers + spec.vocab_rows * spec.hidden
 
 
@@ -44,4 +45,5 @@ def vector_values(spec: ModelSpec) -> int:
     """Counts the numbers that a loaded model holds outside its matrices."""
     each_layer = 2 + 2 * spec.post_norms + bool(spec.per_layer_width) + spec.layer_scales
     total = spec.hidden * (1 + each_layer * len(spec.layers)) + 2 * spec.per_layer_width
-    return total + sum(mixer.vector_values for mixer in spec.mixers)
+    parts = (part for layer in spec.layers for part in (layer.mixer, layer.feed_forward))
+    return total + sum(part.vector_values(spec.hidden) for part in parts)

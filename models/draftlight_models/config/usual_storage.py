@@ -46,5 +46,11 @@ def usual_matrices(spec: ModelSpec, label: str | None) -> dict[str, Matrices]:
     for index, layer in enumerate(spec.layers):
         for each in chain.from_iterable(layer_stacks(spec, layer).values()):
             kind = sensitive if (index + 1) % every == 0 and each.least_bits > 4 else main
+            if main == "MXFP4" and spec.experts and each.experts == 1:
+                kind = "Q8_0"
+            elif (
+                each.experts > 1 and spec.experts and spec.experts.clamped
+            ):  # quantisers leave gpt-oss's alone
+                kind = "MXFP4"
             matrices[f"model.layers.{index}.{each.name}"] = matrix(kind, each)
     return matrices

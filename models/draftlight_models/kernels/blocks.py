@@ -56,6 +56,10 @@ def float_chunks(rows: int, columns: int) -> list[slice]:
 StoredMatrix = Tensor | BlockMatrix | LazyMatrix
 
 
+def as_floats(stored: StoredMatrix) -> Tensor:
+    return (stored.widen() if isinstance(stored, BlockMatrix) else stored[:]).float()
+
+
 @cache
 def grid_of(name: str) -> Tensor:
     """Gives uint8 [index][4]: the sizes of the four values that each index of this type stands for."""

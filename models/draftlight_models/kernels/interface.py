@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, ExpertsSpec
 
 from .kv_cache import DeltaCache, LayerCache, Placement
 
@@ -15,6 +15,7 @@ Matrix = Any  # each set of kernels has its own form, which only it looks into
 class AttentionWeights(NamedTuple):
     bias: Tensor | None = None
     head_gains: Tensor | None = None  # [query heads, key heads][head_dim]
+    sinks: Tensor | None = None  # [query head]
 
 
 class DeltaWeights(NamedTuple):
@@ -26,6 +27,20 @@ class DeltaWeights(NamedTuple):
 class MlpWeights(NamedTuple):
     gate_up: Matrix
     down: Matrix
+
+
+class ExpertWeights(NamedTuple):
+    """Each matrix and bias holds one expert's outputs after another's."""
+
+    router: Tensor  # [output][channel], times the gain of the norm before it
+    gate: Matrix
+    up: Matrix
+    down: Matrix
+    router_bias: Tensor | None = None
+    gate_bias: Tensor | None = None
+    up_bias: Tensor | None = None
+    down_bias: Tensor | None = None
+    scales: Tensor | None = None  # of each expert's share
 
 
 class PostNorm(NamedTuple):
@@ -88,11 +103,26 @@ class Kernels(Protocol):
     def gate_inputs(self, x: Tensor, matrix: Matrix, inputs: Tensor, layer: int) -> Tensor:
         """Returns activation(matrix(x)) times this layer's share of the channels of `inputs`."""
 
-    def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
-        """Returns residual + matrix(x). It may overwrite `residual`."""
+    def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix, bias: Tensor | None = None) -> Tensor:
+        """Returns residual + matrix(x) + bias. It may overwrite `residual`."""
 
-    def add_normed(self, residual: Tensor, x: Tensor, matrix: Matrix, norm: PostNorm) -> Tensor:
-        """Returns (residual + rms_norm(matrix(x))) * scale. It may overwrite `residual`."""
+    def add_normed(self, residual: Tensor, x: Tensor, norm: PostNorm) -> Tensor:
+        """Returns (residual + rms_norm(x)) * scale. It may overwrite `residual`."""
+
+    def experts(
+        self,
+        spec: ExpertsSpec,
+        x: Tensor,
+        gain: Tensor,
+        weights: ExpertWeights,
+        shared: Tensor | None = None,
+        real_rows: Tensor | None = None,
+    ) -> Tensor:
+        """Sums each row's experts on rms_norm(x) by their shares, and `shared` by its gate.
+
+        Unless they are normed apart, it adds that to `x`, which it may overwrite. Rows past `real_rows` are
+        padding, and need no experts.
+        """
 
     def attend(
         self,

@@ -49,6 +49,7 @@ class Placement(NamedTuple):
     mask: Tensor  # says where each row may look, in the form that the kernels take
     backlog: Backlog | None = None
     spec: MaskSpec = MaskSpec()  # for kernels whose `mask` holds only the ancestors
+    real_rows: Tensor | None = None  # counts those that are not padding, in a mixture's fixed shapes
 
 
 def dense_mask(layout: Tensor, length: int, spec: MaskSpec) -> Tensor:

@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
+from draftlight_models.config.layers import CLAMP, SWISH_SLOPE, AttentionSpec, DeltaNetSpec, ExpertsSpec
 from draftlight_models.config.spec import ModelSpec
 
 from .blocks import float_chunks
 from .delta_rule import delta_rule
-from .interface import AttentionWeights, DeltaWeights, Matrix, PostNorm
+from .interface import AttentionWeights, DeltaWeights, ExpertWeights, Matrix, PostNorm
 from .kv_cache import Backlog, DeltaCache, LayerCache, MaskSpec, Placement, dense_mask
 
 # An H100 would otherwise take cuDNN's attention, which builds a plan for every new length.
@@ -28,6 +28,11 @@ class TorchKernels:
         self.spec = spec
         self.device = device
         self.dtype = dtype
+
+    @property
+    def reads_on_host(self) -> bool:
+        """Says whether a pass reads which experts its rows have picked. No graph can hold such a pass."""
+        return self.spec.experts is not None
 
     def reference(self) -> "TorchKernels":
         """Gives the plain kernels that take the same weights and cache. They check a faster subclass."""
@@ -97,15 +102,56 @@ class TorchKernels:
         gate = self.linear(x, matrix)
         return self.gated(gate, inputs.narrow(1, layer * gate.shape[1], gate.shape[1]))
 
-    def gated(self, gate: Tensor, up: Tensor) -> Tensor:
+    def gated(self, gate: Tensor, up: Tensor, clamped: bool = False) -> Tensor:
+        if clamped:
+            gate = gate.clamp(max=CLAMP)
+            return gate * (SWISH_SLOPE * gate).sigmoid() * (up.clamp(-CLAMP, CLAMP) + 1)
         return (F.gelu(gate, approximate="tanh") if self.spec.gelu else F.silu(gate)) * up
 
-    def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
-        return residual + self.linear(x, matrix)
+    def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix, bias: Tensor | None = None) -> Tensor:
+        return (residual if bias is None else residual + bias) + self.linear(x, matrix)
 
-    def add_normed(self, residual: Tensor, x: Tensor, matrix: Matrix, norm: PostNorm) -> Tensor:
+    def experts(
+        self,
+        spec: ExpertsSpec,
+        x: Tensor,
+        gain: Tensor,
+        weights: ExpertWeights,
+        shared: Tensor | None = None,
+        real_rows: Tensor | None = None,
+    ) -> Tensor:
+        def apply(inputs: Tensor, matrix: Matrix, bias: Tensor | None, expert: int, outputs: int) -> Tensor:
+            own = slice(expert * outputs, (expert + 1) * outputs)
+            product = self.linear(inputs, matrix[own] if isinstance(matrix, Tensor) else matrix.part(own))
+            return product if bias is None else product + bias[own]
+
+        logits = self.router_logits(x, weights)
+        tops, chosen = logits[:, : spec.count].topk(spec.active)
+        shares = tops.softmax(-1) if weights.scales is None else tops.softmax(-1) * weights.scales[chosen]
+        picked = chosen[: len(x) if real_rows is None else int(real_rows)].flatten().cpu()
+        by_expert = picked.argsort().to(x.device).split(picked.bincount().tolist())
+        normed = self.norm(x, gain)
+        results = x.new_zeros(chosen.numel(), x.shape[1])
+        for expert, picks in enumerate(by_expert):
+            if len(picks):
+                rows = normed[picks // spec.active]
+                gate = apply(rows, weights.gate, weights.gate_bias, expert, spec.width)
+                up = apply(rows, weights.up, weights.up_bias, expert, spec.width)
+                results[picks] = apply(
+                    self.gated(gate, up, spec.clamped), weights.down, weights.down_bias, expert, x.shape[1]
+                )
+        total = torch.bmm(shares[:, None].to(x.dtype), results.unflatten(0, chosen.shape))[:, 0]
+        if shared is not None:
+            total = total + logits[:, -1:].sigmoid().to(x.dtype) * shared
+        return total if spec.normed_apart else x + total
+
+    def router_logits(self, x: Tensor, weights: ExpertWeights) -> Tensor:
+        logits = F.linear(self._norm_heads(x.float()), weights.router.float())
+        return logits if weights.router_bias is None else logits + weights.router_bias
+
+    def add_normed(self, residual: Tensor, x: Tensor, norm: PostNorm) -> Tensor:
         gain, scale, _ = norm
-        groups = self.linear(x, matrix).unflatten(1, (-1, len(gain)))
+        groups = x.unflatten(1, (-1, len(gain)))
         total = residual.view_as(groups) + self.norm(groups, gain)
         return (total if scale is None else total * scale).flatten(1)
 
@@ -136,14 +182,18 @@ class TorchKernels:
             cache.keys[:, places] = queries_and_keys[heads:]
             cache.values[:, places] = self._norm_heads(values) if spec.value_norm else values
         # Query heads that share a key head become extra rows: with a mask, enable_gqa can pick a slow kernel.
-        with sdpa_kernel(ATTENTION_BACKENDS):
-            attended = F.scaled_dot_product_attention(
-                queries_and_keys[:heads].reshape(1, spec.kv_heads, -1, head_dim),
-                cache.keys[None, :, :length],
-                cache.values[None, :, :length],
-                attn_mask=placement.mask.repeat(heads // spec.kv_heads, 1),
-                scale=spec.scale,
-            )
+        queries = queries_and_keys[:heads].reshape(1, spec.kv_heads, -1, head_dim)
+        keys, values = cache.keys[None, :, :length], cache.values[None, :, :length]
+        mask = placement.mask.repeat(heads // spec.kv_heads, 1)
+        if weights.sinks is None:
+            with sdpa_kernel(ATTENTION_BACKENDS):
+                attended = F.scaled_dot_product_attention(
+                    queries, keys, values, attn_mask=mask, scale=spec.scale
+                )
+        else:
+            sinks = weights.sinks[:, None].expand(-1, rows).reshape(spec.kv_heads, -1, 1)
+            by_key_head = zip(queries[0] * spec.scale, keys[0], values[0], sinks, strict=True)
+            attended = torch.stack([_attend_with_sinks(*each, mask) for each in by_key_head])
         attended = attended.reshape(heads, rows, head_dim).transpose(0, 1).reshape(rows, -1)
         return attended * qkv[:, -spec.width :].sigmoid() if spec.gated else attended
 
@@ -159,6 +209,11 @@ class TorchKernels:
 
     def _norm_heads(self, heads: Tensor) -> Tensor:
         return F.rms_norm(heads, heads.shape[-1:], eps=self.spec.norm_epsilon)
+
+
+def _attend_with_sinks(queries: Tensor, keys: Tensor, values: Tensor, sinks: Tensor, mask: Tensor) -> Tensor:
+    scores = (queries @ keys.T).masked_fill_(~mask, -torch.inf)
+    return torch.cat([scores, sinks], dim=1).softmax(1)[:, :-1] @ values
 
 
 def slotted_tensors(caches: Sequence[LayerCache | DeltaCache]) -> list[Tensor]:

@@ -6,26 +6,37 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from draftlight_models.config.rope_scaling import FactorScaling, Llama3Scaling, RopeSpec, YarnScaling
+from draftlight_models.config.rope_scaling import (
+    FactorScaling,
+    Llama3Scaling,
+    LongScaling,
+    RopeSpec,
+    YarnScaling,
+)
 from draftlight_models.config.spec import ModelSpec
 
 
 def rotation_tables(
-    spec: ModelSpec, positions: int, store: Callable[[Tensor], Tensor]
+    spec: ModelSpec, positions: int, store: Callable[[Tensor], Tensor], context: int | None = None
 ) -> list[Tensor | None]:
-    """Gives each layer's table. Layers with the same RoPE share one."""
+    """Gives each layer's table. Layers with the same RoPE share one. `positions` may have some to spare."""
     ropes = {mixer.rope for mixer in spec.mixers}
-    tables = {rope: store(rotation_table(rope, positions)) if rope else None for rope in ropes}
+    tables = {rope: store(rotation_table(rope, positions, context)) if rope else None for rope in ropes}
     return [tables[mixer.rope] for mixer in spec.mixers]
 
 
-def rotation_table(spec: RopeSpec, positions: int) -> Tensor:
+def rotation_table(spec: RopeSpec, positions: int, context: int | None = None) -> Tensor:
     """Returns a float32 table of [position][cosines, sines][dims / 2]."""
     frequencies = 1.0 / spec.theta ** (torch.arange(0, spec.dims, 2).float() / spec.dims)
     length = 1.0
     scaling = spec.scaling
     if isinstance(scaling, FactorScaling):
         frequencies = frequencies / torch.tensor(scaling.factors)
+    elif isinstance(scaling, LongScaling):
+        # The context decides and not the chat's length, since keys in the cache cannot be turned again.
+        is_long = (context or positions) > scaling.original_context
+        frequencies = frequencies / torch.tensor(scaling.long_factors if is_long else scaling.short_factors)
+        length = scaling.attention_factor
     elif scaling:
         # Waves that turn often within the original context stay as they are; slow ones are stretched.
         if isinstance(scaling, YarnScaling):

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, LayerSpec, MixerSpec
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, ExpertsSpec, LayerSpec, MixerSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.kernels.interface import (
     AttentionWeights,
     DeltaWeights,
+    ExpertWeights,
     Kernels,
     Matrix,
     MlpWeights,
@@ -22,13 +23,23 @@ MixerWeights = AttentionWeights | DeltaWeights
 MixerCache = LayerCache | DeltaCache
 
 
+class MixtureWeights(NamedTuple):
+    experts: ExpertWeights
+    shared: MlpWeights | None = None
+    # These are for parts that are normed apart.
+    experts_norm: Tensor | None = None
+    experts_post_norm: Tensor | None = None
+    shared_post_norm: Tensor | None = None
+
+
 class Layer(NamedTuple):
     mixer_norm: Tensor
     mixer_in: Matrix
     mixer: MixerWeights
     mixer_out: Matrix
     mlp_norm: Tensor
-    feed_forward: MlpWeights
+    feed_forward: MlpWeights | MixtureWeights
+    mixer_out_bias: Tensor | None = None
     # The rest are Gemma's.
     mixer_post_norm: Tensor | None = None
     mlp_post_norm: Tensor | None = None
@@ -49,7 +60,7 @@ class PerLayerEmbedding(NamedTuple):
 
 def run_layer(
     kernels: Kernels,
-    spec: MixerSpec,
+    spec: LayerSpec,
     layer: Layer,
     x: Tensor,
     placement: Placement,
@@ -59,13 +70,47 @@ def run_layer(
 ) -> Tensor:
     """`next_gain` belongs to the norm that will read the result, if the caller knows it."""
     projected = kernels.norm_linear(x, layer.mixer_norm, layer.mixer_in)
-    mixed = mix(kernels, spec, layer.mixer, projected, placement, rotations, cache)
-    x = _add(kernels, x, mixed, layer.mixer_out, layer.mixer_post_norm, None, layer.mlp_norm)
+    mixed = mix(kernels, spec.mixer, layer.mixer, projected, placement, rotations, cache)
+    if layer.mixer_post_norm is None:
+        x = kernels.add_linear(x, mixed, layer.mixer_out, layer.mixer_out_bias)
+    else:
+        x = kernels.add_normed(
+            x, kernels.linear(mixed, layer.mixer_out), PostNorm(layer.mixer_post_norm, None, layer.mlp_norm)
+        )
+    post_norm = None
+    if layer.mlp_post_norm is not None:
+        is_last = layer.input_gate is None  # of the layer's additions
+        post_norm = PostNorm(layer.mlp_post_norm, *(layer.scale, next_gain) if is_last else ())
+    if isinstance(layer.feed_forward, MixtureWeights):
+        assert isinstance(spec.feed_forward, ExpertsSpec)
+        return add_mixture(
+            kernels, spec.feed_forward, layer.feed_forward, x, layer.mlp_norm, post_norm, placement.real_rows
+        )
     gate_up, down = layer.feed_forward
     gated = kernels.norm_gated(x, layer.mlp_norm, gate_up)
-    if layer.input_gate is not None:  # the layer's last addition is yet to come
-        return _add(kernels, x, gated, down, layer.mlp_post_norm)
-    return _add(kernels, x, gated, down, layer.mlp_post_norm, layer.scale, next_gain)
+    if post_norm:
+        return kernels.add_normed(x, kernels.linear(gated, down), post_norm)
+    return kernels.add_linear(x, gated, down)
+
+
+def add_mixture(
+    kernels: Kernels,
+    spec: ExpertsSpec,
+    weights: MixtureWeights,
+    x: Tensor,
+    gain: Tensor,
+    post_norm: PostNorm | None,
+    real_rows: Tensor | None,
+) -> Tensor:
+    experts, mlp, experts_norm, experts_post_norm, shared_post_norm = weights
+    shared = kernels.linear(kernels.norm_gated(x, gain, mlp.gate_up), mlp.down) if mlp else None
+    if not post_norm:
+        return kernels.experts(spec, x, gain, experts, shared, real_rows)
+    assert shared is not None and shared_post_norm is not None
+    assert experts_norm is not None and experts_post_norm is not None
+    routed = kernels.experts(spec, x, experts_norm, experts, None, real_rows)
+    both = kernels.add_normed(kernels.norm(shared, shared_post_norm), routed, PostNorm(experts_post_norm))
+    return kernels.add_normed(x, both, post_norm)
 
 
 def mix(
@@ -86,14 +131,6 @@ def mix(
     if isinstance(spec, DeltaNetSpec) and isinstance(weights, DeltaWeights) and isinstance(cache, DeltaCache):
         return kernels.delta_rule(spec, projected, weights, cache, placement)
     raise TypeError("a mixer's spec, weights and cache must be of one kind")
-
-
-def _add(
-    kernels: Kernels, x: Tensor, inner: Tensor, matrix: Matrix, gain: Tensor | None, *rest: Tensor | None
-) -> Tensor:
-    if gain is None:
-        return kernels.add_linear(x, inner, matrix)
-    return kernels.add_normed(x, inner, matrix, PostNorm(gain, *rest))
 
 
 @dataclass(frozen=True)
@@ -135,10 +172,11 @@ class Transformer:
         for (index, spec), layer, next_norm, *context in zip(
             self.layer_specs.items(), self.layers, next_norms, placements, rotations, caches, strict=False
         ):
-            x = layer_function(kernels, spec.mixer, layer, x, *context, next_norm)
-            if inputs is not None:
+            x = layer_function(kernels, spec, layer, x, *context, next_norm)
+            if inputs is not None and layer.input_post_norm is not None:
                 gated = kernels.gate_inputs(x, layer.input_gate, inputs, index)
-                x = _add(kernels, x, gated, layer.input_out, layer.input_post_norm, layer.scale, next_norm)
+                norm = PostNorm(layer.input_post_norm, layer.scale, next_norm)
+                x = kernels.add_normed(x, kernels.linear(gated, layer.input_out), norm)
             if index in taps:
                 tapped.append(kernels.concat(x))
         return [x, *tapped]
@@ -147,8 +185,9 @@ class Transformer:
         return self.kernels.logits(hidden, self.final_norm, self.head)[:, : self.spec.vocab_rows]
 
     def tensors_read_each_pass(self) -> list[Tensor]:
+        """Of a mixture's experts, the first few stand for those that one row picks."""
         projection = self.per_layer and self.per_layer.projection
-        return _tensors_in((*self.layers, projection, self.final_norm, self.head))
+        return _tensors_in((*self.layers, projection, self.final_norm, self.head), self.spec.experts)
 
     def bytes_read_each_pass(self) -> int:
         return sum(tensor.nbytes for tensor in self.tensors_read_each_pass())
@@ -158,12 +197,14 @@ class Transformer:
             return None
         table, projection, gain, scale = self.per_layer
         looked_up = self.kernels.embed(tokens, table, self.spec.per_layer_width**0.5)
-        return self.kernels.add_normed(
-            looked_up, self.kernels.embed(tokens, self.embedding), projection, PostNorm(gain, scale)
-        )
+        projected = self.kernels.linear(self.kernels.embed(tokens, self.embedding), projection)
+        return self.kernels.add_normed(looked_up, projected, PostNorm(gain, scale))
 
 
-def _tensors_in(part: object) -> list[Tensor]:
+def _tensors_in(part: object, experts: ExpertsSpec | None = None) -> list[Tensor]:
+    if isinstance(part, ExpertWeights) and experts:
+        own = (each.flatten() for each in _tensors_in(part[1:]))
+        return [part.router, *(each[: len(each) * experts.active // experts.count] for each in own)]
     if isinstance(part, tuple):
-        return [tensor for each in part for tensor in _tensors_in(each)]
+        return [tensor for each in part for tensor in _tensors_in(each, experts)]
     return [part] if isinstance(part, Tensor) else []

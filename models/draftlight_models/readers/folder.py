@@ -58,7 +58,10 @@ class FolderReader:
         from draftlight_models.weights.checkpoint import Checkpoint
 
         self.check_weights()
-        return Checkpoint(self.folder)
+        checkpoint = Checkpoint(self.folder)
+        if not isinstance(spec := self.spec(), DrafterSpec):
+            checkpoint.check_layers(spec)
+        return checkpoint
 
 
 class DrafterReader(FolderReader):

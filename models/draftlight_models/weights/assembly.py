@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, LayerSpec, MatrixStack
+from draftlight_models.config.layers import (
+    EXPERTS,
+    AttentionSpec,
+    DeltaNetSpec,
+    ExpertsSpec,
+    LayerSpec,
+    MatrixStack,
+)
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import (
     EMBEDDING,
@@ -16,10 +23,17 @@ from draftlight_models.config.tensors import (
     PER_LAYER_PROJECTION,
     layer_stacks,
 )
-from draftlight_models.kernels.blocks import BlockMatrix
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, Kernels, Matrix, MlpWeights
+from draftlight_models.kernels.blocks import BlockMatrix, as_floats
+from draftlight_models.kernels.interface import (
+    AttentionWeights,
+    DeltaWeights,
+    ExpertWeights,
+    Kernels,
+    Matrix,
+    MlpWeights,
+)
 from draftlight_models.kernels.widening import kept_or_widened
-from draftlight_models.network.transformer import Layer, PerLayerEmbedding, Transformer
+from draftlight_models.network.transformer import Layer, MixtureWeights, PerLayerEmbedding, Transformer
 
 from .checkpoint import Checkpoint, Weights
 
@@ -52,7 +66,7 @@ def load_transformer(
     for index in stage:
         on_layer(index)
         layers.append(loader.under(f"model.layers.{index}.").layer(spec.layers[index]))
-    final_norm = loader.norm("model.norm.weight")
+    final_norm = kernels.store_vector(loader.read_gain("model.norm.weight", spec.hidden) * spec.logit_scale)
     on_layer(stage.stop)
     return Transformer(spec, kernels, embedding, layers, final_norm, head, per_layer, stage.start)
 
@@ -74,8 +88,7 @@ class TensorLoader:
         return kept_or_widened(self.weights.read(self.prefix + name, outputs, inputs), self.keep_blocks)
 
     def read_vector(self, name: str, *shape: int) -> Tensor:
-        stored = self.weights.read(self.prefix + name, *shape)
-        return (stored.widen().view(shape) if isinstance(stored, BlockMatrix) else stored[:]).float()
+        return as_floats(self.weights.read(self.prefix + name, *shape)).view(shape)
 
     def read_gain(self, name: str, size: int) -> Tensor:
         return self.read_vector(name, size) + self.spec.zero_centred_norms
@@ -104,17 +117,20 @@ class TensorLoader:
         model = self.spec
         mixer = spec.mixer
         stacks = layer_stacks(model, spec)
-        gate_up = (self.read_matrix(*each[:3]) for each in stacks["gate_up"])
+        mlp_norm = f"{'pre_feedforward' if model.post_norms else 'post_attention'}_layernorm.weight"
+        experts = spec.feed_forward
         layer = Layer(
             mixer_norm=self.norm("input_layernorm.weight"),
             mixer_in=self._stack(stacks["mixer_in"], mixer if isinstance(mixer, AttentionSpec) else None),
             mixer=self._attention(mixer) if isinstance(mixer, AttentionSpec) else self._delta_net(mixer),
             mixer_out=self._stack(stacks["mixer_out"]),
-            mlp_norm=self.norm(
-                f"{'pre_feedforward' if model.post_norms else 'post_attention'}_layernorm.weight"
-            ),
-            feed_forward=MlpWeights(self.kernels.store_gated(*gate_up), self._stack(stacks["down"])),
+            mlp_norm=self.norm(mlp_norm),
+            feed_forward=self._mixture(experts, stacks, mlp_norm)
+            if isinstance(experts, ExpertsSpec)
+            else self._mlp(stacks),
         )
+        if isinstance(mixer, AttentionSpec) and mixer.out_bias:
+            layer = layer._replace(mixer_out_bias=self._vector("self_attn.o_proj.bias", model.hidden))
         if model.post_norms:
             layer = layer._replace(
                 mixer_post_norm=self.norm("post_attention_layernorm.weight"),
@@ -131,8 +147,49 @@ class TensorLoader:
             layer = layer._replace(scale=self.kernels.store_vector(scale))
         return layer
 
+    def _vector(self, name: str, *shape: int) -> Tensor:
+        return self.kernels.store_vector(self.read_vector(name, *shape))
+
+    def _mlp(self, stacks: dict[str, MatrixStack]) -> MlpWeights:
+        return MlpWeights(
+            self.kernels.store_gated(*self._parts(stacks["gate_up"])), self._stack(stacks["down"])
+        )
+
+    def _mixture(self, spec: ExpertsSpec, stacks: dict[str, MatrixStack], mlp_norm: str) -> MixtureWeights:
+        hidden = self.spec.hidden
+        store = self.kernels.store_vector
+        router = self.read_vector("mlp.router.weight", spec.count, hidden)
+        if spec.router_outputs > spec.count:
+            router = torch.cat([router, self.read_vector("mlp.shared_expert_gate.weight", 1, hidden)])
+        if spec.normed_apart:
+            gain = self.read_vector("mlp.router.scale", hidden) * hidden**-0.5
+        else:
+            gain = self.read_gain(mlp_norm, hidden)
+        matrices = [self._stack(stacks[f"experts_{part}"]) for part in ("gate", "up", "down")]
+        biases = []
+        if spec.clamped:
+            gate_up = self.read_vector(f"{EXPERTS}gate_up_proj_bias", spec.count, 2 * spec.width).view(-1, 2)
+            down = self.read_vector(f"{EXPERTS}down_proj_bias", spec.count, hidden).flatten()
+            biases = [self.read_vector("mlp.router.bias", spec.count), *gate_up.T.contiguous(), down]
+        experts = ExpertWeights(store(router * gain), *matrices, *map(store, biases))
+        shared = self._mlp(stacks) if spec.shared else None
+        if not spec.normed_apart:
+            return MixtureWeights(experts, shared)
+        return MixtureWeights(
+            experts._replace(scales=self._vector("mlp.router.per_expert_scale", spec.count)),
+            shared,
+            experts_norm=self.norm("pre_feedforward_layernorm_2.weight"),
+            experts_post_norm=self.norm("post_feedforward_layernorm_2.weight"),
+            shared_post_norm=self.norm("post_feedforward_layernorm_1.weight"),
+        )
+
+    def _parts(self, stack: MatrixStack) -> list[Matrix]:
+        return [
+            kept_or_widened(each, self.keep_blocks) for each in self.weights.read_stack(self.prefix, stack)
+        ]
+
     def _stack(self, stack: MatrixStack, attention: AttentionSpec | None = None) -> Matrix:
-        parts = [self.read_matrix(*each[:3]) for each in stack]
+        parts = self._parts(stack)
         least_bits = [each.least_bits for each in stack]
         if attention and attention.gated:
             queries, gates = _unzipped(parts[0], attention.heads)
@@ -156,7 +213,9 @@ class TensorLoader:
                 if heads[part]
             ]
             gains = self.kernels.store_vector(torch.cat(repeated))
-        return AttentionWeights(bias, gains)
+        return AttentionWeights(
+            bias, gains, self._vector("self_attn.sinks", spec.heads) if spec.sinks else None
+        )
 
     def _delta_net(self, spec: DeltaNetSpec) -> DeltaWeights:
         read = self.under("linear_attn.").read_vector

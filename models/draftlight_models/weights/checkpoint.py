@@ -1,34 +1,31 @@
 """This reads tensors by name, from safetensors files."""
 
 import json
-import re
+import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from draftlight_models.config.layers import MatrixStack
 from draftlight_models.config.spec import ModelSpec
-from draftlight_models.config.tensors import EMBEDDING, HEAD
+from draftlight_models.config.tensors import EMBEDDING, HEAD, layer_stacks
 from draftlight_models.errors import DraftlightError
 from draftlight_models.files import weight_files
 from draftlight_models.kernels.blocks import LazyMatrix, StoredMatrix, float_chunks
 
-# A model that also sees or hears puts its language model under one of these names. The rest is never read.
-LANGUAGE_MODEL = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")
+from .layouts import find_stack, our_name
+
 FLOAT_TYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
 OTHER_FILES = {  # by their first bytes
     b"GGUF": "a GGUF file. Give the path of the file itself",
     b"version https://git-lfs": "only a Git LFS pointer. Run `git lfs pull` in its folder",
 }
-# A mapped tensor keeps a private mapping of its whole file alive, and Windows charges each in full against
-# memory. A layer holds several tensors at once. Elsewhere a mapping costs only the pages that are read.
-MAPPINGS_COST_MEMORY = sys.platform == "win32"
+MAPPINGS_COST_MEMORY = sys.platform == "win32"  # which charges a private mapping of a file in full
 
 
 class Weights(Protocol):
@@ -40,66 +37,94 @@ class Weights(Protocol):
         """Does as `read` does, but may leave the rows unread until they are wanted."""
         return self.read(name, rows, width)
 
+    def read_stack(self, prefix: str, stack: MatrixStack) -> list[StoredMatrix]:
+        return [self.read(prefix + each.name, each.outputs, each.inputs) for each in stack]
+
+    def read_ids(self, name: str, count: int) -> Tensor:
+        """Only a Gemma assistant has a tensor of token ids. Random weights keep them in order."""
+        return torch.arange(count)
+
+
+class _Entry(NamedTuple):
+    path: Path
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int
+
 
 class Checkpoint(Weights):
+    """The library checks each file. It gives rows only by mapping a whole one, so we read them ourselves."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._file_of: dict[str, Path] = {}
-        self._key_of: dict[str, str] = {}
-        for name in weight_files(folder):
-            with _open(folder / name) as file:
-                keys = {LANGUAGE_MODEL.sub("", key): key for key in file.keys()}  # noqa: SIM118 - no mapping
-            self._key_of |= keys
-            self._file_of |= dict.fromkeys(keys, folder / name)
+        self._entries: dict[str, _Entry] = {}
+        for path in (folder / name for name in weight_files(folder)):
+            with _open(path) as checked, path.open("rb") as file:
+                header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+                for key in checked.keys():  # noqa: SIM118 - no mapping
+                    entry = header[key]
+                    offset = file.tell() + entry["data_offsets"][0]
+                    self._entries[our_name(key)] = _Entry(path, entry["dtype"], tuple(entry["shape"]), offset)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._file_of
+        return name in self._entries
 
     def tied_table(self) -> str:
         """Of two tied tables, safetensors may have kept either one."""
-        return HEAD if HEAD in self._file_of and EMBEDDING not in self._file_of else EMBEDDING
+        return HEAD if HEAD in self and EMBEDDING not in self else EMBEDDING
 
     def has_own_head(self, spec: ModelSpec) -> bool:
         """Says whether an output head is stored that is not just a copy of the embedding."""
-        if not self._file_of.keys() >= {EMBEDDING, HEAD}:
+        if not self._entries.keys() >= {EMBEDDING, HEAD}:
             return False
         shape = (spec.vocab_rows, spec.hidden)
         embedding, head = (self.read_table(name, *shape) for name in (EMBEDDING, HEAD))
         chunks = ((embedding[rows], head[rows]) for rows in float_chunks(*shape))
         return not all(torch.equal(ours, theirs.to(ours.dtype)) for ours, theirs in chunks)
 
+    def check_layers(self, spec: ModelSpec) -> None:
+        """Refuses matrices that disagree with the spec, before any is read."""
+        for index, layer in enumerate(spec.layers):
+            for stack in layer_stacks(spec, layer).values():
+                find_stack(self, f"model.layers.{index}.", stack)
+
     def read(self, name: str, *shape: int) -> Tensor:
-        with self._opened(name, shape) as file:
-            tensor: Tensor = file.get_tensor(self._key_of[name])
-        return tensor
+        return self.rows_of(name, *shape)[:].view(shape)
 
     def read_table(self, name: str, rows: int, width: int) -> LazyMatrix:
-        """The library can give rows only by mapping the whole file, or by reading the whole tensor."""
-        with self._opened(name, (rows, width)) as file:
-            dtype = FLOAT_TYPES[file.get_slice(self._key_of[name]).get_dtype()]
-        path = self._file_of[name]
-        with path.open("rb") as file:
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            offset = file.tell() + header[self._key_of[name]]["data_offsets"][0]
-        return table_in_file(path, offset, dtype, (rows, width))
+        return self.rows_of(name, rows, width)
 
-    @contextmanager
-    def _opened(self, name: str, shape: tuple[int, ...]) -> Iterator[Any]:
-        """The file is opened for each read, so that the pages read so far do not pile up in memory."""
-        if name not in self._file_of:
+    def read_stack(self, prefix: str, stack: MatrixStack) -> list[StoredMatrix]:
+        return [read() for read in find_stack(self, prefix, stack)]
+
+    def read_ids(self, name: str, count: int) -> Tensor:
+        path, dtype, shape, offset = self._entry(name)
+        if shape == (count,) and (kind := {"I32": torch.int32, "I64": torch.int64}.get(dtype)):
+            ids = table_in_file(path, offset, kind, (1, count))[:][0].long()
+            if ids.min() >= 0 and ids.max() < count:
+                return ids
+        raise DraftlightError(f"The weights in {self.folder} have no {name} with {count} token ids.")
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        return self._entry(name).shape
+
+    def rows_of(self, name: str, *shape: int, of_bytes: bool = False) -> LazyMatrix:
+        path, dtype, found, offset = self._entry(name)
+        if not (kind := ({"U8": torch.uint8} if of_bytes else FLOAT_TYPES).get(dtype)):
+            raise DraftlightError(
+                f"{name} in {self.folder} is {dtype}, and weights must be 16- or 32-bit floats. "
+                "Pre-quantised checkpoints are not supported."
+            )
+        if found != shape:
+            raise DraftlightError(
+                f"{name} in {self.folder} has the shape {found}, but config.json implies {shape}."
+            )
+        return table_in_file(path, offset, kind, (math.prod(shape[:-1]), shape[-1]))
+
+    def _entry(self, name: str) -> _Entry:
+        if name not in self._entries:
             raise DraftlightError(f"The weights in {self.folder} have no tensor {name}.")
-        with _open(self._file_of[name]) as file:
-            stored = file.get_slice(self._key_of[name])
-            if (dtype := stored.get_dtype()) not in FLOAT_TYPES:
-                raise DraftlightError(
-                    f"{name} in {self.folder} is {dtype}, and weights must be 16- or 32-bit floats. "
-                    "Pre-quantised checkpoints are not supported."
-                )
-            if (found := tuple(stored.get_shape())) != shape:
-                raise DraftlightError(
-                    f"{name} in {self.folder} has the shape {found}, but config.json implies {shape}."
-                )
-            yield file
+        return self._entries[name]
 
 
 def table_in_file(path: Path, offset: int, dtype: torch.dtype, shape: tuple[int, int]) -> LazyMatrix:
@@ -141,16 +166,3 @@ def _open(path: Path) -> Any:
             if first_bytes.startswith(start):
                 raise DraftlightError(f"{path} is {kind}.") from error
         raise DraftlightError(f"{path} is damaged or cut short ({error}). Download it again.") from error
-
-
-def read_token_order(weights: Weights, name: str, size: int) -> Tensor:
-    """Reads the one tensor of a Gemma assistant that holds token ids. Random weights keep them in order."""
-    if not isinstance(weights, Checkpoint):
-        return torch.arange(size)
-    for file_name in weight_files(weights.folder):
-        with safe_open(weights.folder / file_name, framework="pt") as file:
-            if name in file.keys():  # noqa: SIM118 - no mapping
-                order: Tensor = file.get_tensor(name).to(torch.int64, copy=True)
-                if order.shape == (size,) and order.min() >= 0 and order.max() < size:
-                    return order
-    raise DraftlightError(f"The weights in {weights.folder} have no {name} with {size} token ids.")

@@ -19,7 +19,7 @@ from draftlight_models.network.rope import rotation_tables
 from draftlight_models.network.transformer import MixerCache, Transformer
 
 from .assembly import TensorLoader
-from .checkpoint import Checkpoint, Weights, read_token_order
+from .checkpoint import Checkpoint, Weights
 
 MTP_PREFIX = "mtp."
 OWN_EMBEDDING = "embed_tokens.weight"  # a block drafter's
@@ -85,7 +85,7 @@ class DrafterLoader:
         tensors = self.tensors
         centroids = tensors.read_vector("masked_embedding.centroids.weight", spec.num_clusters, spec.hidden)
         centroids = tensors.kernels.store_vector(centroids)
-        order = read_token_order(tensors.weights, "masked_embedding.token_ordering", spec.vocab_rows)
+        order = tensors.weights.read_ids("masked_embedding.token_ordering", spec.vocab_rows)
         rows = tensors.read_matrix(head, spec.vocab_rows, spec.hidden)[:]
         members = order.view(spec.num_clusters, -1)
         return Clusters(centroids, members.to(centroids.device), rows.to(centroids.device, copy=True))
@@ -137,7 +137,7 @@ class DrafterLoader:
 
     def _matrix(self, index: int) -> Matrix:
         """Everything that the drafter knows passes through these, so they keep 8 bits."""
-        name, outputs, inputs, _ = self.spec.further_matrices()[index]
+        name, outputs, inputs, *_ = self.spec.further_matrices()[index]
         return self.tensors.kernels.store_matrix(
             self.tensors.read_matrix(name, outputs, inputs), least_bits=[8]
         )

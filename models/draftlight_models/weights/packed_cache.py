@@ -21,8 +21,8 @@ from draftlight_models.files import weight_files
 from draftlight_models.folders import cache_folder
 from draftlight_models.kernels.cpu.formats import Segment
 from draftlight_models.kernels.cpu.native import NativeKernels
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, MlpWeights
-from draftlight_models.network.transformer import Layer, PerLayerEmbedding, Transformer
+from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, ExpertWeights, MlpWeights
+from draftlight_models.network.transformer import Layer, MixtureWeights, PerLayerEmbedding, Transformer
 
 PACKAGE = Path(__file__).parents[1]
 # Whatever decides the packed bytes. Hashing it leaves no version number to forget.
@@ -31,6 +31,7 @@ FORMAT_SOURCES = (
     "config/tensors.py",
     "weights/assembly.py",
     "weights/checkpoint.py",
+    "weights/layouts.py",
     "weights/packed_cache.py",
     "config/block_types.py",
     "kernels/blocks.py",
@@ -49,7 +50,16 @@ LONGEST_HEADER = 1 << 20
 CHECKSUM_BYTES = 8
 READERS = 4
 GROUPS = {
-    kind.__name__: kind for kind in (Layer, AttentionWeights, DeltaWeights, MlpWeights, PerLayerEmbedding)
+    kind.__name__: kind
+    for kind in (
+        Layer,
+        AttentionWeights,
+        DeltaWeights,
+        MlpWeights,
+        ExpertWeights,
+        MixtureWeights,
+        PerLayerEmbedding,
+    )
 }
 
 
@@ -163,7 +173,8 @@ def _describe(part: Any, stored: list[Tensor]) -> dict[str, Any] | None:
 
 def _checksum(tensor: Tensor) -> bytes:
     """A plain sum runs at the speed of memory, and finds the holes that a power cut leaves."""
-    return struct.pack("q", int(tensor.numpy().reshape(-1).view("int64").sum()) ^ tensor.nbytes)
+    words = tensor.numpy().reshape(-1).view("int32" if tensor.nbytes % 8 else "int64")
+    return struct.pack("q", int(words.sum()) ^ tensor.nbytes)
 
 
 def _digest(header: object) -> str:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from draftlight_models.config.block_types import BLOCK_TYPES, K_SPAN
+from draftlight_models.config.layers import MatrixStack
 from draftlight_models.config.storage import Matrices
 from draftlight_models.kernels.blocks import BlockMatrix, LazyMatrix, StoredMatrix
 from draftlight_models.kernels.gpu.tiles import PANEL, store_tiles
@@ -30,6 +31,10 @@ class RandomWeights(Weights):
         if name in self._quantised:
             return self.blocks(self._quantised[name].type, *shape)
         return self.floats(*shape)
+
+    def read_stack(self, prefix: str, stack: MatrixStack) -> list[StoredMatrix]:
+        read = self.read_table if stack[0].experts > 1 else self.read
+        return [read(prefix + each.name, each.outputs, each.inputs) for each in stack]
 
     def read_table(self, name: str, rows: int, width: int) -> StoredMatrix:
         if name in self._quantised:

@@ -25,7 +25,7 @@ def cached(tmp_path, monkeypatch):
         ("Q4_1", "int8", {"Q4_1"}, False),
         ("Q4_1", "int4", {"Q4_1"}, False),
         ("Q5_1", "int4", {"Q4_0", "Q5_0", "Q8_0"}, True),
-        ("MXFP4", "auto", {"Q8_0"}, True),
+        ("MXFP4", "auto", {"MXFP4"}, False),
         ("F16", "auto", {"Q8_0"}, True),
     ],
 )

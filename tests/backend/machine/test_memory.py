@@ -56,6 +56,7 @@ def test_the_shapes_have_the_sizes_in_their_names():
         "llama-2-7b": [6.7, 1.1],
         "qwen3-4b": [4.0, 0.6],
         "qwen3-8b": [8.2, 0.6],
+        "qwen3-30b-a3b": [30.5, 0.6],
         "smollm3-3b": [3.1, 0.1],
         "qwen3.5-2b": [1.9, 0.8],
         "qwen3.5-9b": [9.0, 0.8],

@@ -28,7 +28,7 @@ LIMIT = 0.15  # of the logits' spread, as for the quantised paths in test_famili
 PROMPT = "the lazy dog jumps over the fox, " * 5  # too long for the direct matmul, and for any window
 # CI runs one of each kind of layer, drafter and matrix.
 IN_CI = {"qwen2": "int8", "qwen3.5": "none", "gemma4-e": "int4", "mtp": "none", "assistant-clusters": "int4"}
-IN_CI |= {"dflash": "int8", "Q4_K_M": "auto"}
+IN_CI |= {"dflash": "int8", "Q4_K_M": "auto", "gpt-oss": "int8"}
 
 
 def cases(names, quant):

@@ -165,9 +165,8 @@ def test_another_kind_of_file_under_the_name_of_the_weights_is_named(tmp_path, c
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"model_type": "qwen3_moe"}, "'qwen3_moe' model is a mixture of experts"),
-        ({"model_type": "qwen3_5_moe", "text_config": {}}, "mixture of experts"),
-        ({"model_type": "gemma4", "text_config": {"enable_moe_block": True}}, "mixture of experts"),
+        ({"model_type": "deepseek_v3"}, "deepseek_v3"),
+        ({"num_local_experts": 8}, "mixture of experts is not supported in the Llama family"),
         ({"model_type": "gemma2"}, "'gemma2' is not supported"),
         ({"text_config": []}, "text_config should be an object"),
         ({"num_hidden_layers": 10**9}, "at most 1024"),

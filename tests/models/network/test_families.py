@@ -1,5 +1,6 @@
 """Each family, on every way of running it, against transformers."""
 
+import re
 from dataclasses import is_dataclass, replace
 from functools import partial
 from types import SimpleNamespace
@@ -33,14 +34,18 @@ from tests.support.families import (
     GEMMA3,
     GEMMA4,
     GEMMA4_E,
+    MINISTRAL,
     MISTRAL,
     QWEN2,
     QWEN3,
+    QWEN3_MOE,
     QWEN35,
+    QWEN_VISION,
     SMOLLM3,
     WINDOW,
     YARN,
     write_family,
+    write_seeing_qwen,
 )
 from tests.support.pretend_gpu import pretend_gpu
 from tests.support.replies import reply
@@ -79,6 +84,10 @@ WITHOUT_FEATURE = {
     "head_norms": False,
     "value_norm": False,
     "scaling": None,
+    "logit_scale": 1.0,
+    "sinks": False,
+    "out_bias": False,
+    "active": 1,
 }
 
 
@@ -86,11 +95,17 @@ def on_int4_levels(folder):
     """Gives the matrices values that every format holds, so that rounding hides no missing feature."""
     tensors = load_file(path := folder / "model.safetensors")
     for name, values in tensors.items():
-        if values.ndim == 2 and ("layers." in name or "projection" in name):
+        if (
+            values.ndim > 1
+            and ("layers." in name or "projection" in name)
+            and not re.search("conv|bias", name)
+        ):
+            is_transposed = f"{name}_bias" in tensors
+            values = values.mT if is_transposed else values
             step = 2 ** (values.float().std() / 3).log2().round()
             levels = (values / step).round().clamp(-8, 7)
-            levels[:, ::32], levels[:, 1::32] = -8, 7
-            tensors[name] = (levels * step).to(values.dtype)
+            levels[..., ::32], levels[..., 1::32] = -8, 7
+            tensors[name] = ((levels.mT if is_transposed else levels) * step).to(values.dtype).contiguous()
         elif name.endswith("layer_scalar"):  # a generated one is too near 1 to be missed
             tensors[name] = values * 0.8
     save_file(tensors, path, {"format": "pt"})
@@ -134,8 +149,9 @@ def family(request, tmp_path_factory):
 
 
 # These families have every kind of matrix between them, so the rest need not meet every format.
-IN_EVERY_FORMAT = ("llama2", "qwen2", "qwen3.5", "gemma4", "gemma4-e")
-WITH_FEATURES = ("llama3", "mistral", "qwen2", "qwen3", "qwen3.5", "gemma3", "gemma4", "gemma4-e")
+IN_EVERY_FORMAT = ("llama2", "qwen2", "qwen3.5", "gemma4", "gemma4-e", "qwen3.5-moe")
+WITH_FEATURES = ["llama3", "mistral", "qwen2", "qwen3", "qwen3.5", "gemma3", "gemma4", "gemma4-e"]
+WITH_FEATURES += ["phi3", "granite-moe", "gpt-oss"]
 USUAL_PATHS = ("float32", "native int8", "static float32")
 
 
@@ -151,6 +167,9 @@ def test_logits_equal_transformers_and_speculation_changes_no_token(family, monk
         pretend_gpu(monkeypatch)
     engine = load(family.target, family.draft, quant=quant, context=200)
     wanted = "CUDA graphs" if is_static else "eager" if quant == "none" else "kernels"
+    if is_static and engine.pair.target.step.network.spec.experts:
+        assert wanted not in engine.info.path and "experts on the host" in engine.info.notices[-1]
+        wanted = "PyTorch kernels"
     assert wanted in engine.info.path, engine.info.notices
     assert error_of(engine.pair.target, family.logits) < limit
 
@@ -245,7 +264,7 @@ def test_every_yarn_option_gives_transformers_rotations(tmp_path, spelling, rope
     assert spec.max_context == context
 
 
-@pytest.mark.parametrize("name", ["qwen2", "qwen3.5", "gemma4-e"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen3.5", "gemma4-e", "gemma4-moe", "gpt-oss"])
 @torch.inference_mode()
 def test_every_part_of_a_layer_comes_back_from_the_packed_cache(tmp_path, monkeypatch, name):
     cold = load(write_family(tmp_path, name)).pair.target.score([5, 6, 7]).logits
@@ -284,8 +303,10 @@ VISION = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, 
         (
             "qwen3_5",
             QWEN35,
-            {"vision_config": {"depth": 1, "hidden_size": 32, "num_heads": 2, "out_hidden_size": 64}},
+            {"vision_config": QWEN_VISION},
         ),
+        ("mistral3", MISTRAL, {"vision_config": VISION | {"model_type": "pixtral", "head_dim": 16}}),
+        ("mistral3", MINISTRAL, {"vision_config": VISION | {"model_type": "pixtral", "head_dim": 16}}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -300,6 +321,32 @@ def test_a_model_that_also_sees_runs_as_transformers_saves_it(tmp_path, kind, te
     model.save_pretrained(write_byte_tokenizer(tmp_path / "whole"))
     assert "text_config" in (tmp_path / "whole/config.json").read_text()
     assert error_of(load(tmp_path / "whole", quant="none").pair.target, expected_logits(plain)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [("qwen2_vl", QWEN2), ("qwen2_5_vl", QWEN2), ("qwen3_vl", QWEN3), ("qwen3_vl_moe", QWEN3_MOE)],
+)
+@torch.inference_mode()
+def test_the_text_of_a_qwen_with_three_axes_of_positions_is_transformers(tmp_path, kind, text):
+    folder = write_seeing_qwen(tmp_path, kind, text)
+    oracle = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+    assert error_of(load(folder, quant="none").pair.target, oracle(TOKENS[None]).logits[0, :, :300]) < 1e-4
+
+
+def test_longrope_takes_its_short_factors_if_the_context_is_within_the_original(tmp_path):
+    target = load(write_family(tmp_path, "phi3"), quant="none", context=32).pair.target
+    with torch.inference_mode():
+        expected = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)(TOKENS[None, :30]).logits[
+            0, -9:
+        ]
+        torch.testing.assert_close(
+            target.score(TOKENS[:30].tolist(), 9).logits[:, :300], expected[:, :300], atol=1e-4, rtol=0
+        )
+
+
+def test_ministral_stays_within_the_context_in_which_its_queries_need_no_scale(tmp_path):
+    assert read_spec(write_family(tmp_path, "ministral3")).max_context == 256
 
 
 def test_more_outputs_than_rows_never_reach_the_native_kernels(pair):

@@ -61,7 +61,6 @@ def overwrite(path, offset, data):
         ({"llama.attention.head_count": [4, 4, 4]}, "head_count should be one value, or a list of 2"),
         ({"llama.attention.head_count": [4, 0]}, "llama.attention.head_count should be a whole number"),
         ({"llama.attention.key_length": 2**30}, "key_length should be at most"),
-        ({"general.architecture": "qwen35moe", "qwen35moe.expert_count": 8}, "experts ('qwen35moe')"),
         ({"prism.hadamard.version": 1}, "a Hadamard rotation"),
         ({"llama.embedding_length": None}, "llama.embedding_length is missing"),
         ({"tokenizer.ggml.model": "t5"}, "tokenizer.ggml.model should be"),

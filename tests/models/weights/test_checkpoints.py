@@ -51,7 +51,7 @@ def test_logits_equal_transformers(tmp_path, variation):
         ({"model_type": "mamba"}, "mamba"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"quantization_config": {"quant_method": "awq"}}, "Pre-quantised"),
-        ({"rope_scaling": {"type": "longrope"}}, "longrope"),
+        ({"rope_scaling": {"type": "dynamic"}}, "dynamic"),
         ({"attention_bias": True}, "attention_bias"),
         ({"hidden_size": "big"}, "hidden_size"),
         ({"num_key_value_heads": 3}, "3 key heads"),

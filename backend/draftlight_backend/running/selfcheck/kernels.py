@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from draftlight_backend.machine.graphs import upload
@@ -11,17 +12,18 @@ from draftlight_backend.steps.cache import Cache
 from draftlight_backend.steps.interface import ROOT, Pass
 from draftlight_backend.steps.stage import Stage
 from draftlight_backend.steps.static import SPARE_SLOTS
-from draftlight_models.config.layers import AttentionSpec, LayerSpec
+from draftlight_models.config.layers import AttentionSpec, ExpertsSpec, LayerSpec
 from draftlight_models.kernels.interface import AttentionWeights, Matrix, PostNorm
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, Backlog, DeltaCache
 from draftlight_models.kernels.pytorch import TorchKernels, slotted_tensors
-from draftlight_models.network.transformer import Layer, MixerCache, mix
+from draftlight_models.network.transformer import Layer, MixerCache, MixtureWeights, mix
 
 from .compare import GRAPH_LIMIT, KERNEL_LIMITS, compare
 
 # These meet every size of tile, so that no kernel is left to compile in the middle of a reply.
 CHECKED_ROWS = (1, 2, 3, 7, 16, MAX_TREE_ROWS, 129)
 SHORT_START = 3
+NEAREST_TIE = 1e-3  # between a router's logits
 
 
 def check_kernels(stage: Stage) -> float:
@@ -84,25 +86,25 @@ class _OperationCheck:
                 self._compare(lambda kernels: kernels.add_linear(x.clone(), inner, matrix))
                 return
             norm = PostNorm(gain, scale, next_gain=first.mixer_norm)
+
+            def added(kernels: TorchKernels, norm: PostNorm) -> Tensor:
+                return kernels.add_normed(x.clone(), kernels.linear(inner, matrix), norm)
+
+            self._compare(lambda kernels: added(kernels, norm._replace(next_gain=None)))
             self._compare(
-                lambda kernels: kernels.add_normed(x.clone(), inner, matrix, norm._replace(next_gain=None))
-            )
-            self._compare(
-                lambda kernels: kernels.norm_linear(
-                    kernels.add_normed(x.clone(), inner, matrix, norm), first.mixer_norm, first.mixer_in
-                )
+                lambda kernels: kernels.norm_linear(added(kernels, norm), first.mixer_norm, first.mixer_in)
             )
 
         def check(spec: LayerSpec, layer: Layer) -> None:
             self._compare(lambda kernels: kernels.norm_linear(x, layer.mixer_norm, layer.mixer_in))
             add(self._noise(rows, spec.mixer.width), layer.mixer_out, layer.mixer_post_norm)
-            self._compare(lambda kernels: kernels.norm_gated(x, layer.mlp_norm, layer.feed_forward.gate_up))
-            add(
-                self._noise(rows, spec.feed_forward.width),
-                layer.feed_forward.down,
-                layer.mlp_post_norm,
-                layer.scale,
-            )
+            part = layer.feed_forward
+            if isinstance(part, MixtureWeights) and isinstance(spec.feed_forward, ExpertsSpec):
+                self._experts(spec.feed_forward, part, x, layer.mlp_norm)
+            mlp = part.shared if isinstance(part, MixtureWeights) else part
+            if mlp and (shared := spec.feed_forward.shared):
+                self._compare(lambda kernels: kernels.norm_gated(x, layer.mlp_norm, mlp.gate_up))
+                add(self._noise(rows, shared.width), mlp.down, layer.mlp_post_norm, layer.scale)
             if width := self._network.spec.per_layer_width:
                 inputs = self._noise(rows, 2 * width)
                 self._compare(lambda kernels: kernels.gate_inputs(x, layer.input_gate, inputs, 1))
@@ -112,6 +114,23 @@ class _OperationCheck:
             check(*each)
         if rows <= MAX_TREE_ROWS and self._network.head is not None:  # no more are ever scored
             self._compare(lambda kernels: kernels.logits(x, self._network.final_norm, self._network.head))
+
+    def _experts(self, spec: ExpertsSpec, weights: MixtureWeights, x: Tensor, gain: Tensor) -> None:
+        """The input is small, so that it hides no fault in what is added to it.
+
+        Rounding could turn a tie the other way, so rows that are near one are not compared.
+        """
+        x = x / 16
+        experts = weights.experts
+        shared = x.flip(1) if spec.router_outputs > spec.count else None
+        actual, expected = (
+            kernels.experts(spec, x.clone(), gain, experts, shared)
+            for kernels in (self._kernels, self._kernels.reference())
+        )
+        logits = self._kernels.router_logits(x, experts)[:, : spec.count]
+        ranked = F.pad(logits.sort(descending=True).values, (0, 1), value=-torch.inf)
+        is_clear = ranked[:, spec.active - 1] - ranked[:, spec.active] > NEAREST_TIE
+        self._note(torch.where(is_clear[:, None], actual, expected), expected)
 
     def mixer(self, index: int, rows: int, start: int, is_tree: bool) -> None:
         stage = self._stage
@@ -145,7 +164,9 @@ class _OperationCheck:
         gains[: spec.heads] /= (
             spec.scale * spec.head_dim**0.5
         )  # Gemma 4 leaves the scores' scale to its gains
-        return AttentionWeights(bias, gains if spec.head_norms else None)
+        return AttentionWeights(
+            bias, gains if spec.head_norms else None, self._noise(spec.heads) if spec.sinks else None
+        )
 
     def _compare(self, operation: Callable[[TorchKernels], Tensor]) -> None:
         self._note(operation(self._kernels), operation(self._kernels.reference()))

@@ -14,7 +14,7 @@ from draftlight_backend.steps.drafter import DrafterStep
 from draftlight_backend.steps.interface import ROOT, Pass
 from draftlight_backend.steps.static import StaticExecutor
 from draftlight_backend.steps.step import Step
-from draftlight_models.config.layers import MixerSpec
+from draftlight_models.config.layers import LayerSpec
 from draftlight_models.kernels.interface import Kernels
 from draftlight_models.kernels.kv_cache import DeltaCache
 from draftlight_models.network.transformer import Layer, run_layer
@@ -52,7 +52,9 @@ def check_drafter_graphs(step: DrafterStep) -> float:
 
 
 def check_drafter_kernels(step: DrafterStep) -> float:
-    return _compare_routines(step, _on_reference_kernels(step), NETWORK_LIMITS[step.network.final_norm.dtype])
+    """In a mixture, rounding may send a row to another expert, so it gets the widest limit."""
+    dtype = torch.bfloat16 if step.network.spec.experts else step.network.final_norm.dtype
+    return _compare_routines(step, _on_reference_kernels(step), NETWORK_LIMITS[dtype])
 
 
 def run_plainly(steps: Sequence[Step], drafters: Sequence[DrafterStep]) -> None:
@@ -95,7 +97,7 @@ def check_compiled(step: Step, rows: int) -> float:
     """Compares each compiled layer with the eager one, on the same input."""
     differences = []
 
-    def checked_layer(kernels: Kernels, spec: MixerSpec, weights: Layer, x: Tensor, *rest: Any) -> Tensor:
+    def checked_layer(kernels: Kernels, spec: LayerSpec, weights: Layer, x: Tensor, *rest: Any) -> Tensor:
         placement, rotations, cache, next_gain = rest
         twin = DeltaCache(*map(torch.clone, cache)) if isinstance(cache, DeltaCache) else cache
         actual = step.stages[0].layer_function(kernels, spec, weights, x, *rest)

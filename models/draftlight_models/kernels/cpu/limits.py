@@ -17,10 +17,9 @@ def unsupported_shape(spec: ModelSpec) -> str | None:
     sizes = [("hidden size", spec.hidden, GROUP), ("per-layer embedding", spec.per_layer_width, GROUP)]
     for layer in set(spec.layers):
         mixer = layer.mixer
-        sizes += [
-            ("intermediate size", layer.feed_forward.width, GROUP),
-            ("attention width", mixer.width, GROUP),
-        ]
+        parts = filter(None, (layer.feed_forward, layer.feed_forward.shared))
+        sizes += [("intermediate size", part.width, GROUP) for part in parts]
+        sizes.append(("attention width", mixer.width, GROUP))
         if isinstance(mixer, AttentionSpec):
             sizes.append(("head size", mixer.head_dim, CACHE_LINE_SLOTS))
             sizes.append(("rotated share of a head", mixer.rope.dims if mixer.rope else 0, CACHE_LINE_SLOTS))

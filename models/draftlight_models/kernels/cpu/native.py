@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from draftlight_models.config.block_types import BLOCK_TYPES, GROUP
-from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, ExpertsSpec
 from draftlight_models.config.spec import ModelSpec
 
 from ..blocks import StoredMatrix
-from ..interface import AttentionWeights, DeltaWeights, PostNorm
+from ..interface import AttentionWeights, DeltaWeights, ExpertWeights, PostNorm
 from ..kv_cache import DeltaCache, LayerCache, Placement
 from ..pytorch import move_in_rings
 from .arena import untouched_zeros
@@ -34,7 +35,17 @@ from .pool import Pool, Program
 MAX_STREAMS = 4
 ACTIVATION_BYTES = 64  # for a group
 ATTENTION_TILE = 12  # queries, at most
-STORE, ADD, SILU_GATE, GELU_GATE, GELU_TIMES, SOFT_CAP = range(6)
+ROUTES_BYTES = 32 << 10
+STORE, ADD, SILU_GATE, GELU_GATE, CLAMPED_GATE, GELU_TIMES, SOFT_CAP = range(7)
+
+
+class Routing(NamedTuple):
+    routes: Tensor | None = None
+    experts: int = 1
+    active: int = 1
+
+
+DENSE = Routing()
 
 
 def _outputs(matrix: PackedMatrix) -> int:
@@ -163,15 +174,66 @@ class NativeKernels:
         self._program.mark()
         return out
 
-    def add_linear(self, residual: Tensor, x: Tensor, matrix: PackedMatrix) -> Tensor:
-        return self._linear(residual, x, None, matrix, ADD)
+    def add_linear(
+        self, residual: Tensor, x: Tensor, matrix: PackedMatrix, bias: Tensor | None = None
+    ) -> Tensor:
+        return self._linear(residual, x, None, matrix, ADD, bias)
 
-    def add_normed(self, residual: Tensor, x: Tensor, matrix: PackedMatrix, norm: PostNorm) -> Tensor:
+    def add_normed(self, residual: Tensor, x: Tensor, norm: PostNorm) -> Tensor:
         gain, scale, _ = norm
-        product = self.linear(x, matrix)
         sizes = (residual.shape[1], len(gain))
-        self._program.add("add_normed", residual, product, gain, scale, *sizes, float(self.spec.norm_epsilon))
+        self._program.add("add_normed", residual, x, gain, scale, *sizes, float(self.spec.norm_epsilon))
         return residual
+
+    def experts(
+        self,
+        spec: ExpertsSpec,
+        x: Tensor,
+        gain: Tensor,
+        weights: ExpertWeights,
+        shared: Tensor | None = None,
+        real_rows: Tensor | None = None,
+    ) -> Tensor:
+        hidden = x.shape[1]
+        outputs = len(weights.router)
+        add = self._program.add
+        logits = self._buffer("router", MAX_ROWS, outputs)
+        routing = Routing(self._buffer("routes", ROUTES_BYTES // 4), spec.count, spec.active)
+        add(
+            "score_experts",
+            logits,
+            x,
+            weights.router,
+            weights.router_bias,
+            hidden,
+            outputs,
+            float(self.spec.norm_epsilon),
+        )
+        add("route", routing.routes, logits, weights.scales, outputs, spec.count, spec.active)
+
+        gated = self._buffer("experts' gates", MAX_ROWS * spec.active, spec.width)
+        results = self._buffer("experts' results", len(gated), hidden)
+        gate = CLAMPED_GATE if spec.clamped else GELU_GATE if self.spec.gelu else SILU_GATE
+        self._quantise(x, gain, routing)
+        self._matmul(gated, 0, hidden, weights.gate[0], STORE, weights.gate_bias, routing)
+        self._matmul(gated, 0, hidden, weights.up[0], gate, weights.up_bias, routing)
+        self._quantise(gated, None, routing, reads_picks=True)
+        self._matmul(results, 0, spec.width, weights.down[0], STORE, weights.down_bias, routing)
+
+        out = self._buffer("experts", len(x), hidden) if spec.normed_apart else x
+        add(
+            "sum_experts",
+            out,
+            routing.routes,
+            results,
+            shared,
+            logits,
+            hidden,
+            outputs,
+            spec.active,
+            out is x,
+        )
+        return out
 
     def attend(
         self,
@@ -250,30 +312,60 @@ class NativeKernels:
         return out
 
     def _linear(
-        self, out: Tensor, x: Tensor, gain: Tensor | None, matrix: PackedMatrix, finish: int
+        self,
+        out: Tensor,
+        x: Tensor,
+        gain: Tensor | None,
+        matrix: PackedMatrix,
+        finish: int,
+        bias: Tensor | None = None,
     ) -> Tensor:
-        inputs = x.shape[1]
-        self._program.add(
-            "quantise", *self._activations(inputs), x, gain, inputs, float(self.spec.norm_epsilon)
-        )
+        self._quantise(x, gain)
         for index, segment in enumerate(matrix):
-            self._matmul(out, _outputs(matrix[:index]), inputs, segment, finish)
+            self._matmul(out, _outputs(matrix[:index]), x.shape[1], segment, finish, bias)
         return out
 
-    def _matmul(self, out: Tensor, first_output: int, inputs: int, segment: Segment, finish: int) -> None:
-        """Multiplies the activations that were quantised last."""
-        panels = len(segment.panels)
-        # A small matrix gets fewer streams, so that each thread still has 4 units of work.
-        streams = min(max(panels // (4 * self._pool.threads), 1), MAX_STREAMS)
-        cap = float(self.spec.logit_cap or 0)
-        tensors = (out, *self._activations(inputs), segment.panels, codebook(segment.format), segment.chosen)
-        sizes = (inputs, panels, streams, out.shape[1], first_output)
-        self._program.add("matmul", *tensors, format_number(segment.format), *sizes, finish, cap)
+    def _quantise(
+        self, x: Tensor, gain: Tensor | None, routing: Routing = DENSE, reads_picks: bool = False
+    ) -> None:
+        inputs = x.shape[1]
+        tensors = (*self._activations(inputs, routing), x, gain, routing.routes)
+        self._program.add("quantise", *tensors, inputs, reads_picks, float(self.spec.norm_epsilon))
 
-    def _activations(self, inputs: int) -> tuple[Tensor, Tensor]:
+    def _matmul(
+        self,
+        out: Tensor,
+        first_output: int,
+        inputs: int,
+        segment: Segment,
+        finish: int,
+        bias: Tensor | None = None,
+        routing: Routing = DENSE,
+    ) -> None:
+        """Multiplies the activations that were quantised last."""
+        name, weights, chosen = segment
+        panels = len(weights) // routing.experts
+        # A small matrix gets fewer streams, so that each thread still has 4 units of work.
+        streams = min(max(panels * routing.active // (4 * self._pool.threads), 1), MAX_STREAMS)
+        cap = float(self.spec.logit_cap or 0)
+        tensors = (
+            out,
+            *self._activations(inputs, routing),
+            weights,
+            codebook(name),
+            chosen,
+            bias,
+            routing.routes,
+        )
+        sizes = (inputs, panels, streams, out.shape[1], first_output)
+        self._program.add("matmul", *tensors, format_number(name), *sizes, finish, cap)
+
+    def _activations(self, inputs: int, routing: Routing) -> tuple[Tensor, Tensor]:
         """Gives the room for quantised rows, and for their units."""
-        quantised = self._buffer("quantised", MAX_ROWS, inputs // GROUP * ACTIVATION_BYTES // 4)
-        return quantised, self._buffer("units", MAX_ROWS)
+        rows = MAX_ROWS * routing.active
+        return self._buffer("quantised", rows, inputs // GROUP * ACTIVATION_BYTES // 4), self._buffer(
+            "units", rows
+        )
 
     def _buffer(self, name: str, *shape: int) -> Tensor:
         if (name, shape) not in self._buffers:

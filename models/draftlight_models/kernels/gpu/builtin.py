@@ -31,6 +31,10 @@ class ChannelInt8Matrix(NamedTuple):
     def rows(self, tokens: Tensor, dtype: torch.dtype) -> Tensor:
         return self.levels[tokens] * self.scales[tokens, None]
 
+    def part(self, outputs: slice) -> "ChannelInt8Matrix":
+        levels = self.levels[outputs]
+        return self._replace(levels=levels, scales=self.scales[outputs], outputs=len(levels))
+
     def linear(self, x: Tensor) -> Tensor:
         rows = len(x)
         if rows > MOST_DIRECT_ROWS:
@@ -48,6 +52,13 @@ class PackedInt4Matrix(NamedTuple):
     packed: Tensor  # in the device's own layout
     scales_and_zeros: Tensor  # [group][output][2], in the activations' type
     outputs: int  # channels before padding
+
+    def part(self, outputs: slice) -> "PackedInt4Matrix":
+        together = self.scales_and_zeros.shape[1] // len(self.packed)
+        packed = self.packed[outputs.start // together : outputs.stop // together]
+        return PackedInt4Matrix(
+            packed, self.scales_and_zeros[:, outputs].contiguous(), len(packed) * together
+        )
 
     def linear(self, x: Tensor) -> Tensor:
         if len(x) > MOST_DIRECT_ROWS:

@@ -14,7 +14,7 @@ CHUNK_MULTIPLE = 64  # rows; no format packs more of them together
 
 
 class WeightFormat(NamedTuple):
-    """A format stores matrices that have a method `linear(x)`, and for an embedding `rows(tokens, dtype)`."""
+    """A format's matrices have `linear(x)`, `part(outputs)` and, to embed, `rows(tokens, dtype)`."""
 
     store: Callable[[Tensor, torch.device, torch.dtype], Matrix]
     stored_bytes: Callable[[int, int], int]  # from the numbers of outputs and inputs

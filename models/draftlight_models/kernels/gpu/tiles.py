@@ -63,6 +63,11 @@ class Tiles(NamedTuple):
     def inputs(self) -> int:
         return self.levels.shape[1] * GROUP
 
+    def part(self, outputs: slice) -> "Tiles":
+        panels = slice(outputs.start // PANEL, outputs.stop // PANEL)
+        levels, high_bits, scales, factors = (tensor[panels] for tensor in self.tensors)
+        return Tiles(levels, high_bits, scales, factors, len(levels) * PANEL, self.type)
+
     def rows(self, tokens: Tensor, dtype: torch.dtype) -> Tensor:
         kind = TILE_TYPES[self.type]
         where = (tokens // PANEL, slice(None), tokens % PANEL)

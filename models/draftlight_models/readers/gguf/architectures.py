@@ -18,9 +18,19 @@ class Architecture:
 
 ARCHITECTURES = {  # by general.architecture
     "llama": Architecture(FAMILIES["llama"], interleaved_rope=True),  # Mistral is stored as this too
+    "mistral3": Architecture(FAMILIES["llama"], interleaved_rope=True),
+    "phi3": Architecture(FAMILIES["phi3"]),
     "qwen2": Architecture(FAMILIES["qwen2"]),
+    "qwen2vl": Architecture(FAMILIES["qwen2_vl"]),
     "qwen3": Architecture(FAMILIES["qwen3"]),
+    "qwen3moe": Architecture(FAMILIES["qwen3_moe"]),
+    "qwen3vl": Architecture(FAMILIES["qwen3_vl"]),
+    "qwen3vlmoe": Architecture(FAMILIES["qwen3_vl_moe"]),
     "qwen35": Architecture(FAMILIES["qwen3_5"]),
+    "qwen35moe": Architecture(FAMILIES["qwen3_5_moe"]),
+    "granite": Architecture(FAMILIES["granite"], interleaved_rope=True),
+    "granitemoe": Architecture(FAMILIES["granitemoe"], interleaved_rope=True),
+    "gpt-oss": Architecture(FAMILIES["gpt_oss"]),
     "smollm3": Architecture(FAMILIES["smollm3"], interleaved_rope=True),
     "gemma3": Architecture(FAMILIES["gemma3"]),
     "gemma4": Architecture(FAMILIES["gemma4"]),  # the unified model too
@@ -46,13 +56,13 @@ def architecture_of(metadata: Config, label: str) -> Architecture:
     is_pooled = metadata.get(f"{name}.pooling_type") or metadata.get(f"{name}.attention.causal") is False
     if is_pooled or any(word in name for word in ENCODERS):
         raise DraftlightError(f"{label} is an embedding model, which writes no text. Choose a chat model.")
-    if metadata.get(f"{name}.expert_count"):
-        raise DraftlightError(
-            f"{label} is a mixture of experts ({name!r:.80}), which is not supported. Choose a dense model."
-        )
     if name not in ARCHITECTURES:
         known = ", ".join(ARCHITECTURES)
         raise DraftlightError(f"{label} has the architecture {name!r:.80}; Draftlight runs {known}.")
+    if metadata.get(f"{name}.expert_count") and not ARCHITECTURES[name].family.experts:
+        raise DraftlightError(
+            f"{label} is a mixture of experts, which is not supported in the {name} architecture."
+        )
     if "prism.hadamard.version" in metadata:  # its tensors have the usual names and shapes
         raise DraftlightError(f"{label} has weights under a Hadamard rotation, which is not supported.")
     return ARCHITECTURES[name]

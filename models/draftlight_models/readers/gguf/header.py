@@ -65,6 +65,7 @@ class TensorInfo:
     shape: tuple[int, ...]  # in PyTorch's order, which is the reverse of the file's
     offset: int  # from the start of the part
     size: int  # in bytes
+    runs: int = 1  # if more, it is half of a stack: this many runs, each followed by one of the other half
 
 
 @dataclass(frozen=True)

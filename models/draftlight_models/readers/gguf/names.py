@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from draftlight_models.config.families import Family
-from draftlight_models.config.layers import AttentionSpec, LayerSpec, MatrixShape, MixerSpec
+from draftlight_models.config.layers import (
+    EXPERTS,
+    AttentionSpec,
+    ExpertsSpec,
+    LayerSpec,
+    MatrixShape,
+    MixerSpec,
+)
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import (
     EMBEDDING,
@@ -24,7 +31,11 @@ from .header import Header, TensorInfo
 EMBEDDING_IN_FILE = "token_embd.weight"
 HEAD_IN_FILE = "output.weight"
 ROPE_FACTORS = "rope_freqs.weight"
+LONG_ROPE_FACTORS = ("rope_factors_short.weight", "rope_factors_long.weight")
 FINAL_NORM = "model.norm.weight"
+# A checkpoint interleaves these two.
+GATE_UP_BIAS = f"{EXPERTS}gate_up_proj_bias"
+GATE_BIAS, UP_BIAS = f"{EXPERTS}gate_proj_bias", f"{EXPERTS}up_proj_bias"
 
 # Each table gives the file's name for transformers' name.
 MODEL_NAMES = {
@@ -46,6 +57,8 @@ LAYER_NAMES = {
     "self_attn.q_norm.weight": "attn_q_norm.weight",
     "self_attn.k_norm.weight": "attn_k_norm.weight",
     "self_attn.o_proj.weight": "attn_output.weight",
+    "self_attn.o_proj.bias": "attn_output.bias",
+    "self_attn.sinks": "attn_sinks.weight",
     "linear_attn.in_proj_qkv.weight": "attn_qkv.weight",
     "linear_attn.in_proj_z.weight": "attn_gate.weight",
     "linear_attn.in_proj_b.weight": "ssm_beta.weight",
@@ -60,6 +73,16 @@ LAYER_NAMES = {
     "mlp.gate_proj.weight": "ffn_gate.weight",
     "mlp.up_proj.weight": "ffn_up.weight",
     "mlp.down_proj.weight": "ffn_down.weight",
+    "mlp.router.weight": "ffn_gate_inp.weight",
+    "mlp.router.bias": "ffn_gate_inp.bias",
+    "mlp.router.scale": "ffn_gate_inp.scale",
+    "mlp.router.per_expert_scale": "ffn_down_exps.scale",
+    "mlp.shared_expert_gate.weight": "ffn_gate_inp_shexp.weight",
+    **{f"{EXPERTS}{part}_proj.weight": f"ffn_{part}_exps.weight" for part in ("gate", "up", "down")},
+    **{f"{EXPERTS}{part}_proj_bias": f"ffn_{part}_exps.bias" for part in ("gate", "up", "down")},
+    "pre_feedforward_layernorm_2.weight": "pre_ffw_norm_2.weight",
+    "post_feedforward_layernorm_1.weight": "post_ffw_norm_1.weight",
+    "post_feedforward_layernorm_2.weight": "post_ffw_norm_2.weight",
     "post_feedforward_layernorm.weight": "post_ffw_norm.weight",
     "per_layer_input_gate.weight": "inp_gate.weight",
     "per_layer_projection.weight": "proj.weight",
@@ -67,6 +90,9 @@ LAYER_NAMES = {
     "layer_scalar": "layer_output_scale.weight",
 }
 LLAMA_LAYER_NAMES = LAYER_NAMES | {"post_attention_layernorm.weight": "ffn_norm.weight"}
+SHARED_EXPERT_NAMES = {
+    f"mlp.{part}_proj.weight": f"ffn_{part}_shexp.weight" for part in ("gate", "up", "down")
+}
 MTP_NAMES = {  # within the first block after the model's own
     "mtp.fc.weight": "nextn.eh_proj.weight",
     "mtp.pre_fc_norm_embedding.weight": "nextn.enorm.weight",
@@ -95,13 +121,13 @@ def find_tensors(header: Header, spec: ModelSpec, family: Family) -> dict[str, S
     """Gives them by transformers' names. One with no role is refused: the model would run and be wrong."""
     stored = unfused(header, [*spec.layers, *_head_layers(spec)])
     wanted = _model_tensors(spec, family) | _head_tensors(spec, family)
-    left_over = stored.keys() - {each.name for each in wanted.values()} - {ROPE_FACTORS}
+    left_over = stored.keys() - {each.name for each in wanted.values()} - {ROPE_FACTORS, *LONG_ROPE_FACTORS}
     if unknown := [name for name in left_over if not _is_spare(name, header, spec)]:
         raise DraftlightError(f"Models with a tensor {min(unknown)!r:.80} are not supported.")
     for name, shape, _ in wanted.values():
         if name not in stored:
             raise DraftlightError(f"The tensor {name} is missing.")
-        if (found := stored[name].shape) != shape:
+        if not _is_shaped(found := stored[name].shape, shape):
             raise DraftlightError(f"{name} has the shape {found}, but the settings imply {shape}.")
     return {key: StoredTensor(name, stored[name], head) for key, (name, _, head) in wanted.items()}
 
@@ -109,7 +135,14 @@ def find_tensors(header: Header, spec: ModelSpec, family: Family) -> dict[str, S
 def has_prediction_head(header: Header, spec: ModelSpec, family: Family) -> bool:
     stored = unfused(header, [*spec.layers, *_head_layers(spec)])
     wanted = _head_tensors(spec, family).values()
-    return bool(wanted) and all(name in stored and stored[name].shape == shape for name, shape, _ in wanted)
+    return bool(wanted) and all(
+        name in stored and _is_shaped(stored[name].shape, shape) for name, shape, _ in wanted
+    )
+
+
+def _is_shaped(found: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Converters differ in whether a single row is a matrix."""
+    return wanted in (found, (1, *found))
 
 
 def named_matrices(spec: ModelSpec) -> list[MatrixShape]:
@@ -163,10 +196,20 @@ def _layer_tensors(
     norms += ["pre_feedforward_layernorm", "post_feedforward_layernorm"] * spec.post_norms
     norms += ["post_per_layer_input_norm"] * bool(spec.per_layer_width)
     shapes = {f"{norm}.weight": (spec.hidden,) for norm in norms} | _mixer_vectors(layer.mixer)
-    shapes |= {each.name: each[1:3] for stack in layer_stacks(spec, layer).values() for each in stack}
+    for each in (each for stack in layer_stacks(spec, layer).values() for each in stack):
+        is_experts = each.name.startswith(EXPERTS)
+        shapes[each.name] = (
+            (each.experts, each.outputs // each.experts, each.inputs) if is_experts else each[1:3]
+        )
+    if isinstance(layer.feed_forward, ExpertsSpec):
+        shapes |= _expert_vectors(layer.feed_forward, spec.hidden)
+    if family.sinks:
+        shapes["self_attn.o_proj.bias"] = (spec.hidden,)
     if spec.layer_scales:
         shapes["layer_scalar"] = (1,)
-    names = LAYER_NAMES if family.pattern in ("gemma", "deltanet") else LLAMA_LAYER_NAMES
+    names = LAYER_NAMES if family.pattern in ("gemma", "deltanet", "gpt-oss") else LLAMA_LAYER_NAMES
+    if family.experts == "qwen3.5":
+        names = names | SHARED_EXPERT_NAMES
     head = layer.mixer.head_dim if isinstance(layer.mixer, AttentionSpec) else 0
     return {
         prefix + name: _Wanted(f"blk.{block}.{names[name]}", shape, head * names[name].startswith(ROTATED))
@@ -182,12 +225,30 @@ def _mixer_vectors(mixer: MixerSpec) -> dict[str, tuple[int, ...]]:
             "linear_attn.dt_bias": (mixer.value_heads,),
             "linear_attn.norm.weight": (mixer.value_dim,),
         }
-    shapes: dict[str, tuple[int, ...]] = {}
+    shapes: dict[str, tuple[int, ...]] = {"self_attn.sinks": (mixer.heads,)} if mixer.sinks else {}
     for part, heads in {"q": mixer.heads, "k": mixer.own_kv_heads, "v": mixer.own_kv_heads}.items():
         if heads and mixer.qkv_bias:
             shapes[f"self_attn.{part}_proj.bias"] = (heads * mixer.head_dim,)
         if heads and mixer.head_norms and part != "v":
             shapes[f"self_attn.{part}_norm.weight"] = (mixer.head_dim,)
+    return shapes
+
+
+def _expert_vectors(spec: ExpertsSpec, hidden: int) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {"mlp.router.weight": (spec.count, hidden)}
+    if spec.router_outputs > spec.count:
+        shapes["mlp.shared_expert_gate.weight"] = (1, hidden)
+    if spec.normed_apart:
+        norms = (
+            "pre_feedforward_layernorm_2",
+            "post_feedforward_layernorm_1",
+            "post_feedforward_layernorm_2",
+        )
+        shapes |= {f"{norm}.weight": (hidden,) for norm in norms}
+        shapes |= {"mlp.router.scale": (hidden,), "mlp.router.per_expert_scale": (spec.count,)}
+    if spec.clamped:
+        shapes |= {"mlp.router.bias": (spec.count,), f"{EXPERTS}down_proj_bias": (spec.count, hidden)}
+        shapes |= dict.fromkeys((GATE_BIAS, UP_BIAS), (spec.count, spec.width))
     return shapes
 
 
@@ -205,7 +266,22 @@ def unfused(header: Header, layers: Sequence[LayerSpec]) -> dict[str, TensorInfo
     """Gives the file's tensors, with each stack replaced by its parts, which are runs of its rows."""
     tensors = dict(header.tensors)
     for block, layer in enumerate(layers):
-        for fused, parts in _fusions(layer.mixer).items():
+        width = layer.feed_forward.width
+        stacked = f"blk.{block}.ffn_gate_up_exps.weight"
+        if stacked in tensors and tensors[stacked].shape[1:2] == (2 * width,):
+            whole = tensors.pop(stacked)
+            count, _, *inputs = whole.shape
+            gate = replace(whole, shape=(count, width, *inputs), size=whole.size // 2, runs=count)
+            tensors[stacked.replace("gate_up", "gate")] = gate
+            tensors[stacked.replace("gate_up", "up")] = replace(
+                gate, offset=gate.offset + gate.size // max(count, 1)
+            )
+        phi = (
+            {}
+            if f"blk.{block}.ffn_gate.weight" in tensors
+            else {"ffn_up": {"ffn_gate": width, "ffn_up": width}}
+        )
+        for fused, parts in (_fusions(layer.mixer) | phi).items():
             for suffix in ("weight", "bias"):
                 name = f"blk.{block}.{fused}.{suffix}"
                 if name not in tensors or tensors[name].shape[0] != sum(parts.values()):

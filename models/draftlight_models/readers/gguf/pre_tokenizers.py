@@ -69,7 +69,13 @@ _BY_NAMES = {
 PRE_TOKENIZERS = {name: rules for names, rules in _BY_NAMES.items() for name in names.split()}
 
 # Old converters name no rules, and Ollama's says "default" for any that it does not know.
-_BY_ARCHITECTURE = {"qwen2": "qwen2", "qwen3": "qwen2", "qwen35": "qwen35", "smollm3": "smaug-bpe"}
+_BY_ARCHITECTURE = {
+    **dict.fromkeys(("qwen2", "qwen2vl", "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe"), "qwen2"),
+    **dict.fromkeys(("qwen35", "qwen35moe"), "qwen35"),
+    **dict.fromkeys(("granite", "granitemoe"), "refact"),
+    "smollm3": "smaug-bpe",
+    "gpt-oss": "gpt-4o",
+}
 _BY_TOKEN = {  # that tells a vocabulary from the others of the llama architecture
     "<|begin_of_text|>": "llama-bpe",
     "<|eot_id|>": "llama-bpe",

@@ -3,18 +3,24 @@
 import math
 import struct
 
-from draftlight_models.config.rope_scaling import FactorScaling, RopeScaling, RopeSpec, YarnScaling
+from draftlight_models.config.rope_scaling import (
+    FactorScaling,
+    LongScaling,
+    RopeScaling,
+    RopeSpec,
+    YarnScaling,
+)
 from draftlight_models.config.values import count, flag, positive, wrong_value
 from draftlight_models.errors import DraftlightError
 
 from .header import Header, TensorInfo
-from .names import ROPE_FACTORS
+from .names import LONG_ROPE_FACTORS, ROPE_FACTORS
 
 STILL = 1e30  # Gemma 4's files divide a frequency by this, where its wave is not to turn at all
 
 
 def read_rope(header: Header, head_dim: int, is_windowed: bool, may_be_partial: bool) -> RopeSpec:
-    """Windowed layers have a base of their own, and are never scaled."""
+    """Gemma's windowed layers have a base of their own, and are never scaled."""
     metadata = header.metadata
     name = metadata["general.architecture"]
     suffix = "_swa" if is_windowed else ""
@@ -34,6 +40,10 @@ def _scaling(header: Header, name: str, dims: int) -> RopeScaling | None:
     metadata = header.metadata
     rope = f"{name}.rope"
     kind = metadata.get(f"{rope}.scaling.type", "linear")
+    if header.tensors.keys() >= set(LONG_ROPE_FACTORS):
+        short, long = (tuple(_stored_factors(header.tensors[each], dims // 2)) for each in LONG_ROPE_FACTORS)
+        original = count(metadata, f"{rope}.scaling.original_context_length")
+        return LongScaling(short, long, original, positive(metadata, f"{rope}.scaling.attn_factor", 1))
     if kind not in ("none", "linear", "yarn"):
         raise DraftlightError(f"RoPE scaling of the kind {kind!r:.80} is not supported.")
     keys = [key for key in (f"{rope}.scaling.factor", f"{rope}.scale_linear") if metadata.get(key)]
@@ -47,13 +57,16 @@ def _scaling(header: Header, name: str, dims: int) -> RopeScaling | None:
     if stored or factor < 1:
         raise DraftlightError("YaRN is not supported with a factor below 1, or with stored RoPE factors.")
     context = count(metadata, f"{name}.context_length")
+    growth = 0.1 * math.log(factor)
+    damping = f"{rope}.scaling.yarn_log_multiplier"
+    length = (1 + growth) / (1 + growth * (positive(metadata, damping) if metadata.get(damping) else 0))
     return YarnScaling(
         factor=factor,
         original_context=count(metadata, f"{rope}.scaling.original_context_length", context),
-        attention_factor=(1 + 0.1 * math.log(factor)) * positive(metadata, f"{rope}.scaling.attn_factor", 1),
+        attention_factor=length * positive(metadata, f"{rope}.scaling.attn_factor", 1),
         beta_fast=positive(metadata, f"{rope}.scaling.yarn_beta_fast", 32),
         beta_slow=positive(metadata, f"{rope}.scaling.yarn_beta_slow", 1),
-        truncate=flag(metadata, f"{rope}.scaling.yarn_truncate", True),
+        truncate=flag(metadata, f"{rope}.scaling.yarn_truncate", name != "gpt-oss"),
     )
 
 

@@ -3,11 +3,25 @@
 from dataclasses import replace
 from functools import cache
 
+from draftlight_models.config.experts import experts_spec
 from draftlight_models.config.families import Family
 from draftlight_models.config.layer_settings import MOST_LAYERS, check_heads, with_shared_keys
-from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, LayerSpec, MixerSpec, MlpSpec
+from draftlight_models.config.layers import (
+    AttentionSpec,
+    DeltaNetSpec,
+    FeedForwardSpec,
+    LayerSpec,
+    MixerSpec,
+    MlpSpec,
+)
 from draftlight_models.config.rope_scaling import LARGEST_HEAD
-from draftlight_models.config.spec import ModelSpec, as_gemma, stretched_context
+from draftlight_models.config.spec import (
+    ModelSpec,
+    as_gemma,
+    as_granite,
+    stretched_context,
+    within_original_context,
+)
 from draftlight_models.config.values import count, flag, positive, wrong_value
 from draftlight_models.errors import DraftlightError
 
@@ -51,6 +65,13 @@ def spec_of(header: Header, family: Family) -> ModelSpec:
         tied_head=HEAD_IN_FILE not in header.tensors,
         mtp_layers=mtp_layers,
     )
+    if metadata.get(f"{name}.attention.temperature_scale"):
+        spec = within_original_context(spec)
+    if family.multipliers:
+        scales = (
+            positive(metadata, f"{name}.{part}_scale", 1) for part in ("embedding", "residual", "logit")
+        )
+        spec = as_granite(spec, *scales)
     if family.gemma:
         width = count(metadata, f"{name}.embedding_length_per_layer_input", 0, least=0)
         cap = f"{name}.final_logit_softcapping"
@@ -64,10 +85,7 @@ def read_layers(header: Header, family: Family, blocks: int, layers: int) -> tup
     reader = _LayerReader(header, family, blocks)
     shared = reader.count("attention.shared_kv_layers", default=0, least=0) if family.gemma == 4 else 0
     mixers = with_shared_keys([reader.mixer(index) for index in range(layers)], shared)
-    return tuple(
-        LayerSpec(mixer, MlpSpec(reader.count("feed_forward_length", index)))
-        for index, mixer in enumerate(mixers)
-    )
+    return tuple(LayerSpec(mixer, reader.feed_forward(index)) for index, mixer in enumerate(mixers))
 
 
 class _LayerReader:
@@ -80,12 +98,16 @@ class _LayerReader:
             raise wrong_value(f"{self._prefix}block_count", f"at most {MOST_LAYERS}", blocks)
         self._rope = cache(lambda *settings: read_rope(header, *settings))  # it may read from the hub
 
-        self._window = self.count("attention.sliding_window", default=0, least=0) if family.gemma else 0
+        # Of the families whose every layer may slide, only Phi's files say whether they do.
+        intervals = {"gemma": GLOBAL_INTERVAL, "gpt-oss": 2, "mistral": blocks + 1}
+        self._window = (
+            self.count("attention.sliding_window", default=0, least=0) if family.pattern in intervals else 0
+        )
         self._is_windowed = self._is_recurrent = [False] * blocks
         self._is_rotated = [True] * blocks
         if self._window:
             key = "attention.sliding_window_pattern"
-            self._is_windowed = self._pattern(key, GLOBAL_INTERVAL, interval_key=key)
+            self._is_windowed = self._pattern(key, intervals[family.pattern], interval_key=key)
         if family.pattern == "deltanet":
             key = "attention.recurrent_layers"
             self._is_recurrent = self._pattern(key, ATTENTION_INTERVAL, "full_attention_interval")
@@ -105,6 +127,16 @@ class _LayerReader:
             return self._delta_net()
         attention = self._attention(layer)
         return attention if self._is_rotated[layer] else replace(attention, rope=None)
+
+    def feed_forward(self, layer: int) -> FeedForwardSpec:
+        family = self._family
+        if not (number := self.count("expert_count", default=0, least=0)):
+            return MlpSpec(self.count("feed_forward_length", layer))
+        width = self.count(f"{'' if family.experts == 'granite' else 'expert_'}feed_forward_length", layer)
+        shared = 0
+        if family.experts in ("qwen3.5", "gemma"):
+            shared = self.count(f"{'' if family.gemma else 'expert_shared_'}feed_forward_length", layer)
+        return experts_spec(family, number, self.count("expert_used_count"), width, shared)
 
     def _list(self, name: str) -> tuple[object, ...]:
         values: tuple[object, ...] = self._header.metadata[name]
@@ -133,16 +165,20 @@ class _LayerReader:
             raise wrong_value(f"{self._prefix}attention.key_length", f"at most {LARGEST_HEAD}", head_dim)
         check_heads(heads, kv_heads, head_dim)
         score_scale = 1.0 if family.gemma == 4 else None
+        if family.multipliers:
+            score_scale = positive(self._header.metadata, f"{self._prefix}attention.scale", head_dim**-0.5)
         if family.gemma == 3:
             score_scale = (hidden / heads if self._blocks == GEMMA3_27B_LAYERS else head_dim) ** -0.5
         return AttentionSpec(
             heads,
             kv_heads,
             head_dim,
-            self._rope(head_dim, is_windowed, family.pattern == "deltanet"),
+            self._rope(head_dim, is_windowed and bool(family.gemma), family.partial_rope),
             window=self._window if is_windowed else None,
             score_scale=score_scale,
             qkv_bias=family.qkv_bias,
+            out_bias=family.sinks,
+            sinks=family.sinks,
             head_norms=family.head_norms,
             value_norm=family.gemma == 4,
             gated=family.gated_attention,

@@ -1,17 +1,19 @@
 """This reads a GGUF model's tensors one at a time, by the names that transformers has."""
 
+import math
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from draftlight_models.errors import DraftlightError
-from draftlight_models.kernels.blocks import BlockMatrix, StoredMatrix
+from draftlight_models.kernels.blocks import BlockMatrix, StoredMatrix, as_floats
 from draftlight_models.kernels.cpu.arena import untouched_zeros
 from draftlight_models.weights.checkpoint import FLOAT_TYPES, Weights, table_in_file
 
 from .architectures import Architecture
 from .header import TensorInfo
-from .names import StoredTensor
+from .names import GATE_BIAS, GATE_UP_BIAS, UP_BIAS, StoredTensor
 from .parts import cut_short
 
 
@@ -26,11 +28,15 @@ class GgufWeights(Weights):
 
     def read(self, name: str, *shape: int) -> StoredMatrix:
         """A convolution is asked for with a dimension of 1, which the file leaves out."""
+        if name.endswith(GATE_UP_BIAS):
+            names = (name.replace(GATE_UP_BIAS, half) for half in (GATE_BIAS, UP_BIAS))
+            halves = [as_floats(self.read(each, shape[0], shape[1] // 2)) for each in names]
+            return torch.stack(halves, dim=2).view(shape)
         if name not in self._tensors:
             raise DraftlightError(f"{self.files[0]} has no tensor for {name}.")
         tensor = self._tensors[name]
         info = tensor.info
-        assert info.shape in (shape, (shape[0], *shape[2:]))
+        assert math.prod(info.shape) == math.prod(shape)
         data = _bytes_of(info)
         if (head := tensor.rotated_head) and self._interleaved_rope:
             # Blocks never span rows, so rows can move without any change to their numbers.
@@ -41,8 +47,7 @@ class GgufWeights(Weights):
         else:
             stored = BlockMatrix(info.type, data.view(shape[0] if shape[1:] else 1, -1), shape[-1])
         if name.endswith(".A_log"):  # the file has -exp(A_log)
-            rates = stored.widen().view(shape) if isinstance(stored, BlockMatrix) else stored
-            return rates.float().neg().log()
+            return as_floats(stored).view(shape).neg().log()
         return stored
 
     def read_table(self, name: str, rows: int, width: int) -> StoredMatrix:
@@ -58,8 +63,10 @@ def _bytes_of(info: TensorInfo) -> Tensor:
     data = untouched_zeros(info.size, huge_pages=True)
     try:
         with info.part.path.open("rb") as file:
-            file.seek(info.offset)
-            size = file.readinto(data.numpy().data)
+            size = 0
+            for run in data.chunk(info.runs):
+                file.seek(info.offset + 2 * size)
+                size += file.readinto(run.numpy().data)
     except OSError as error:
         raise DraftlightError(f"Cannot read {info.part.label}: {error.strerror}.") from error
     if size != info.size:

@@ -34,7 +34,14 @@ def test_what_follows_a_product(kernels, variant):
     packed = kernels.store_matrix(matrix)
     product = reference.linear(x, reference.unpacked(packed), variant, None, SPEC.norm_epsilon)
     normed = F.rms_norm(product.view(5, 3, 32), [32], gain, SPEC.norm_epsilon)
-    added = run(kernels, "add_normed", 5, residual.clone(), x, packed, PostNorm(gain, scale))
+    added = run(
+        kernels,
+        "add_normed",
+        5,
+        residual.clone(),
+        run(kernels, "linear", 5, x, packed),
+        PostNorm(gain, scale),
+    )
     torch.testing.assert_close(
         added, ((residual.view(5, 3, 32) + normed) * scale).flatten(1), atol=1e-4, rtol=0
     )

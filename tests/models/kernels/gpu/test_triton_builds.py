@@ -10,12 +10,12 @@ import torch
 
 from draftlight_backend.backends.interface import NetworkPlan
 from draftlight_backend.running.selfcheck.kernels import CHECKED_ROWS
-from draftlight_models.config.layers import AttentionSpec
+from draftlight_models.config.layers import AttentionSpec, ExpertsSpec
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.kernels.cpu.build import KernelBuildError
 from draftlight_models.kernels.gpu.tiles import TILE_TYPES, empty_tiles
 from draftlight_models.kernels.gpu.triton import toolchain
-from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, PostNorm
+from draftlight_models.kernels.interface import AttentionWeights, DeltaWeights, ExpertWeights, PostNorm
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, Backlog, MaskSpec
 from tests.support.backends import triton_on
 from tests.support.card.assembly import main_loop, spilled, uses_tensor_cores
@@ -29,7 +29,7 @@ CPU = torch.device("cpu")
 BY_ARCH = {
     75: (["qwen3-8b", "qwen3.5-9b", "gemma-4-e2b"], ["Q6_K"]),
     80: (["qwen3-8b"], ["int8", "Q5_1"]),
-    86: (["qwen3-8b", "qwen3.5-9b", "gemma-4-e2b"], TILE_TYPES),
+    86: (["qwen3-8b", "qwen3.5-9b", "gemma-4-e2b"], ["Q4_K", *TILE_TYPES]),
     89: (["qwen3-8b"], ["int4", "Q6_K"]),
     90: (["qwen3-8b"], ["int4", "Q4_K", "Q6_K", "Q8_0"]),
     120: (["qwen3-8b"], ["Q4_K"]),
@@ -50,20 +50,28 @@ def multiply(kernels, name, rows):
     kernels.linear(torch.zeros(rows, 1024, dtype=kernels.dtype), empty_tiles(name, 128, 1024, CPU))
 
 
+def route(kernels, name, rows):
+    """With biases, scales and a shared expert's gate, it has all that any mixture has."""
+    spec = ExpertsSpec(128, 8, 1024, clamped=True)
+    x = torch.zeros(rows, 1024, dtype=kernels.dtype)
+    matrix = x if name == "floats" else empty_tiles(name, 64, 1024, CPU)
+    kernels.experts(spec, x, x[0], ExpertWeights(x.new_zeros(129, 1024), *[matrix] * 3, *[x] * 5), x)
+
+
 def launch_layer(kernels, rows):
     """The launches are the product's own, so the constants and alignments are those that a card gets."""
     gain = torch.zeros(kernels.spec.hidden, dtype=kernels.dtype)
     x = gain.repeat(rows, 1)
     kernels.norm_gated(x, gain, gain.repeat(128, 1))
     if kernels.spec.post_norms:
-        kernels.add_normed(x, x[:, :1], gain[:, None], PostNorm(gain, gain, gain))
+        kernels.add_normed(x, x, PostNorm(gain, gain, gain))
     layout = torch.zeros(3, rows, dtype=torch.int64)
     for spec in set(kernels.spec.mixers):
         projected = gain.new_zeros(rows, spec.projected)
         placement = kernels.place(layout, 0, MaskSpec(spec.window, spec.window), Backlog(layout[0], 0, 0))
         if isinstance(spec, AttentionSpec):
             cache = kernels.new_cache(spec, 16)
-            kernels.attend(spec, projected, AttentionWeights(None, gain), gain, cache, placement)
+            kernels.attend(spec, projected, AttentionWeights(None, gain, gain), gain, cache, placement)
         else:
             cache = kernels.new_delta_cache(spec, 16)
             kernels.delta_rule(spec, projected, DeltaWeights(gain, gain, gain), cache, placement)
@@ -83,18 +91,23 @@ def test_every_kernel_compiles_without_spills_and_within_shared_memory(monkeypat
                 launch_layer(kernels_on(arch, shape), rows)
             for name in types:
                 multiply(kernels_on(arch), name, rows)
+            for name in (types[0], "floats"):
+                route(kernels_on(arch), name, rows)
     kernels = set(card.launches)
-    heavy = {"multiply_tiles", "attend_to_split"}
+    heavy = {"multiply_tiles", "multiply_experts", "attend_to_split"}
     assert (LAUNCHED if shapes[1:] else heavy) <= {kernel.name for kernel in kernels} <= LAUNCHED
     assert [kernel for kernel in kernels if spilled(kernel)] == []
     assert arch == 75 or all(uses_tensor_cores(kernel) for kernel in kernels if kernel.name in heavy)
 
 
-@pytest.mark.parametrize("name", TILE_TYPES)
-def test_the_loop_for_eight_rows_is_lean_and_waits_for_no_load_of_its_own(name):
+@pytest.mark.parametrize(
+    ("name", "launch"),
+    [*((name, multiply) for name in TILE_TYPES), ("Q4_K", route), ("MXFP4", route), ("IQ4_XS", route)],
+)
+def test_the_loop_for_eight_rows_is_lean_and_waits_for_no_load_of_its_own(name, launch):
     with emulated(86, executes=False) as card:
-        multiply(kernels_on(86), name, 8)
-    loop = main_loop(card.launches[-1])
+        launch(kernels_on(86), name, 8)
+    loop = main_loop(next(kernel for kernel in card.launches if kernel.name.startswith("multiply")))
     opcodes = [re.match(r"\w+", line)[0] for line in loop]
     print(f"\n{name}: {len(loop)} instructions")
     assert opcodes.count("HMMA") == 4  # so an iteration takes one tile: 32 weights for each thread

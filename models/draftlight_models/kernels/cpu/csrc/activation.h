@@ -8,6 +8,12 @@ INLINE f32x8 silu(f32x8 x) { return x / (1.0f + exponential(-x)); }
 /* The tanh form, in which (1 + tanh(y)) / 2 is the sigmoid of 2y. */
 INLINE f32x8 gelu(f32x8 x) { return x / (1.0f + exponential(x * (-1.59576912f - 0.0713548163f * x * x))); }
 
+/* This is gpt-oss's; config/layers.py names its numbers. */
+INLINE f32x8 clamped_gate(f32x8 gate, f32x8 up) {
+    gate = -larger(splat(-7), -gate);
+    return (clamp(up, 7) + 1.0f) * gate * sigmoid(1.702f * gate);
+}
+
 INLINE f32x8 soft_cap(f32x8 x, float cap) { return cap - 2 * cap * sigmoid(x * (-2 / cap)); }
 
 /* max(x, 0) + log(1 + y) with y = e^-|x|. The logarithm is 2 atanh(y / (2 + y)), whose series is short. */

@@ -16,6 +16,7 @@ typedef struct {
     float *qkv;  /* [row][query heads, key heads, value heads, gates][dimension] */
     const float *bias;       /* like a row of qkv, or null */
     const float *head_gains; /* [query heads, key heads][dimension], or null for no norm */
+    const float *sinks;      /* [query head], or null */
     uint16_t *keys, *values;
     const float *rotations; /* [position][cosines, sines][rotated / 2] */
     const int64_t *positions, *slots;
@@ -134,7 +135,7 @@ static __attribute__((noinline)) void sum_runs_for(int queries, float *const *ou
 /* Turns scores into unnormalised weights and returns their sum. Masked slots get exactly zero, so the slots
    that other rows fill change no bit. The sum is taken in fixed point, where order does not matter: a node of a
    tree finds its ancestors in other lanes than plain decoding would. */
-static float masked_softmax(float *scores, const int8_t *mask, int64_t length, float scale) {
+static float masked_softmax(float *scores, const int8_t *mask, int64_t length, float scale, const float *sink) {
     f32x8 peak = splat(-1e30f);
     for (int64_t i = 0; i < length; i += 8) peak = larger(peak, choose(-widen_bytes(mask + i), load(scores + i), peak));
     float top = largest_of(peak);
@@ -148,7 +149,7 @@ static float masked_softmax(float *scores, const int8_t *mask, int64_t length, f
     }
     int64_t total = 0;
     for (int lane = 0; lane < 8; lane++) total += (int64_t)high[lane] * 0x8000 + low[lane];
-    return total * 0x1p-30f;
+    return total * 0x1p-30f + (sink ? exponential(splat(*sink - top * scale))[0] : 0);
 }
 
 /* The start of the first line before `limit` in which the mask shows a slot, or else `limit`. */
@@ -200,7 +201,8 @@ static void run_attend(const void *arguments, Pass pass, int64_t unit, int threa
     }
     for (int q = 0; q < count; q++) {
         const int8_t *mask = op->mask + (first + q) / sharing * op->mask_width;
-        totals[q] = masked_softmax(scores[q], mask + skipped, pass.length - skipped, (float)op->scale);
+        const float *sink = op->sinks ? op->sinks + kv_head * sharing + (first + q) % sharing : 0;
+        totals[q] = masked_softmax(scores[q], mask + skipped, pass.length - skipped, (float)op->scale, sink);
     }
     for (int64_t slot = skipped, length; (length = unwrapped(op, slot, pass.length)); slot += length) {
         for (int q = 0; q < count; q++) piece[q] = scores[q] + slot - skipped;

@@ -1,12 +1,13 @@
 /* Packed weights times int8 activations. Each weight comes from memory once, for all rows. */
 #include "activation.h"
 #include "kernel.h"
+#include "routes.h"
 #include "tile.h"
 
-enum { MAX_ROWS = 64, MAX_STREAMS = 4 };
+enum { MAX_STREAMS = 4 };
 /* How a product reaches `out`. With a gate, the product is scaled by the activation of what was there. With
    GELU_TIMES it is the other way round. */
-enum { STORE, ADD, SILU_GATE, GELU_GATE, GELU_TIMES, SOFT_CAP };
+enum { STORE, ADD, SILU_GATE, GELU_GATE, CLAMPED_GATE, GELU_TIMES, SOFT_CAP };
 
 typedef struct {
     float *out; /* [row][out_width]; the matrix's channels begin at `first_output` */
@@ -15,6 +16,8 @@ typedef struct {
     const char *matrix;
     const void *codebook; /* the format's table or grid, or null */
     const int64_t *chosen; /* a count and that many panels, which alone are computed; or null for all */
+    const float *bias;     /* or null */
+    const Routes *routes;  /* if given, the matrix and the bias hold many experts, and `panels` counts one's */
     int64_t format, inputs, panels, streams, out_width, first_output, finish;
     double cap;
 } Matmul;
@@ -59,9 +62,11 @@ static void finish_panel(const Matmul *op, const Totals *totals, int place_in_ti
         float unit = op->units[row] * level_unit(FORMATS[op->format]);
         for (int i = 0; i < PANEL; i += 8) {
             f32x8 product = load(line + i) * unit;
+            if (op->bias) product += load(op->bias + op->first_output + panel * PANEL + i);
             if (op->finish == ADD) product += load(out + i);
             if (op->finish == SILU_GATE) product *= silu(load(out + i));
             if (op->finish == GELU_GATE) product *= gelu(load(out + i));
+            if (op->finish == CLAMPED_GATE) product = clamped_gate(load(out + i), product);
             if (op->finish == GELU_TIMES) product = gelu(product) * load(out + i);
             if (op->finish == SOFT_CAP) product = soft_cap(product, (float)op->cap);
             store(out + i, product);
@@ -69,8 +74,7 @@ static void finish_panel(const Matmul *op, const Totals *totals, int place_in_ti
     }
 }
 
-static void run_matmul(const void *arguments, Pass pass, int64_t unit, int thread) {
-    const Matmul *op = arguments;
+static void multiply(const Matmul *op, int64_t rows, int64_t unit) {
     int64_t indices[MAX_STREAMS], count = 0, apart = unit_count(op);
     const char *panels[MAX_STREAMS] = {0};
     for (int64_t i = unit; i < panel_count(op); i += apart, count++) {
@@ -81,17 +85,29 @@ static void run_matmul(const void *arguments, Pass pass, int64_t unit, int threa
 
     Totals totals[MAX_STREAMS / TILE_PANELS * MAX_ROWS] __attribute__((aligned(LINE_BYTES)));
     int64_t tiles = ceil_div(count, TILE_PANELS);
-    for (int64_t i = 0; i < tiles * pass.rows; i++) totals[i] = (Totals){0};
-    ADD_PANELS[op->format](totals, panels, tiles, op, pass.rows);
-    for (int64_t i = 0; i < count; i++)
-        finish_panel(op, totals + i / TILE_PANELS * pass.rows, i % TILE_PANELS, indices[i], pass.rows);
+    for (int64_t i = 0; i < tiles * rows; i++) totals[i] = (Totals){0};
+    ADD_PANELS[op->format](totals, panels, tiles, op, rows);
+    for (int64_t i = 0; i < count; i++) finish_panel(op, totals + i / TILE_PANELS * rows, i % TILE_PANELS, indices[i], rows);
+}
+
+static void run_matmul(const void *arguments, Pass pass, int64_t unit, int thread) {
+    Matmul op = *(const Matmul *)arguments;
+    Batch batch = op.routes ? op.routes->batches[unit / unit_count(&op)] : (Batch){0, 0, (int32_t)pass.rows};
+    op.matrix += batch.expert * op.panels * panel_bytes(FORMATS[op.format], op.inputs);
+    if (op.bias) op.bias += batch.expert * op.panels * PANEL;
+    op.in += batch.first_pick * (op.inputs / GROUP);
+    op.units += batch.first_pick;
+    op.out += batch.first_pick * op.out_width;
+    multiply(&op, batch.picks, unit % unit_count(&op));
 }
 
 static Split split_matmul(const void *arguments, Pass pass) {
     const Matmul *op = arguments;
+    int64_t batches = op->routes ? op->routes->num_batches : 1;
+    int64_t rows = op->routes ? ceil_div(op->routes->num_picks, batches) : pass.rows;
     int64_t bytes = op->streams * panel_bytes(FORMATS[op->format], op->inputs);
-    int64_t most = ceil_div(4 << 20, bytes * ceil_div(pass.rows, 4));
-    return (Split){unit_count(op), ceil_div(24 << 10, bytes), most};
+    int64_t most = ceil_div(4 << 20, bytes * ceil_div(rows, 4));
+    return (Split){batches * unit_count(op), ceil_div(24 << 10, bytes), most};
 }
 
 EXPORT const Kernel matmul = {split_matmul, run_matmul};

@@ -21,6 +21,7 @@ MOST_SPLITS = 32  # for four key heads or more; fewer get as many programs in al
 MERGED_TILE = 4096  # partial results that one program reads
 KEYS_PER_QUERY = 4  # a split has at least this many, or its partial results would outweigh its keys
 NO_WINDOW = 1 << 30
+LOG2_E = tl.constexpr(math.log2(math.e))
 
 
 @triton.jit(
@@ -37,6 +38,7 @@ def attend_to_split(
     out: tl.tensor,
     partial_out: tl.tensor,
     log_sums: tl.tensor,
+    sinks: tl.tensor,
     rows: tl.tensor,
     group: tl.tensor,
     row_heads: tl.tensor,
@@ -86,6 +88,9 @@ def attend_to_split(
     head_start = kv_head.to(tl.int64) * capacity * HEAD_DIM
     top = tl.full((QUERY_TILE,), -1e30, tl.float32)
     weight = tl.zeros((QUERY_TILE,), tl.float32)
+    if sinks is not None:  # the first split starts as if it had seen a key with no value
+        top = tl.where(split == 0, tl.load(sinks + head).to(tl.float32) * LOG2_E, top)
+        weight = tl.where(split == 0, 1.0, weight)
     total = tl.zeros((QUERY_TILE, DIM_TILE), tl.float32)
     for tile in range(first, end, KEY_TILE):
         slot = tile + tl.arange(0, KEY_TILE)
@@ -164,6 +169,7 @@ def merge_splits(
 
 def attend(
     qkv: Tensor,
+    sinks: Tensor | None,
     cache: LayerCache,
     placement: Placement,
     spec: AttentionSpec,
@@ -205,13 +211,14 @@ def attend(
         out,
         partial_out,
         log_sums,
+        sinks,
         rows,
         group,
         spec.projected // spec.head_dim,
         cache.keys.shape[1],
         window,
         0 if placement.spec.causal else rows,
-        math.log2(math.e) * spec.scale,
+        LOG2_E.value * spec.scale,
         HEAD_DIM=spec.head_dim,
         DIM_TILE=dim_tile,
         DIM_STEP=dim_tile if tensor_cores else FMA_STEP,

@@ -5,12 +5,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from draftlight_models.config.layers import AttentionSpec
+from draftlight_models.config.layers import CLAMP, SWISH_SLOPE, AttentionSpec
 
 from ...interface import AttentionWeights, PostNorm
 from ...kv_cache import LayerCache, Placement
 
 GATE_TILE = 1024
+LIMIT = tl.constexpr(CLAMP)
+SLOPE = tl.constexpr(SWISH_SLOPE)
 MOVED_CHANNELS = 128  # by one program
 
 
@@ -83,6 +85,7 @@ def gate_tile(
     up_stride: tl.tensor,
     width: tl.tensor,
     GELU: tl.constexpr,
+    CLAMPED: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     row = tl.program_id(0)
@@ -92,15 +95,21 @@ def gate_tile(
     up = tl.load(ups + row * up_stride + channel, mask=is_real).to(tl.float32)
     # In GELU's tanh form, (1 + tanh(y)) / 2 is the sigmoid of 2y.
     opening = gate * (1.5957691216 + 0.0713548163 * gate * gate) if GELU else gate
+    if CLAMPED:
+        gate = tl.minimum(gate, LIMIT)
+        up = tl.minimum(tl.maximum(up, -LIMIT), LIMIT) + 1
+        opening = SLOPE * gate
     tl.store(out + row * width + channel, gate * tl.sigmoid(opening) * up, mask=is_real)
 
 
-def gated(gate: Tensor, up: Tensor, gelu: bool) -> Tensor:
+def gated(gate: Tensor, up: Tensor, gelu: bool, clamped: bool) -> Tensor:
     """Gives activation(gate) * up. Either may be some of the channels of a wider tensor."""
     rows, width = gate.shape
     out = gate.new_empty((rows, width))
     strides = (gate.stride(0), up.stride(0))
-    gate_tile[rows, triton.cdiv(width, GATE_TILE)](gate, up, out, *strides, width, GELU=gelu, TILE=GATE_TILE)
+    gate_tile[rows, triton.cdiv(width, GATE_TILE)](
+        gate, up, out, *strides, width, GELU=gelu, CLAMPED=clamped, TILE=GATE_TILE
+    )
     return out
 
 
@@ -196,7 +205,8 @@ def rotate_and_cache(
     half = spec.head_dim // 2
     rotate_head[len(qkv), spec.heads + 2 * spec.own_kv_heads](
         qkv,
-        *weights,
+        weights.bias,
+        weights.head_gains,
         rotations,
         *cache,
         placement.positions,

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec
+from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, ExpertsSpec
 from draftlight_models.config.spec import ModelSpec
 
-from ...interface import AttentionWeights, DeltaWeights, Matrix, PostNorm
+from ...interface import AttentionWeights, DeltaWeights, ExpertWeights, Matrix, PostNorm
 from ...kv_cache import Backlog, DeltaCache, LayerCache, MaskSpec, Placement
 from ...pytorch import slotted_tensors
-from ..quantised import Formats, QuantisedKernels, Stack
-from . import PREFILL_ROWS, attention, delta_rule, fused, matmul
+from ..quantised import Formats, QuantisedKernels, Stack, can_quantise
+from . import PREFILL_ROWS, attention, delta_rule, experts, fused, matmul
 
 MOST_DIRECT_ROWS = 128  # past this, dequantising for cuBLAS costs less than multiplying directly
 
@@ -36,8 +36,14 @@ class TritonKernels(QuantisedKernels):
         self._multiprocessors = multiprocessors
         programs = matmul.PROGRAMS_PER_MULTIPROCESSOR * multiprocessors
         self._arrivals = torch.zeros(programs, dtype=torch.int32, device=device)
+        self._all_rows = torch.full([1], 1 << 30, dtype=torch.int32, device=device)
+        self._has_whole_tiles = can_quantise(spec)
         # These are the input, gain and result of a norm that `add_normed` has already worked out.
         self._normed_ahead: tuple[Tensor | None, ...] = (None, None, None)
+
+    @property
+    def reads_on_host(self) -> bool:
+        return not self._has_whole_tiles and super().reads_on_host
 
     def reference(self) -> QuantisedKernels:
         return QuantisedKernels(self.spec, self.device, self.dtype, self.formats)
@@ -65,16 +71,44 @@ class TritonKernels(QuantisedKernels):
         out = x.new_empty((len(x), head.outputs), dtype=torch.float32)
         return self.capped(self._multiply(out, self._normed(x, gain), head, adds=False))
 
-    def gated(self, gate: Tensor, up: Tensor) -> Tensor:
-        return fused.gated(gate, up, self.spec.gelu)
+    def gated(self, gate: Tensor, up: Tensor, clamped: bool = False) -> Tensor:
+        return fused.gated(gate, up, self.spec.gelu, clamped)
 
-    def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix) -> Tensor:
+    def add_linear(self, residual: Tensor, x: Tensor, matrix: Matrix, bias: Tensor | None = None) -> Tensor:
+        if bias is not None:
+            residual += bias
         if isinstance(matrix, Tensor):
             return residual.addmm_(x, matrix.T)
         return self._multiply(residual, x, matrix, adds=True)
 
-    def add_normed(self, residual: Tensor, x: Tensor, matrix: Matrix, norm: PostNorm) -> Tensor:
-        next_input = fused.add_normed(residual, self.linear(x, matrix), norm, self.spec.norm_epsilon)
+    def experts(
+        self,
+        spec: ExpertsSpec,
+        x: Tensor,
+        gain: Tensor,
+        weights: ExpertWeights,
+        shared: Tensor | None = None,
+        real_rows: Tensor | None = None,
+    ) -> Tensor:
+        if not self._has_whole_tiles:
+            return super().experts(spec, x, gain, weights, shared, real_rows)
+        row_tile = matmul.routed_row_tile(len(x), self.tensor_cores)
+        real_rows = self._all_rows if real_rows is None else real_rows
+        routes, shares, logits = experts.route(spec, x, weights, real_rows, row_tile, self.spec.norm_epsilon)
+
+        def multiply(rows: Tensor, matrix: Matrix, bias: Tensor | None, outputs: int) -> Tensor:
+            out = x.new_empty((len(shares), outputs))
+            matmul.multiply_routed(out, rows, matrix, bias, routes, row_tile, self.tensor_cores)
+            return out
+
+        normed = self._normed(x, gain)
+        gate = multiply(normed, weights.gate, weights.gate_bias, spec.width)
+        up = multiply(normed, weights.up, weights.up_bias, spec.width)
+        results = multiply(self.gated(gate, up, spec.clamped), weights.down, weights.down_bias, x.shape[1])
+        return experts.summed(results, shares, logits, None if spec.normed_apart else x, shared)
+
+    def add_normed(self, residual: Tensor, x: Tensor, norm: PostNorm) -> Tensor:
+        next_input = fused.add_normed(residual, x, norm, self.spec.norm_epsilon)
         self._normed_ahead = (residual, norm.next_gain, next_input)
         return residual
 
@@ -88,7 +122,9 @@ class TritonKernels(QuantisedKernels):
         placement: Placement,
     ) -> Tensor:
         fused.rotate_and_cache(spec, qkv, weights, rotations, cache, placement, self.spec.norm_epsilon)
-        return attention.attend(qkv, cache, placement, spec, self.tensor_cores, self._multiprocessors)
+        return attention.attend(
+            qkv, weights.sinks, cache, placement, spec, self.tensor_cores, self._multiprocessors
+        )
 
     def delta_rule(
         self,

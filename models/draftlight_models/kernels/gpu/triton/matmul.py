@@ -5,8 +5,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..formats import row_chunks
+from ...kv_cache import MAX_TREE_ROWS
+from ..formats import GROUP, row_chunks
 from ..tiles import PANEL, Tiles
+from .experts import Routes
 from .tiles import (
     CHANNELS,
     INPUTS,
@@ -23,6 +25,43 @@ PROGRAMS_PER_MULTIPROCESSOR = 3  # each has three tiles on their way, which toge
 LEAST_GROUPS = 4  # a split that is shorter spends its time starting and ending
 AMD_STEP = 32  # inputs; a whole tile of float32 weights would spill there
 FMA_STEP = 16  # without tensor cores a dot keeps both operands in registers, so it must be short
+
+
+@triton.jit
+def _products(
+    x: tl.tensor,
+    row: tl.tensor,
+    matrix: tl.tensor,
+    panel: tl.tensor,
+    groups: tl.tensor,
+    first: tl.tensor,
+    end: tl.tensor,
+    TYPE: tl.constexpr,
+    OCTETS: tl.constexpr,
+    IN_PAIRS: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> tl.tensor:
+    """Gives [channel][row] for one panel, from step `first` to `end`. An empty TYPE means floats."""
+    STEPS: tl.constexpr = TILE_OCTETS // OCTETS
+    order = paired_order() if IN_PAIRS else tl.arange(0, 8 * OCTETS)
+    inputs = row[None, :] * groups * INPUTS + order[:, None]
+    if len(TYPE):
+        tiles = panel_of(matrix, panel, groups, TYPE)
+    else:
+        channel = panel.to(tl.int64) * CHANNELS + tl.arange(0, CHANNELS)[:, None]
+        tiles = matrix + channel * groups * INPUTS + order[None, :]
+    total = tl.zeros((CHANNELS, row.shape[0]), tl.float32)
+    # Naming the stages here has every load fetched ahead, the scales' too.
+    for step in tl.range(first, end, num_stages=STAGES):
+        values = tl.load(x + step * 8 * OCTETS + inputs)
+        if not len(TYPE):
+            weights = tl.load(tiles + step * 8 * OCTETS)
+        elif IN_PAIRS:
+            weights = paired_weights(tiles, step, values.dtype, TYPE)
+        else:
+            weights = float_weights(tiles, step // STEPS, step % STEPS * OCTETS, OCTETS, TYPE)
+        total = tl.dot(weights.to(values.dtype), values, total, input_precision="ieee")
+    return total
 
 
 @triton.jit(
@@ -57,20 +96,12 @@ def multiply_tiles(
     is_real = row[None, :] < rows
 
     STEPS: tl.constexpr = TILE_OCTETS // OCTETS  # in a tile
-    tiles = panel_of(matrix, panel, groups, TYPE)
-    # Padding repeats the last row, which spares the loop a mask.
-    order = paired_order() if IN_PAIRS else tl.arange(0, 8 * OCTETS)
-    inputs = tl.minimum(row, rows - 1)[None, :] * groups * INPUTS + order[:, None]
-    total = tl.zeros((CHANNELS, ROW_TILE), tl.float32)
     first = split * groups // splits * STEPS
-    # Naming the stages here has every load fetched ahead, the scales' too.
-    for step in tl.range(first, (split + 1) * groups // splits * STEPS, num_stages=STAGES):
-        values = tl.load(x + step * 8 * OCTETS + inputs)
-        if IN_PAIRS:
-            weights = paired_weights(tiles, step, values.dtype, TYPE)
-        else:
-            weights = float_weights(tiles, step // STEPS, step % STEPS * OCTETS, OCTETS, TYPE)
-        total = tl.dot(weights.to(values.dtype), values, total, input_precision="ieee")
+    end = (split + 1) * groups // splits * STEPS
+    # Padding repeats the last row, which spares the loop a mask.
+    total = _products(
+        x, tl.minimum(row, rows - 1), matrix, panel, groups, first, end, TYPE, OCTETS, IN_PAIRS, STAGES
+    )
 
     column = panel * CHANNELS + tl.arange(0, CHANNELS)[:, None]
     is_last = splits == 1
@@ -95,6 +126,44 @@ def multiply_tiles(
         tl.store(results, total, mask=is_result)
 
 
+@triton.jit(do_not_specialize=["experts", "rows", "picks_per_row", "groups"])
+def multiply_experts(
+    x: tl.tensor,
+    matrix: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    routes: tl.tensor,
+    experts: tl.tensor,
+    rows: tl.tensor,
+    picks_per_row: tl.tensor,
+    groups: tl.tensor,
+    TYPE: tl.constexpr,
+    ROW_TILE: tl.constexpr,
+    OCTETS: tl.constexpr,
+    IN_PAIRS: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> None:
+    """One program sums one panel of one expert, for a tile of its picks. Those with no tile end at once."""
+    counts, picks, tiles = routes
+    if tl.program_id(0) >= tl.load(counts + experts):
+        return
+    first = tl.load(tiles + tl.program_id(0))
+    expert = first // rows
+    end = expert * rows + tl.load(counts + expert)
+    place = first + tl.arange(0, ROW_TILE)
+    pick = tl.load(picks + tl.minimum(place, end - 1))
+    panel = expert * tl.num_programs(1) + tl.program_id(1)
+    steps = groups * (TILE_OCTETS // OCTETS)
+    total = _products(
+        x, pick // picks_per_row, matrix, panel, groups, 0, steps, TYPE, OCTETS, IN_PAIRS, STAGES
+    )
+    channel = tl.arange(0, CHANNELS)[:, None]
+    if bias is not None:
+        total += tl.load(bias + panel * CHANNELS + channel).to(tl.float32)
+    results = out + (pick[None, :] * tl.num_programs(1) + tl.program_id(1)) * CHANNELS + channel
+    tl.store(results, total, mask=place[None, :] < end)
+
+
 @triton.jit(do_not_specialize=["first_panel"])
 def dequantise_tiles(matrix: tl.tensor, out: tl.tensor, first_panel: tl.tensor, TYPE: tl.constexpr) -> None:
     """One program writes one tile's weights into a plain [output][input] matrix."""
@@ -114,11 +183,7 @@ def multiply_directly(
     `arrivals` holds a zero for each of the programs that would fill the card, and is left that way.
     """
     panels, groups = matrix.levels.shape[:2]
-    is_amd = torch.version.hip is not None
-    in_pairs = tensor_cores and not is_amd
-    # Tensor cores take 8 rows, or on AMD 16, in the time of one. Without them every padding row is paid for.
-    smallest, largest = (16 if is_amd else 8, 32) if tensor_cores else (1, 16)
-    row_tile = min(max(triton.next_power_of_2(len(x)), smallest), largest)
+    row_tile = _row_tile(len(x), tensor_cores)
     row_tiles = triton.cdiv(len(x), row_tile)
     splits = max(min(triton.cdiv(len(arrivals), panels * row_tiles), groups // LEAST_GROUPS), 1)
     partial_sums = x.new_empty((splits if splits > 1 else 0, len(x), panels * PANEL), dtype=torch.float32)
@@ -133,13 +198,58 @@ def multiply_directly(
         out.stride(0),
         groups,
         int(adds),
-        TYPE=described(matrix.type),
-        ROW_TILE=row_tile,
-        OCTETS=TILE_OCTETS.value if in_pairs else (AMD_STEP if tensor_cores else FMA_STEP) // 8,
-        IN_PAIRS=in_pairs,
-        STAGES=4 if in_pairs else 2,
-        num_warps=4,
+        **_constants(matrix, row_tile, tensor_cores),
     )
+
+
+def routed_row_tile(rows: int, tensor_cores: bool) -> int:
+    """Few of a round's rows share an expert, and many of a prompt's."""
+    return _row_tile(rows if rows == 1 or rows > MAX_TREE_ROWS else 4, tensor_cores)
+
+
+def multiply_routed(
+    out: Tensor,
+    x: Tensor,
+    matrix: Tiles | Tensor,
+    bias: Tensor | None,
+    routes: Routes,
+    row_tile: int,
+    tensor_cores: bool,
+) -> None:
+    """`out` has a row for each pick. `x` has one for each pick too, or else for each row of the pass."""
+    experts = len(routes.counts) - 1
+    multiply_experts[len(routes.tiles), out.shape[1] // PANEL](
+        x,
+        pointers(matrix) if isinstance(matrix, Tiles) else matrix,
+        *(
+            bias,
+            out,
+            tuple(routes),
+            experts,
+            len(routes.picks) // experts,
+            len(out) // len(x),
+            x.shape[1] // GROUP,
+        ),
+        **_constants(matrix, row_tile, tensor_cores),
+    )
+
+
+def _row_tile(rows: int, tensor_cores: bool) -> int:
+    """Tensor cores take 8 rows, or on AMD 16, in the time of one. Without them, padding costs time."""
+    smallest, largest = (8 if torch.version.hip is None else 16, 32) if tensor_cores else (1, 16)
+    return int(min(max(triton.next_power_of_2(rows), smallest), largest))
+
+
+def _constants(matrix: Tiles | Tensor, row_tile: int, tensor_cores: bool) -> dict[str, object]:
+    is_fast = tensor_cores and torch.version.hip is None
+    return {
+        "TYPE": described(matrix.type) if isinstance(matrix, Tiles) else (),
+        "ROW_TILE": row_tile,
+        "OCTETS": TILE_OCTETS.value if is_fast else (AMD_STEP if tensor_cores else FMA_STEP) // 8,
+        "IN_PAIRS": is_fast and isinstance(matrix, Tiles),
+        "STAGES": 4 if is_fast else 2,
+        "num_warps": 4,
+    }
 
 
 def multiply_dequantised(out: Tensor, x: Tensor, matrix: Tiles, adds: bool) -> None:
