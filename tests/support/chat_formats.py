@@ -79,12 +79,47 @@ GEMMA4 = """{{ bos_token }}{% if enable_thinking or tools %}<|turn>system
 <|turn>{{ 'model' if m.role == 'assistant' else m.role }}
 {% if m.reasoning_content %}<|channel>thought
 {{ m.reasoning_content }}<channel|>{% endif %}
+{{ m.content if m.tool_calls -}}
 {% for c in m.tool_calls or [] %}<|tool_call>call:{{ c.function.name }}{{ '{' }}
 {%- for key, value in c.function.arguments | dictsort %}{{ key }}:<|"|>{{ value }}<|"|>
 {%- endfor %}}<tool_call|>
 {%- else %}{{ m.content | trim }}<turn|>
 {% endfor %}{% endif %}{% endfor %}{% if messages[-1].role != 'tool' %}<|turn>model
 {% endif %}"""
+HARMONY_MARKS = ["<|call|>", "<|return|>", "<|channel|>", "<|message|>", "<|constrain|>"]
+HARMONY = """<|start|>system<|message|>Reasoning: {{ reasoning_effort | default('medium') }}<|end|>
+{%- if tools %}<|start|>developer<|message|>{{ tools | tojson }}<|end|>{% endif %}
+{%- for m in messages %}{% if m.tool_calls %}
+{%- if m.content and m.thinking %}{{ raise_exception('one or the other') }}{% endif %}
+{%- if m.thinking %}<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}
+{%- set c = m.tool_calls[0].function %}<|start|>assistant to=functions.{{ c.name }}
+{{- '<|channel|>commentary json<|message|>' ~ c.arguments | tojson }}<|call|>
+{%- elif m.role == 'assistant' %}<|start|>assistant<|channel|>final<|message|>{{ m.content }}<|end|>
+{%- else %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% endif %}{% endfor %}<|start|>assistant"""
+LLAMA3_MARKS = ["<|eom_id|>", "<|eot_id|>", "<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>"]
+LLAMA3 = """{% if tools %}{{ tools | tojson }} {"name": a name, "parameters": dictionary of argument name}
+{% endif %}{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>
+{% if m.tool_calls %}{% if m.tool_calls[1:] %}{{ raise_exception('one call at a time') }}{% endif %}
+{% set c = m.tool_calls[0].function %}{"name": "{{ c.name }}", "parameters": {{ c.arguments | tojson }}}
+{%- else %}{{ m.content }}{% endif %}<|eot_id|>{% endfor %}<|start_header_id|>assistant<|end_header_id|>"""
+MISTRAL_MARKS = ["[INST]", "</s>", "[/INST]", "[TOOL_CALLS]", "[TOOL_RESULTS]", "[ARGS]", "[CALL_ID]"]
+
+
+def mistral(calls):
+    return (
+        """{{ tools | tojson if tools }}{% for m in messages %}
+{% for id in (m.tool_calls or []) | map(attribute='id') | list + [m.tool_call_id] * (m.role == 'tool') %}
+{% if id | length != 9 %}{{ raise_exception('an id has nine letters') }}{% endif %}{% endfor %}
+{% if m.role == 'tool' %}[TOOL_RESULTS]{{ m.tool_call_id }}{{ m.content }}
+{%- elif m.role != 'assistant' %}[INST]{{ m.content }}[/INST]{% else %}{{ m.content }}"""
+        + calls
+        + "</s>{% endif %}{% endfor %}"
+    )
+
+
+MISTRAL_LIST = "{% if m.tool_calls %}[TOOL_CALLS]{{ m.tool_calls | tojson }}{% endif %}"
+MISTRAL_NAMED = """{% for c in m.tool_calls or [] %}[TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]
+{{- c.function.arguments | tojson }}{% endfor %}"""
 
 
 class Family(NamedTuple):
@@ -118,6 +153,13 @@ FAMILIES = {
     ),
     "gemma3": Family(GEMMA3, ["<start_of_turn>", "<end_of_turn>"], []),
     "gemma4": Family(GEMMA4, GEMMA4_MARKS, []),
+    "gpt-oss": Family(HARMONY, HARMONY_MARKS, []),
+    "llama3": Family(LLAMA3, LLAMA3_MARKS, []),
+    "mistral-nemo": Family(mistral(MISTRAL_LIST), MISTRAL_MARKS, []),
+    "mistral-small": Family(mistral(MISTRAL_NAMED), MISTRAL_MARKS, []),
+    "granite": Family(
+        chatml(listing("Use <|tool_call|>."), "{{ m.content }}", "{{ '' }}"), [*IM, "<|tool_call|>"], []
+    ),
 }
 
 
@@ -131,6 +173,8 @@ def write_family_text(folder, name, template=None):
         for token, (text, special) in enumerate(listed, 300)
     }
     edit_json(folder / "tokenizer_config.json", added_tokens_decoder=added)
+    if name == "gpt-oss":
+        edit_json(folder / "tokenizer_config.json", eos_token="<|return|>")
     return folder
 
 

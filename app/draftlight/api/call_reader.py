@@ -25,6 +25,7 @@ class CallReader:
         self._is_held = structure.must_call
         self._pending = ""
         self._follows_call = False
+        self._has_text = False
         self._num_sent: int | None = None  # characters of the arguments of a call that is still growing
         self._searched = 0  # no closer before this place ends the pending call
 
@@ -38,6 +39,11 @@ class CallReader:
     def _read(self, is_final: bool) -> list[Part]:
         opener = self._format.opener
         parts: list[Part] = []
+        if self._format.starts_reply and (
+            self._has_text or not opener.startswith(self._pending[: len(opener)])
+        ):
+            self._has_text = True
+            return self._take_text(len(self._pending))
         while (start := self._pending.find(opener)) >= 0:
             # White space before a call belongs to the call, unless that turns out to be text.
             parts += self._take_text(len(self._pending[:start].rstrip()))
@@ -48,7 +54,7 @@ class CallReader:
                 self._pending = self._pending[end:]
                 self._follows_call = True
             elif is_final:
-                parts += self._take_text(body_start)
+                parts += self._take_text(len(self._pending) if self._format.starts_reply else body_start)
             else:
                 return parts
             self._searched = 0
@@ -69,8 +75,9 @@ class CallReader:
         if self._is_held and (begun := self._format.read_begun(self._pending[start:])):
             return self._read_growing(*begun, is_final)
         # A closer may also stand within a string, so each is tried in turn.
-        while (end := self._pending.find(closer, max(start, self._searched))) >= 0:
-            self._searched = end + len(closer)
+        ending = closer or self._format.opener
+        while (end := self._pending.find(ending, max(start, self._searched))) >= 0:
+            self._searched = end + len(ending)
             if pieces := self._whole(self._pending[start:end]):
                 return pieces, end + len(closer)
         # Small models often end their turn without the closer.

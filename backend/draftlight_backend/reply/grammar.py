@@ -27,6 +27,7 @@ class Dialect(NamedTuple):
     tags: ReasoningTags | None
     reasoning: Reasoning
     prefix: str  # the space that some tokenizers put before a text, which the reply may begin with
+    preamble: int | None = None  # the token that `calls` names so
 
 
 def reply_grammar(structure: Structure, dialect: Dialect, enforcer: Enforcer) -> str:
@@ -38,42 +39,46 @@ def reply_grammar(structure: Structure, dialect: Dialect, enforcer: Enforcer) ->
 
 
 def _reply(answer: str, dialect: Dialect, rules: Rules) -> str:
-    _, tags, reasoning, prefix = dialect
+    _, tags, reasoning, prefix, _ = dialect
     start = f"{literal(prefix)}? " if prefix else ""
     if not tags or reasoning == "none":
         return start + answer
     opening = "" if reasoning == "open" else f"{start}{literal(tags.open)} "
     thought = rules.shortest(f"{opening}{ANY_TEXT} {literal(tags.close)}")
-    thought = f'{thought} ("\\n" | "\\n\\n")?'
+    if not tags.headers:
+        thought = f'{thought} ("\\n" | "\\n\\n")?'
     before = thought if reasoning == "open" else one_of([thought, start or NOTHING])
     return f"{before} {answer}"
 
 
 def _answers(structure: Structure, dialect: Dialect, enforcer: Enforcer, rules: Rules) -> list[str]:
-    calls, tags, reasoning, _ = dialect
+    calls, tags, reasoning, _, preamble = dialect
     opener = literal(calls.opener)
+    header = f"{literal(tags.headers[0])} " if tags and tags.headers and reasoning != "none" else ""
     # An opening tag at the very start can only be the reasoning's.
     unless = [f"{SPACE} {literal(tags.open)} {ANY_TEXT}"] if tags and reasoning == "possible" else []
     after_opener = _calls(structure, calls, enforcer, rules) if structure.callable else None
-    called = [f"{opener} {after_opener}"] if after_opener else []
+    before = (f"<[{preamble}]>?" if preamble else "") if calls.starts_reply else opener
+    called = [f"{before} {after_opener}"] if after_opener else []
     if structure.must_call:
         return called
     if structure.schema is not None:
         document = enforcer.document(structure.schema, "The schema", structure.strict)
         # The model may not have seen this schema, so the required keys lead it, in the order that was chosen.
-        return [
-            answer_grammar(document, rules, Order.LISTED if structure.strict else Order.REQUIRED),
-            *called,
-        ]
+        order = Order.LISTED if structure.strict else Order.REQUIRED
+        return [header + answer_grammar(document, rules, order), *called]
     if structure.pattern is not None:
         enforcer.note_pattern(structure.pattern)
-        return [rules.terminal(lark_pattern(structure.pattern), unless), *called]
+        return [header + rules.terminal(lark_pattern(structure.pattern), unless), *called]
+    if calls.starts_reply:
+        heads = [f"{literal(calls.head(tool.name))} {ANY_TEXT}" for tool in structure.tools]
+        return [f"{header}{rules.terminal(ANY_TEXT, [*unless, *heads])}?", *called]
     if not after_opener:
         # Without its last character too, or a model that means to call would write all the rest.
         begun_call = f"{ANY_TEXT} {literal(calls.opener[:-1])} {ANY_TEXT}"
-        return [rules.terminal(ANY_TEXT, [*unless, begun_call]) + "?"]
+        return [f"{header}{rules.terminal(ANY_TEXT, [*unless, begun_call])}?"]
     text_then_opener = rules.shortest(rules.terminal(f"({ANY_TEXT} {opener})", unless))
-    return [f"{text_then_opener} {after_opener}", rules.terminal(ANY_TEXT, unless) + "?"]
+    return [f"{header}{text_then_opener} {after_opener}", f"{header}{rules.terminal(ANY_TEXT, unless)}?"]
 
 
 def _calls(structure: Structure, calls: CallFormat, enforcer: Enforcer, rules: Rules) -> str:
@@ -85,9 +90,4 @@ def _calls(structure: Structure, calls: CallFormat, enforcer: Enforcer, rules: R
         bodies.append(
             calls.body_grammar(tool.name, parameters, Order.LISTED if tool.strict else Order.ANY, rules)
         )
-    rest = rules.add(f"{one_of(bodies)} {literal(calls.closer)}")
-    if structure.parallel_calls is False:
-        return rest
-    # A model may write the separator and mean to go on in words. That must not force another call on it.
-    gap = literal(calls.separator)
-    return f"{rest} ({gap} {literal(calls.opener)} {rest})* {gap}?"
+    return calls.calls_grammar(rules.add(one_of(bodies)), structure.parallel_calls is not False)

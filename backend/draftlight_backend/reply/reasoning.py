@@ -80,7 +80,7 @@ class ReasoningSplitter:
         if not is_final and tags.opening[:-1].startswith(text.lstrip()):
             return Layout(settled=-1)  # not even a token without text can be placed yet
         if not opening and not self._prompt_opened:
-            return Layout(len(text))
+            return self._with_header(Layout(len(text)), is_final)
 
         start = _after_breaks(text, opening.end() if opening else 0)
         if opening and tags.opening.startswith(text.lstrip()):
@@ -88,9 +88,24 @@ class ReasoningSplitter:
         if (close := text.find(tags.close, start)) >= 0:
             end = _before_breaks(text, close)
             block_end = close + len(tags.close)
-            return Layout(len(text), start, end, block_end, _after_breaks(text, block_end))
+            return self._with_header(
+                Layout(len(text), start, end, block_end, _after_breaks(text, block_end)), is_final
+            )
         end = len(text) if is_final else _before_breaks(text, _unfinished_tag(text, tags.close))
         return Layout(max(start, end), start, end, len(text) + 1, len(text) + 1)
+
+    def _with_header(self, layout: Layout, is_final: bool) -> Layout:
+        """An answer's header belongs to the block before it. A call's stays in the answer, for its reader."""
+        headers = self._tags.headers
+        start = layout.block_end
+        rest = self._text[start : start + max(map(len, headers), default=0)]
+        header = next(filter(rest.startswith, headers), None)
+        if header is None and headers and any(each.startswith(rest) for each in (*headers, self._tags.open)):
+            if not is_final:
+                return layout._replace(settled=start)
+            header = rest  # the reply ended within it
+        end = start + len(header or "")
+        return layout._replace(block_end=end, answer_start=end) if header else layout
 
 
 def _after_breaks(text: str, offset: int) -> int:

@@ -46,7 +46,8 @@ class Structurer:
         if structure.must_call and structure.parallel_calls is None and not self._template.knows_tools:
             # Such a model, once it may write nothing but calls, invents one after another.
             structure = replace(structure, parallel_calls=False)
-        dialect = Dialect(self._template.call_format, tags, reasoning, prefix)
+        calls = self._template.call_format
+        dialect = Dialect(calls, tags, reasoning, prefix, self._tokenizer.controls.get(calls.preamble))
         constraint, notices = self._as_far_as_possible(structure, dialect, request.continues)
         if structure.description and not request.messages:
             notices.append(UNSHOWN_NOTICE)

@@ -14,7 +14,7 @@ from draftlight_models.files import read_text
 
 from .efforts import NO_EFFORT, find_efforts, nearest_effort
 from .escaping import Escaper
-from .markers import REASONING_TAGS, WITHIN_REPLIES, ReasoningTags
+from .markers import HARMONY, REASONING_TAGS, ReasoningTags
 from .message import Message, Tool
 from .sandbox import compile_template
 from .tokenizer import Tokenizer, pattern_for
@@ -82,12 +82,13 @@ class ChatTemplate:
         self._reads_reasoning = SAMPLE_REASONING in reasoned
         samples = sample + reasoned + self._try_render(sample_chat, enable_thinking=True)
         used = pattern_for([*tokenizer.controls, *tokenizer.added]).findall(samples)
-        tokenizer.make_controls([*filter(MARKER.fullmatch, used), *WITHIN_REPLIES])
+        self.reasoning_tags = _reasoning_tags(source, tokenizer)
+        tokenizer.shown = tokenizer.shown.union(self.reasoning_tags.tokens if self.reasoning_tags else ())
+        tokenizer.make_controls([*filter(MARKER.fullmatch, used), *tokenizer.shown])
         self._control = pattern_for(tokenizer.controls)
-        self._markers = pattern_for(WITHIN_REPLIES.union(tokenizer.controls))
+        self._markers = pattern_for(tokenizer.shown.union(tokenizer.controls))
         self.end_tokens, self.end_texts = self._turn_ends(sample, given.stops)
 
-        self.reasoning_tags = _reasoning_tags(source, tokenizer)
         self.can_switch_thinking = "enable_thinking" in source and self._switch_has_effect()
         self.efforts = self._find_efforts() if "reasoning_effort" in source else ()
 
@@ -124,11 +125,14 @@ class ChatTemplate:
         text = ""
         if tags and not tags.are_closed_after(prompt_tail):
             is_open = tags.are_open_after(prompt_tail)
+            line_break = "" if tags.headers else "\n"
             if reply.reasoning and not is_open:
-                text += f"{tags.opening}\n"
+                text += tags.opening + line_break
             text += escaper.hide_in_reply(reply.reasoning)
             if reply.content and (reply.reasoning or is_open):
-                text += f"\n{tags.close}{tags.gap}"
+                text += line_break + tags.close + tags.gap
+            if reply.content and tags.headers:
+                text += tags.headers[0]
         return self._encode(text + escaper.hide_in_reply(reply.content), escaper)
 
     def raw_ids(self, text: str) -> list[int]:
@@ -168,11 +172,13 @@ class ChatTemplate:
         """
         controls = self._tokenizer.controls
         after_answer = found[1] if (found := AFTER_ANSWER.search(sample)) else ""
-        closing = [name for name in self._control.findall(after_answer) if name not in WITHIN_REPLIES]
+        shown = self._tokenizer.shown
+        closing = [name for name in self._control.findall(after_answer) if name not in shown]
         names = [self._named_tokens.get("eos_token", ""), *closing[:1], self.call_format.end_token]
         spelt = SPELT_MARKER.match(self._control.split(after_answer)[0])
-        texts = (spelt[1],) if spelt and spelt[1] not in WITHIN_REPLIES else ()
-        ids = frozenset(controls[name] for name in (*names, *stops) if name in controls)
+        texts = (spelt[1],) if spelt and spelt[1] not in shown else ()
+        inner = self.reasoning_tags.tokens if self.reasoning_tags else ()
+        ids = frozenset(controls[name] for name in (*names, *stops) if name in controls and name not in inner)
         return ids, tuple(dict.fromkeys([*texts, *(stop for stop in stops if stop not in controls)]))
 
     def _check_shows_user(self, sample: str, origin: str) -> None:
@@ -238,6 +244,8 @@ def _as_templates_read(message: Message) -> dict[str, Any]:
 
 def _reasoning_tags(source: str, tokenizer: Tokenizer) -> ReasoningTags | None:
     """The template's word counts for more than the vocabulary's."""
+    if HARMONY.headers[0] in source:
+        return HARMONY
     for known in (source, set(tokenizer.pieces.values())):
         for tags in REASONING_TAGS:
             if tags.open in known or tags.close in known:

@@ -28,6 +28,7 @@ class Tokenizer(ABC):
     added: dict[str, int]  # ordinary tokens that are found whole in a text, before it is split
     start_ids: list[int]  # what the tokenizer puts before a raw text: a BOS token, or nothing
     strips_leading_space: bool  # whether a text's first space is the tokenizer's own
+    shown = WITHIN_REPLIES  # the control tokens that have text
 
     @property
     def size(self) -> int:
@@ -45,7 +46,7 @@ class Tokenizer(ABC):
     def token_bytes(self, token: int) -> bytes:
         """Gives the token's bytes, which may be part of a character. Most control tokens have none."""
         piece = self.pieces.get(token, "")
-        is_silent = self.controls.get(piece) == token and piece not in WITHIN_REPLIES
+        is_silent = self.controls.get(piece) == token and piece not in self.shown
         return b"" if is_silent else self._piece_bytes(piece)
 
     def _piece_bytes(self, piece: str) -> bytes:

@@ -1,17 +1,24 @@
 """This finds what a chat template knows of tools, and writes whatever it lacks into the messages' text."""
 
+import hashlib
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from .calls.gemma_calls import GemmaCalls
 from .calls.interface import CallFormat
-from .calls.json_calls import JsonCalls
+from .calls.json_calls import JsonCalls, ListedCalls
+from .calls.named_calls import HARMONY_CALLS, ID_PATTERN, LLAMA_CALLS, MISTRAL_NAMED_CALLS
 from .calls.xml_calls import XmlCalls
+from .markers import GRANITE_CALLS, MISTRAL_CALLS
 from .message import Message, Tool, ToolCall
 
 JSON_CALLS = JsonCalls()
-FORMATS = (GemmaCalls(), XmlCalls(), JSON_CALLS)  # the last one's sign is also in the one before
+TAGGED_FORMATS = (GemmaCalls(), XmlCalls(), JSON_CALLS)
+LISTED_FORMATS = (ListedCalls(MISTRAL_CALLS, has_short_ids=True), ListedCalls(GRANITE_CALLS))
+# A template may hold the signs of several, and the first counts.
+FORMATS = (*TAGGED_FORMATS, HARMONY_CALLS, LLAMA_CALLS, *MISTRAL_NAMED_CALLS, *LISTED_FORMATS)
 
 SAMPLE_TOOL = Tool("SampleTool", "Looks.", {"type": "object", "properties": {"at": {"type": "string"}}})
 SAMPLE_EXCHANGE = [
@@ -47,6 +54,8 @@ class ToolSupport:
 
     def adapted(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:
         """Gives messages from which the template drops nothing."""
+        if self.format.starts_reply:
+            messages = _one_call_a_turn(messages)
         chat = [self._adapted(message) for message in messages]
         if not tools or self.shows_tools:
             return chat
@@ -55,14 +64,44 @@ class ToolSupport:
         return [Message("system", "\n\n".join([*system, INSTRUCTIONS.format(tools=listed)])), *chat]
 
     def _adapted(self, message: Message) -> Message:
+        own = self.format if isinstance(self.format, ListedCalls) else None
+        if self.format.has_short_ids:
+            calls = tuple(replace(call, id=_short_id(call.id)) for call in message.tool_calls)
+            result_of = _short_id(message.tool_call_id) if message.role == "tool" else ""
+            message = replace(message, tool_calls=calls, tool_call_id=result_of)
         if message.tool_calls and not self.shows_calls:
-            parts = filter(None, [message.content, *map(JSON_CALLS.write, message.tool_calls)])
+            parts = filter(None, [message.content, (own or JSON_CALLS).write(message.tool_calls)])
             return replace(message, content="\n".join(parts), tool_calls=())
-        if message.role == "tool" and not (self.shows_calls and self.shows_results):
+        if message.role == "tool" and not ((self.shows_calls or own) and self.shows_results):
             return Message(
                 "user", (TAGGED_RESULT if self.shows_tools else WORDED_RESULT).format(message.content)
             )
         return message
+
+
+def _short_id(given: str) -> str:
+    return given if re.fullmatch(ID_PATTERN, given) else hashlib.sha256(given.encode()).hexdigest()[:9]
+
+
+def _one_call_a_turn(messages: Sequence[Message]) -> list[Message]:
+    """Such a template refuses or drops a turn's text and further calls. So each call gets a turn."""
+    chat: list[Message] = []
+    waiting: list[Message] = []
+    for message in messages:
+        if message.role == "tool" and waiting:
+            ids = [each.tool_calls[0].id for each in waiting]
+            chat += [
+                waiting.pop(ids.index(message.tool_call_id) if message.tool_call_id in ids else 0),
+                message,
+            ]
+            continue
+        chat += waiting
+        waiting = [Message("assistant", "", (call,)) for call in message.tool_calls]
+        if message.content or not waiting:
+            chat.append(replace(message, tool_calls=()))
+        else:
+            waiting[0] = replace(waiting[0], reasoning=message.reasoning)
+    return chat + waiting
 
 
 def find_tool_support(source: str, render: TryRender) -> ToolSupport:

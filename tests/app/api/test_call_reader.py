@@ -8,11 +8,11 @@ import pytest
 from draftlight.api.call_reader import CallReader
 from draftlight_backend.structure import Structure
 from draftlight_models.text.message import Tool
-from draftlight_models.text.tool_support import FORMATS
+from draftlight_models.text.tool_support import TAGGED_FORMATS
 from tests.support.chat_formats import CLOCK, WEATHER
 from tests.support.schemas import TEXT, matching, or_null
 
-GEMMA, XML, JSON = FORMATS
+GEMMA, XML, JSON = TAGGED_FORMATS
 OSLO = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
 IN_OSLO = ("weather", {"city": "Oslo"})
 

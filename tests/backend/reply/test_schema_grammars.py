@@ -14,11 +14,11 @@ from draftlight_backend.reply.structuring import Structurer
 from draftlight_backend.requests import MAX_K, Request, Sampling
 from draftlight_backend.structure import BadSchema, Structure
 from draftlight_models.text.message import Tool
-from draftlight_models.text.tool_support import FORMATS
+from draftlight_models.text.tool_support import TAGGED_FORMATS
 from tests.support import hard_schemas as hard
 from tests.support.schemas import FLAG, TEXT, WHOLE, among, between, listed, matching, or_null, record
 
-GEMMA, XML, JSON = FORMATS
+GEMMA, XML, JSON = TAGGED_FORMATS
 END = 256
 
 
@@ -37,7 +37,9 @@ class Bytes:
         return list("".join(parts).encode())
 
 
-STRUCTURERS = {each: Structurer(Bytes(each), Bytes(each), END + 1, frozenset([END])) for each in FORMATS}
+STRUCTURERS = {
+    each: Structurer(Bytes(each), Bytes(each), END + 1, frozenset([END])) for each in TAGGED_FORMATS
+}
 
 
 class Grammar:
@@ -99,7 +101,7 @@ def for_tool(parameters, calls=JSON, strict=False):
 
 
 def each_format(test):
-    return pytest.mark.parametrize("calls", FORMATS, ids=["gemma", "xml", "json"])(test)
+    return pytest.mark.parametrize("calls", TAGGED_FORMATS, ids=["gemma", "xml", "json"])(test)
 
 
 def orders(value):

@@ -18,6 +18,8 @@ from tests.support.replies import Reply, always_branching, certain, load, reques
 from tests.support.schemas import SCHEMAS, TEXT, WHOLE, among, between, listed, matching, or_null, record
 
 PAIR = record(name=TEXT, age=WHOLE)
+ANALYSIS, FINAL = "<|channel|>analysis<|message|>", "<|channel|>final<|message|>"
+NEXT_MESSAGE = "<|end|><|start|>assistant"
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +73,7 @@ def test_forced_tokens_take_no_pass_of_either_model(puppets):
         ("smollm3", "<think>\n", "\n</think>\n\n"),
         ("qwen3.5", "", "\n</think>\n\n"),
         ("gemma4", "<|channel>thought\n", "<channel|>"),
+        ("gpt-oss", ANALYSIS, NEXT_MESSAGE + FINAL),
     ],
 )
 def test_reasoning_is_free_and_can_be_stopped_and_continued_anywhere(puppets, name, opening, closing, k):
@@ -131,7 +134,64 @@ AWKWARD = Tool(
 UNPARTED = Tool("counts", "", {"type": "object", "additionalProperties": False, "maxProperties": 0})
 
 
-@pytest.mark.parametrize("name", ["smollm2", "qwen3", "qwen3.5", "gemma4"])
+OSLO = '{"city": "Oslo"}'
+IN_OSLO = ["weather", OSLO]
+HARMONY_CALL = f"<|channel|>commentary to=functions.weather <|constrain|>json<|message|>{OSLO}"
+LLAMA_CALL = f'{{"name": "weather", "parameters": {OSLO}}}'
+LISTED_CALL = f'{{"name": "weather", "arguments": {OSLO}}}'
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "thought", "expected"),
+    [
+        ("gpt-oss", f"{ANALYSIS}Hm{NEXT_MESSAGE}{HARMONY_CALL}", "Hm", IN_OSLO),
+        ("gpt-oss", HARMONY_CALL, "", IN_OSLO),
+        ("gpt-oss", f"{ANALYSIS}Hm{NEXT_MESSAGE}{FINAL}Sunny", "Hm", ["Sunny"]),
+        ("gpt-oss", f"{FINAL}Sunny", "", ["Sunny"]),
+        ("llama3", LLAMA_CALL, "", IN_OSLO),
+        ("llama3", f"<|python_tag|>{LLAMA_CALL}", "", IN_OSLO),
+        ("llama3", f"Write {LLAMA_CALL}", "", [f"Write {LLAMA_CALL}"]),
+        ("llama3", '{"name": "Al", "age": 3}', "", ['{"name": "Al", "age": 3}']),
+        (
+            "mistral-nemo",
+            f'[TOOL_CALLS][{LISTED_CALL[:-1]}, "id": "a1b2c3d4e"}}, {LISTED_CALL}]',
+            "",
+            IN_OSLO * 2,
+        ),
+        ("mistral-nemo", f"So[TOOL_CALLS] [{LISTED_CALL}]", "", ["So", *IN_OSLO]),
+        (
+            "mistral-small",
+            f"[TOOL_CALLS]weather[CALL_ID]a1b2c3d4e[ARGS]{OSLO}[TOOL_CALLS]weather[ARGS]{OSLO}",
+            "",
+            IN_OSLO * 2,
+        ),
+        ("mistral-small", "A [list]", "", ["A [list]"]),
+        ("granite", f"<|tool_call|>[{LISTED_CALL}]", "", IN_OSLO),
+    ],
+    ids=range(13),
+)
+def test_a_family_may_answer_or_call_in_its_own_way(puppets, name, written, thought, expected):
+    puppet = puppets[name]
+    puppet.says(written)
+    structure = Structure(None, (WEATHER, CLOCK))
+    result = run(puppet, 3, structure=structure)
+    assert (result.ids, parts(result)[0], result.reason) == (
+        puppet.template.raw_ids(written),
+        thought,
+        "stop",
+    )
+    reader = CallReader(puppet.template.call_format, structure)
+    read = [part for token in result.tokens if not token.reasoning for part in reader.push(token.text)]
+    read += reader.finish()
+    text = "".join(part for part in read if isinstance(part, str))
+    assert [text] * bool(text) + [
+        part.name or part.arguments for part in read if not isinstance(part, str)
+    ] == expected
+
+
+@pytest.mark.parametrize(
+    "name", ["smollm2", "qwen3", "qwen3.5", "gemma4", "gpt-oss", "llama3", "mistral-nemo", "mistral-small"]
+)
 def test_a_random_models_required_calls_are_read_as_valid_arguments(puppets, name):
     puppet = puppets[name]
     called = set()
@@ -141,7 +201,9 @@ def test_a_random_models_required_calls_are_read_as_valid_arguments(puppets, nam
         result = run(puppet, 3, thinking=False, temperature=1, seed=seed, structure=structure)
         if result.reason == "stop":
             reader = CallReader(puppet.template.call_format, structure)
-            head, *pieces = [p for t in result.tokens for p in reader.push(t.text)] + reader.finish()
+            head, *pieces = [
+                p for t in result.tokens if not t.reasoning for p in reader.push(t.text)
+            ] + reader.finish()
             jsonschema.validate(json.loads("".join(piece.arguments for piece in pieces)), tool.parameters)
             called.add(head.name)
     # A random model never spells the tag that ends a bare string.

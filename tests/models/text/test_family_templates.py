@@ -48,6 +48,10 @@ def test_prompt_ids_equal_transformers_on_turns_1_and_3(folders, name):
         ("qwen3.5", {"<|im_end|>"}, THINK, "XmlCalls"),
         ("gemma3", {"<end_of_turn>"}, None, "JsonCalls"),
         ("gemma4", {"<turn|>", "<|tool_response>"}, THOUGHT_CHANNEL, "GemmaCalls"),
+        ("llama3", {"<|eot_id|>", "<|eom_id|>"}, None, "NamedCalls"),
+        ("mistral-nemo", {"</s>"}, None, "ListedCalls"),
+        ("mistral-small", {"</s>"}, None, "NamedCalls"),
+        ("granite", {"<|im_end|>"}, None, "ListedCalls"),
     ],
 )
 def test_a_template_tells_its_familys_marks(folders, name, ends, tags, calls):
@@ -65,6 +69,29 @@ def test_tools_calls_and_results_all_reach_the_model_once(folders, name):
     assert [text.count(part) for part in ("Be brief", "Rain?", "Oslo", "Sunny")] == [1, 1, 1, 1]
     assert text.index("weather") < text.index("Rain?") < text.rindex("weather") < text.index("Sunny")
     assert ("You can call these tools" in text) == (name in ("smollm2", "gemma3"))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_turn_with_text_and_several_calls_loses_none(folders, name):
+    template, tokenizer = opened(folders[name])
+    cities = ("Oslo", "Rome")
+    calls = tuple(ToolCall("weather", {"city": city}, f"call_for_{city}") for city in cities)
+    results = [
+        Message("tool", f"Sunny in {city.upper()}", tool_call_id=f"call_for_{city}") for city in cities
+    ]
+    chat = [EXCHANGE[0], Message("assistant", "Let me see", calls, reasoning="Hm"), *results[::-1]]
+    text = b"".join(map(tokenizer.token_bytes, template.prompt_ids(chat, None, [WEATHER]))).decode()
+    assert "Let me see" in text and all(text.index(city) < text.index(city.upper()) for city in cities)
+
+
+def test_harmony_goes_on_past_the_end_of_a_message(folders):
+    template, tokenizer = opened(folders["gpt-oss"])
+    assert {tokenizer.pieces[token] for token in template.end_tokens} == {"<|return|>", "<|call|>"}
+    assert template.efforts == ("low", "medium", "high") and not template.end_texts
+    begun = template.begun_ids(Message("assistant", "So", reasoning="Hm"), "<|end|><|start|>assistant")
+    assert begun == template.raw_ids(
+        "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>So"
+    )
 
 
 @pytest.mark.parametrize("name", FAMILIES)

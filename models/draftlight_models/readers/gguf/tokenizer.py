@@ -41,6 +41,10 @@ class GgufTokenizer(Tokenizer):
         self.start_ids = [bos] if adds_bos and bos is not None else []
         self.added = vocabulary.of_kind(TokenKind.USER_DEFINED)
         self._added_pattern = pattern_for(self.added)
+        # Phi-3's markers take the white space after them along, which its file does not say.
+        is_phi = vocabulary.metadata["general.architecture"] == "phi3" and not vocabulary.pre_tokenizer
+        markers = self.controls | self.added if is_phi else {}
+        self._strips_after = {markers[name] for name in markers.keys() - {"<unk>", "<s>", "<|endoftext|>"}}
 
     def make_controls(self, names: Iterable[str]) -> None:
         super().make_controls(names)
@@ -55,7 +59,7 @@ class GgufTokenizer(Tokenizer):
             for place, text in enumerate(self._added_pattern.split("".join(map(str, run)))):
                 if place % 2:
                     ids.append(self.added[text])
-                elif text:
+                elif text := text.lstrip() if ids and ids[-1] in self._strips_after else text:
                     ids += self._encode_stretch(text)
         return ids
 

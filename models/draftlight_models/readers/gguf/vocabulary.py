@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from draftlight_models.config.values import Config, wrong_value
 from draftlight_models.errors import DraftlightError
-from draftlight_models.text.markers import GEMMA_CALL_TAGS, GEMMA_QUOTE, THOUGHT_CHANNEL
+from draftlight_models.text.markers import GEMMA_CALL_TAGS, GEMMA_QUOTE, HARMONY, THOUGHT_CHANNEL
 from draftlight_models.text.tokenizer import SPACE_MARK
 
 from .header import Strings
@@ -30,6 +30,7 @@ END_MARKERS = (
     "<|im_end|>",
     "<|endoftext|>",
     "<|end|>",
+    "<|return|>",
     "<end_of_turn>",
     "<turn|>",
     "<|tool_response>",
@@ -84,7 +85,9 @@ class Vocabulary:
         tokens.append(added.get("<eos>", added.get("</s>")))  # to Gemma, the second is a tag of HTML
         if isinstance(listed := self.metadata.get(f"{PREFIX}eos_token_ids"), tuple):  # Ollama writes this
             tokens += filter(self._is_token, listed)
-        return frozenset(token for token in tokens if token is not None)
+        # gpt-oss goes on after the token with which Phi ends its turn.
+        inner = added.get("<|end|>") if added.keys() >= {*HARMONY.tokens, "<|return|>"} else None
+        return frozenset(token for token in tokens if token is not None and token != inner)
 
     def _is_token(self, token: object) -> bool:
         return isinstance(token, int) and 0 <= token < len(self.texts)

@@ -1,8 +1,11 @@
-"""SmolLM3, Qwen2.5 and Qwen3 write a call as a JSON object. Models with no format are taught this one."""
+"""SmolLM3, Qwen2.5 and Qwen3 write a call as a JSON object. Models with no format are taught this one.
+
+Granite 3 and the earlier Mistrals write one list of such objects.
+"""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..lark import Rules, literal, possible
@@ -12,6 +15,7 @@ from ..schemas.members import Order
 from ..schemas.reading import PlainSchema
 from ..schemas.values import ValueGrammar
 from .interface import JSON, CallFormat, call_of, tool_named
+from .named_calls import ID_PATTERN
 
 HEAD = re.compile(r'\n\{"name": "([^"]+)", "arguments": ')
 TAIL = "}\n"
@@ -21,9 +25,8 @@ class JsonCalls(CallFormat):
     opener, closer = CALL_TAGS
     sign = opener
 
-    def write(self, call: ToolCall) -> str:
-        body = json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
-        return f"{self.opener}\n{body}\n{self.closer}"
+    def write(self, calls: Sequence[ToolCall]) -> str:
+        return "\n".join(f"{self.opener}\n{_written(call)}\n{self.closer}" for call in calls)
 
     def read(self, body: str, tools: Mapping[str, Tool]) -> list[ToolCall]:
         value = JSON.decode(body)
@@ -41,6 +44,34 @@ class JsonCalls(CallFormat):
         # The arguments hold no line break, so the first tail is the call's own.
         arguments, tail, _ = text[head.end() :].partition(TAIL)
         return head[1], arguments if tail else arguments.removesuffix("}")
+
+
+class ListedCalls(JsonCalls):
+    closer = ""
+
+    def __init__(self, opener: str, has_short_ids: bool = False) -> None:
+        self.opener = self.sign = opener
+        self.has_short_ids = has_short_ids
+
+    def write(self, calls: Sequence[ToolCall]) -> str:
+        return f"{self.opener}[{', '.join(map(_written, calls))}]"
+
+    def body_grammar(self, name: str, parameters: PlainSchema, order: Order, rules: Rules) -> str:
+        head = literal(f'{{"name": "{name}", "arguments": ')
+        values = ValueGrammar(parameters, rules, order)
+        own_id = f'(/, "id": "{ID_PATTERN}"/)?' if self.has_short_ids else ""
+        return f"{head} {possible(values.value(values.arguments()))} {own_id} {literal('}')}"
+
+    def calls_grammar(self, body: str, may_repeat: bool) -> str:
+        more = f'(", " {body})*' if may_repeat else ""
+        return f'" "? "[" {body} {more} "]"'
+
+    def read_begun(self, text: str) -> None:
+        return None
+
+
+def _written(call: ToolCall) -> str:
+    return json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
 
 
 def _call(entry: Any, tools: Mapping[str, Tool]) -> ToolCall:
