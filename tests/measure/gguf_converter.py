@@ -1,25 +1,33 @@
-"""Has llama.cpp's own converter write a tiny model of each newer family, and compares logits from the files.
+"""Has llama.cpp's own converter and quantiser write a tiny model of each newer family, and each drafter.
 
-It prints the largest difference from transformers' logits, and from llama.cpp's on the same file.
+For a model it prints the largest difference from transformers' logits, and for a drafter from its oracle's.
+A quantised file's are compared with those of its own weights in float32.
 """
 
 import argparse
+import itertools
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from draftlight_backend.steps.interface import Pass
 from tests.support.checkpoints import edit_json, write_sentencepiece_tokenizer
 from tests.support.convertible import write_convertible, write_gemma4_tokenizer
-from tests.support.families import WINDOW
+from tests.support.drafters import KINDS
+from tests.support.families import MIXTURES, QWEN2, QWEN3, WINDOW, write_seeing_qwen
 from tests.support.gguf_files import open_gguf
 from tests.support.replies import load
+from tests.support.steered_drafts import steered, worst_error
 
+TOKENS = torch.randint(300, (2 * WINDOW,), generator=torch.Generator().manual_seed(0))
 # Each is as llama.cpp expects the family's released models to be.
 GEMMA4_ROPE = {
     "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
@@ -36,6 +44,9 @@ MODELS = {
     ),
     "gemma4": ("gemma4", GEMMA4),
     "gemma4-unified": ("gemma4", GEMMA4 | {"model_type": "gemma4_unified_text"}),
+    "gemma4-moe": ("gemma4-moe", GEMMA4),
+    "qwen3.5-moe": ("qwen3.5-moe", {"linear_key_head_dim": 32}),
+    **{name: (name, {}) for name in ("granite-moe", "qwen3-moe", "gpt-oss", "phi3", "ministral3")},
     "gemma4-e": ("gemma4-e", GEMMA4 | {"num_kv_shared_layers": 2, "num_global_key_value_heads": None}),
 }
 # The converter knows a BPE by a hash of its ids, and cannot know a generated one.
@@ -54,23 +65,30 @@ model = llama_cpp.Llama(sys.argv[1], logits_all=True, type_k=0, type_v=0, n_thre
 model.eval(tokens)
 print(json.dumps(model.scores[: len(tokens)].tolist()))
 """
+TYPES = ("Q8_0", "IQ4_NL", "MXFP4_MOE")  # those whose blocks are narrow enough for a tiny model
+DRAFTERS = ("mtp", "assistant", "dflash", "dflash-gemma", "dflash2", "dspark")
 
 
 def write_model(folder, family, overrides):
     write_convertible(folder, family, **overrides)
-    if family == "gemma3":
+    if family in ("gemma3", "phi3"):
         (folder / "tokenizer.json").unlink()
         write_sentencepiece_tokenizer(folder)
     elif family.startswith("gemma4"):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(write_gemma4_tokenizer(folder))
-        rows = json.loads((folder / "config.json").read_text())["vocab_size"]
-        tokenizer.add_tokens([f"<unused{row}>" for row in range(len(tokenizer), rows)])  # it pads nothing
-        tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+        pad_gemma4_tokenizer(folder)
     if overrides.get("model_type") == "gemma4_unified_text":
         edit_json(folder / "config.json", architectures=["Gemma4UnifiedForConditionalGeneration"])
 
 
-def run(command, given):
+def pad_gemma4_tokenizer(folder):
+    """The converter pads nothing."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(write_gemma4_tokenizer(folder))
+    rows = json.loads((folder / "config.json").read_text())["vocab_size"]
+    tokenizer.add_tokens([f"<unused{row}>" for row in range(len(tokenizer), rows)])
+    tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def run(command, given=None):
     done = subprocess.run(command, input=json.dumps(given), capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stderr[-3000:])
@@ -78,40 +96,89 @@ def run(command, given):
 
 
 @torch.inference_mode()
+def logits_of(file, quant="none"):
+    return load(file, quant=quant).pair.target.step(Pass(TOKENS, 0, len(TOKENS))).logits.clone()
+
+
+@torch.inference_mode()
 def compare(folder, file, python):
-    tokens = torch.randint(300, (2 * WINDOW,), generator=torch.Generator().manual_seed(0))
-    ours = load(file, quant="none").pair.target.step(Pass(tokens, 0, len(tokens))).logits
-    reference = transformers.AutoModelForCausalLM.from_pretrained(folder)(tokens[None]).logits[0]
-    llama_cpp = torch.tensor(json.loads(run([python, "-c", SCORE, file], tokens.tolist())))
+    kind = "AutoModelForImageTextToText" if "vl" in file.name else "AutoModelForCausalLM"
+    reference = getattr(transformers, kind).from_pretrained(folder)(TOKENS[None]).logits[0]
+    ours = logits_of(file)
+    llama_cpp = python and json.loads(run([python, "-c", SCORE, file], TOKENS.tolist()))
     return {
         "file": file.name,
         "mtp_layers": open_gguf(file).spec().mtp_layers,
         "largest_logit": float(reference.abs().max()),
         "from_transformers": float((ours - reference).abs().max()),
-        "from_llama_cpp": float((ours - llama_cpp).abs().max()),
+        "from_llama_cpp": llama_cpp and float((ours - torch.tensor(llama_cpp)).abs().max()),
     }
 
 
-def measure(scratch, source, python):
+def compare_quantised(file, kind, quantiser):
+    small = file.with_suffix(f".{kind}.gguf")
+    run([quantiser, file.absolute(), small.absolute(), kind])
+    exact = logits_of(small)
+    errors = (logits_of(small, "int8") - exact).square().mean(1).sqrt() / exact.std()
+    return {"file": small.name, "median_error_of_the_kernels": float(errors.median())}
+
+
+def measure_models(scratch, source, quantiser, python):
+    folders = {name: scratch / name for name in MODELS}
+    for name, model in MODELS.items():
+        write_model(folders[name], *model)
+    for kind, text in {"qwen2_vl": QWEN2, "qwen3_vl": QWEN3}.items():
+        folders[kind] = write_seeing_qwen(scratch / kind, kind, text)
     files = {}
     commands = []
-    for name, model in MODELS.items():
-        folder = scratch / name
-        write_model(folder, *model)
-        for options in ([], ["--fuse-qkv"]):
-            file = scratch / f"{name}{''.join(options)}.gguf"
+    for name, folder in folders.items():
+        for options in ([], ["--fuse-qkv"] + ["--fuse-gate-up-exps"] * (name == "qwen3.5-moe")):
+            file = scratch / f"{name}{'-fused' * bool(options)}.gguf"
             files[file] = folder
             commands.append([str(folder), "--outtype", "f32", "--outfile", str(file), *options])
     run([sys.executable, "-c", CONVERT, source], commands)
     for file, folder in files.items():
         print(json.dumps(compare(folder, file, python)), flush=True)
+    for name, kind in itertools.product(MIXTURES if quantiser else (), TYPES):
+        print(json.dumps(compare_quantised(scratch / f"{name}.gguf", kind, quantiser)), flush=True)
+
+
+def measure_drafters(scratch, source):
+    pairs = {}
+    commands = []
+    for kind in DRAFTERS:
+        (root := scratch / f"drafter-{kind}").mkdir()
+        target, folder = pairs[kind] = KINDS[kind][0](root)
+        options = ["--target-model-dir", str(target)] if folder else ["--mtp"]
+        if kind in ("assistant", "dflash-gemma"):
+            pad_gemma4_tokenizer(target)
+        if kind == "assistant":
+            for file in target.glob("tokenizer*"):
+                shutil.copy(file, folder)
+            text = json.loads((folder / "config.json").read_text())["text_config"]
+            edit_json(folder / "config.json", text_config=text | {"rope_parameters": GEMMA4_ROPE})
+        if kind == "dspark":  # the converter drops its head, which in released drafters is the target's
+            tensors = load_file(folder / "model.safetensors")
+            head = load_file(target / "model.safetensors")["lm_head.weight"]
+            save_file(tensors | {"lm_head.weight": head}, root / "shared")
+            (root / "shared").replace(folder / "model.safetensors")
+        commands.append(
+            [str(folder or target), "--outtype", "f32", "--outfile", str(root / "mtp-a.gguf"), *options]
+        )
+    run([sys.executable, "-c", CONVERT, source], commands)
+    for kind, (target, folder) in pairs.items():
+        engine = load(target, target.parent / "mtp-a.gguf", quant="none", context=200)
+        error = worst_error(steered(engine, pytest.MonkeyPatch())[1], KINDS[kind][1](target, folder))
+        print(json.dumps({"drafter": kind, "from_its_oracle": error}), flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help="llama.cpp's source tree")
-    parser.add_argument("--python", default=sys.executable, help="one that has llama-cpp-python")
+    parser.add_argument("--python", help="one that has llama-cpp-python, to compare with its logits too")
+    parser.add_argument("--quantiser", type=Path, help="its llama-quantize program")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the models")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        measure(flags.keep or Path(temporary), flags.source, flags.python)
+        measure_drafters(flags.keep or Path(temporary), flags.source)
+        measure_models(flags.keep or Path(temporary), flags.source, flags.quantiser, flags.python)

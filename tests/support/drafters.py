@@ -40,6 +40,12 @@ DFLASH = BLOCK | {  # as z-lab writes it, here with one layer that slides
     "sliding_window": 12,
     "dflash_config": {"mask_token_id": MASK, "target_layer_ids": [0, 1]},
 }
+DFLASH2_KEYS = {"conv_kernel_size": 2, "conv_group_size": 16, "selector_rank": 64, "selector_top_k": 8}
+DFLASH2 = DFLASH | {
+    "architectures": ["DFlash2DraftModel"],
+    "is_causal": False,
+    "dflash_config": DFLASH["dflash_config"] | DFLASH2_KEYS | {"output_multiplier": 0.5},
+}
 DSPARK_KEYS = {
     "mask_token_id": MASK,
     "target_layer_ids": [1, 0],
@@ -49,6 +55,7 @@ DSPARK_KEYS = {
     "confidence_head_with_markov": True,
 }
 DSPARK = BLOCK | DSPARK_KEYS | {"architectures": ["Qwen3DSparkModel"], "block_size": 4}  # as DeepSeek does
+SELECTOR_TABLES = [f"candidate_selector.{each}_codebook" for each in ("predecessor", "successor")]
 MTP_NAMES = {
     "enorm.": "pre_fc_norm_embedding.",
     "hnorm.": "pre_fc_norm_hidden.",
@@ -209,10 +216,28 @@ def block_shapes(config):
     }
 
 
-def write_dflash(root):
-    write_weights(root / "dflash", block_shapes(DFLASH))
-    write_json(root / "dflash/config.json", DFLASH)
-    return write_family(root / "target", "qwen3.5"), root / "dflash"
+def write_dflash(root, family="qwen3.5", config=DFLASH):
+    shapes = block_shapes(config)
+    if config is DFLASH2:
+        rank = DFLASH2_KEYS["selector_rank"]
+        shapes |= dict.fromkeys(SELECTOR_TABLES, (VOCABULARY, rank))
+        shapes["candidate_selector.hidden_projection.weight"] = (rank, HIDDEN)
+        for part in (f"layers.{at}.{part}_conv" for at in range(2) for part in ("attention", "mlp")):
+            shapes[f"{part}.base_kernel"] = (2, 2, HIDDEN)
+            shapes[f"{part}.kernel_projection.weight"] = (2 * 2 * HIDDEN // 16, HIDDEN)
+    write_weights(root / "dflash", shapes)
+    if config is DFLASH2:
+        _near_identity(root / "dflash/model.safetensors")
+    write_json(root / "dflash/config.json", config)
+    return write_family(root / "target", family), root / "dflash"
+
+
+def _near_identity(file):
+    """Convolutions that are wholly random would multiply each rounding error by another."""
+    tensors = {name: each / 4 if "_conv." in name else each.clone() for name, each in load_file(file).items()}
+    for name in filter(lambda name: name.endswith("base_kernel"), tensors):
+        tensors[name][:, 0] += 1
+    save_file(tensors, file)
 
 
 def write_dspark(root):
@@ -246,11 +271,29 @@ def block_states(package, model, target, tokens):
 def dflash_oracle(target_folder, folder):
     package = oracle_package("dflash.model", "dflash==0.1.0")
     target = in_transformers(target_folder)
-    model = package.DFlashDraftModel(transformers.Qwen3Config(**DFLASH)).eval()
-    model.load_state_dict(load_file(folder / "model.safetensors"))
+    config = transformers.Qwen3Config.from_pretrained(folder)
+    config.final_logit_softcapping = getattr(target.config, "final_logit_softcapping", None)
+    model = getattr(package, config.architectures[0])(config).eval()
+    stored = load_file(folder / "model.safetensors")
+    model.load_state_dict({name + ".weight" * (name in SELECTOR_TABLES): stored[name] for name in stored})
 
     def oracle(tokens, drafted):
-        return target.lm_head(block_states(package, model, target, tokens))[1:]
+        states = block_states(package, model, target, tokens)[1:]
+        logits = model.compute_logits(states, target.lm_head)
+        if not (selector := getattr(model, "candidate_selector", None)):
+            return logits
+        rows = []
+        for state, row, previous in zip(states, logits, [tokens[-1], *drafted], strict=False):
+            _, candidates, chances = selector.select(
+                state[None, None], row[None, None], torch.tensor([previous]), 1.0
+            )
+            scores = chances.flatten().log()
+            # The chances fix the scores only up to a constant, which any one candidate's gives.
+            first = candidates.flatten()[0]
+            gate = selector.predecessor_codebook.weight[previous] * selector.hidden_projection(state)
+            scores += row[first] + gate @ selector.successor_codebook.weight[first] - scores[0]
+            rows.append(torch.full_like(row, -torch.inf).scatter(0, candidates.flatten(), scores))
+        return rows
 
     oracle.target = target
     return oracle
@@ -281,5 +324,10 @@ KINDS = {
     "assistant": (write_assistant, assistant_oracle),
     "assistant-clusters": (lambda root: write_assistant(root, "gemma4-e", clusters=True), assistant_oracle),
     "dflash": (write_dflash, dflash_oracle),
+    "dflash-gemma": (
+        lambda root: write_dflash(root, "gemma4", DFLASH | {"num_target_layers": 4}),
+        dflash_oracle,
+    ),
+    "dflash2": (lambda root: write_dflash(root, "qwen3.5", DFLASH2), dflash_oracle),
     "dspark": (write_dspark, dspark_oracle),
 }

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 static const Kernel *const kernels[] = {&pack, &repack, &embed, &quantise, &matmul, &write_cache, &attend,
-                                        &add_normed, &copy_channels, &delta_rule, &score_experts, &route, &sum_experts};
+                                        &add_normed, &copy_channels, &delta_rule, &score_experts, &route,
+                                        &sum_experts, &convolve_rows};
 static Pool pool;
 
 static void *help(void *thread) {

@@ -17,7 +17,15 @@ from draftlight_models.kernels.cpu.pool import CALL_WORDS
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 KERNELS = ["pack", "repack", "embed", "quantise", "matmul", "write_cache", "attend"]
-KERNELS += ["add_normed", "copy_channels", "delta_rule", "score_experts", "route", "sum_experts"]
+KERNELS += [
+    "add_normed",
+    "copy_channels",
+    "delta_rule",
+    "score_experts",
+    "route",
+    "sum_experts",
+    "convolve_rows",
+]
 
 
 @functools.cache

@@ -50,7 +50,7 @@ def write_gguf(folder, path, kind="F32", keys=None, tensors=None, **writer_optio
     """
     config = read_json(folder / "config.json")
     architecture = ARCHITECTURE_OF.get(config["model_type"], config["model_type"])
-    metadata = _settings(config, architecture) | _vocabulary(folder, config) | (keys or {})
+    metadata = settings_of(config, architecture) | _vocabulary(folder, config) | (keys or {})
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, metadata.pop("general.architecture", architecture), **writer_options)
     for key, value in metadata.items():
@@ -63,7 +63,7 @@ def write_gguf(folder, path, kind="F32", keys=None, tensors=None, **writer_optio
         if isinstance(tensor, tuple):  # blocks that are made already, and their type
             writer.add_tensor(name, tensor[0], raw_dtype=tensor[1])
         elif tensor is not None:
-            is_matrix = tensor.dim() > 1 and not re.search("conv1d|gate_inp|bias", name)
+            is_matrix = tensor.dim() > 1 and not re.search("conv1d|gate_inp|bias|conv_base|conf_proj", name)
             stored = Type[kind] if is_matrix else Type.F32
             writer.add_tensor(name, gguf.quantize(tensor.float().numpy(), stored), raw_dtype=stored)
     writer.write_header_to_file()
@@ -73,7 +73,7 @@ def write_gguf(folder, path, kind="F32", keys=None, tensors=None, **writer_optio
     return writer.format_shard_names(path)[0]
 
 
-def _settings(config, architecture):
+def settings_of(config, architecture):
     settings = {
         "block_count": config["num_hidden_layers"],
         "context_length": config["max_position_embeddings"],

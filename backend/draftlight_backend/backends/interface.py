@@ -62,7 +62,8 @@ class Backend(ABC):
     def keeps_blocks(self, plan: NetworkPlan) -> bool:
         """Says whether a quantised file runs with its own numbers. Only int4 rounds a wider one again."""
         spec, quant, target = plan
-        if isinstance(spec, DrafterSpec) and spec.kind == "mtp" and target:  # it lies in its target's file
+        # A head that has no storage of its own lies in its target's file, or has only floats.
+        if isinstance(spec, DrafterSpec) and spec.kind == "mtp" and target and not spec.storage:
             return self.keeps_blocks(NetworkPlan(target, quant))
         if not spec.storage or quant == "none" or not self.runs_blocks:
             return False

@@ -1,7 +1,7 @@
 """A pair is found and checked from its small files, so that a mistake costs no download of weights."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,12 +10,14 @@ from draftlight_backend.planning.hardware import Fit, Machine
 from draftlight_backend.requests import LoadOptions, Sampling
 from draftlight_backend.speculation.drafters.retelling import Language
 from draftlight_backend.speculation.drafters.spelling import Speller
-from draftlight_models.config.drafters import DrafterSpec, mismatch
+from draftlight_models.config.drafters import OWN_EMBEDDING, DrafterSpec, mismatch
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import HEAD, all_stacks, weights_read_each_pass
 from draftlight_models.errors import Cancelled, DamagedFile, DraftlightError, HubUnreachable, UnsuitableDraft
+from draftlight_models.hub import ollama
 from draftlight_models.hub.catalog import DRAFT_FOR, MODELS
 from draftlight_models.hub.choice import PairChoice
+from draftlight_models.hub.companions import companions_of
 from draftlight_models.hub.library import drafts_on_disk
 from draftlight_models.hub.sources import ModelSource, fetch_weights, is_in_cache, locate, missing_weights
 from draftlight_models.hub.transfer import bytes_held, check_disk
@@ -24,7 +26,6 @@ from draftlight_models.progress import Report, ignore_progress
 from draftlight_models.text.template import ChatTemplate
 from draftlight_models.text.tokenizer import Tokenizer
 from draftlight_models.weights.checkpoint import with_stored_head
-from draftlight_models.weights.drafters import OWN_EMBEDDING
 
 from .networks import ModelToLoad
 
@@ -131,7 +132,7 @@ def _find(name: str, report: Report) -> FoundModel:
     with _saying_how_to_mend(name):
         source = locate(name, report)
         spec = source.reader.spec()
-        if isinstance(spec, DrafterSpec) and spec.block:
+        if isinstance(spec, DrafterSpec) and spec.block and not source.gguf_files:
             spec = replace(spec, own_tables=_own_tables(source, spec))
     return FoundModel(source, spec)
 
@@ -168,8 +169,15 @@ def _find_draft(
 ) -> FoundModel | None:
     """A draft that the user named must load. The catalogue's may give way to lookup."""
     name = options.draft_model or DRAFT_FOR.get(target.source.name)
+    if not name and (draft := companion_draft(target, machine, report)):
+        findings.tell(
+            f"Drafting with {draft.source.name}, which came with the model. --draft-model names another."
+        )
+        return draft
     looks_on_disk = not name and target.source.gguf_files and not target.spec.mtp_layers
-    if looks_on_disk and (draft := _draft_on_disk(target, machine)):
+    if looks_on_disk and (
+        draft := _first_suitable(drafts_on_disk(target.source), target, machine, ignore_progress)
+    ):
         findings.tell(f"Drafting with {draft.source.name}, which is on disk. --draft-model names another.")
         return draft
     if not name:
@@ -191,14 +199,37 @@ def _find_draft(
     return draft
 
 
-def _draft_on_disk(target: FoundModel, machine: Machine) -> FoundModel | None:
-    """Gives the best one that costs the target neither precision nor its usual context."""
-    setting = machine.least_fit([target.spec]).setting
-    for name in drafts_on_disk(target.source):
-        with contextlib.suppress(DraftlightError):
-            draft = _as_draft(_find(name, ignore_progress), target)
-            if machine.least_fit([target.spec, draft.spec]).setting == setting:
+def companion_draft(target: FoundModel, machine: Machine, report: Report) -> FoundModel | None:
+    """Gives a drafter that came with the target. Beside a file, a whole model may have a name like one's."""
+    is_named = target.source.name.startswith(ollama.PREFIX)
+
+    def belongs(spec: ModelSpec) -> bool:
+        if not isinstance(spec, DrafterSpec):
+            return is_named
+        return spec.kind != "mtp" or not target.spec.mtp_layers
+
+    return _first_suitable(companions_of(target.source), target, machine, report, belongs)
+
+
+def _first_suitable(
+    names: Sequence[str],
+    target: FoundModel,
+    machine: Machine,
+    report: Report,
+    belongs: Callable[[ModelSpec], bool] = lambda spec: True,
+) -> FoundModel | None:
+    """Gives the first draft that loads, and costs the target neither precision nor its usual context."""
+    setting = machine.least_fit([target.spec]).setting if names else None
+    for name in names:
+        try:
+            draft = _as_draft(_find(name, report), target)
+            _check_weights(draft)
+            if belongs(draft.spec) and machine.least_fit([target.spec, draft.spec]).setting == setting:
                 return draft
+        except Cancelled:
+            raise
+        except DraftlightError:
+            continue
     return None
 
 

@@ -24,7 +24,7 @@ from draftlight_backend.speculation.pair import Pair
 from draftlight_backend.steps.drafter import DrafterStep
 from draftlight_backend.steps.static import SPARE_SLOTS
 from draftlight_backend.steps.step import Step
-from draftlight_models.config.drafters import DrafterSpec, mtp_spec
+from draftlight_models.config.drafters import DrafterSpec, for_target, mtp_spec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.cpu.formats import needs_rounding
@@ -64,7 +64,9 @@ def load_pair(
     torch.set_num_threads(1 if isinstance(plan.backend, NativeBackend) else plan.threads)
     target = models[0]
     whole = [model for model in models if not isinstance(model.spec, DrafterSpec)]
-    trained = [*models[len(whole) :], *_own_head(target, findings)]
+    trained = list(models[len(whole) :])
+    if not any(isinstance(model.spec, DrafterSpec) and model.spec.kind == "mtp" for model in trained):
+        trained += _own_head(target, findings)
     trained_specs = [model.spec for model in trained if isinstance(model.spec, DrafterSpec)]
     target_taps = [layer % len(target.spec.layers) for spec in trained_specs for layer in spec.taps]
     budgets = _prompt_cache_budgets([model.spec for model in whole], plan)
@@ -98,8 +100,8 @@ def _load_trained(
     model: ModelToLoad, target: ModelToLoad, runner: Runner, channels: slice, plan: Plan, report: Report
 ) -> TrainedDrafter:
     """Loads a trained drafter onto the target, which is already in `runner`."""
-    spec = model.spec
-    assert isinstance(spec, DrafterSpec)
+    assert isinstance(model.spec, DrafterSpec)
+    spec = for_target(model.spec, target.spec)
     backend = plan.backend
     wanted = NetworkPlan(spec, plan.setting.quant, target.spec)
     tensors = TensorLoader(model.weights, spec, backend.kernels(wanted), backend.keeps_blocks(wanted))

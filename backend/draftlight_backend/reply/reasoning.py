@@ -91,8 +91,11 @@ class ReasoningSplitter:
             return self._with_header(
                 Layout(len(text), start, end, block_end, _after_breaks(text, block_end)), is_final
             )
-        end = len(text) if is_final else _before_breaks(text, _unfinished_tag(text, tags.close))
-        return Layout(max(start, end), start, end, len(text) + 1, len(text) + 1)
+        unfinished = _unfinished_tag(text, tags.close)
+        # A tag of several control tokens can be cut between them, and what came of it is no text.
+        is_text = is_final and not (tags.headers and ">" in text[unfinished:])
+        end = len(text) if is_text else _before_breaks(text, unfinished)
+        return Layout(len(text) if is_final else max(start, end), start, end, len(text) + 1, len(text) + 1)
 
     def _with_header(self, layout: Layout, is_final: bool) -> Layout:
         """An answer's header belongs to the block before it. A call's stays in the answer, for its reader."""

@@ -69,7 +69,7 @@ SHAPES = {
     "qwen3-4b": (shape("qwen3", 151936, 2560, 9728, 36, 32, 8, 128, 40960, tied=True), QWEN3_DRAFT),
     "qwen3-8b": (shape("qwen3", 151936, 4096, 12288, 36, 32, 8, 128, 40960), QWEN3_DRAFT),
     "qwen3-30b-a3b": (
-        shape("qwen3_moe", 151936, 2048, 6144, 48, 32, 4, 128, 40960, **QWEN3_EXPERTS),
+        shape("qwen3_moe", 151936, 2048, 6144, 48, 32, 4, 128, 40960, tied=False, **QWEN3_EXPERTS),
         QWEN3_DRAFT,
     ),
     "qwen3.5-2b": (

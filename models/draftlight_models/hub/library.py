@@ -77,7 +77,7 @@ def _unexamined() -> Iterator[LocalModel]:
         yield LocalModel(stored.name, stored.name, "Hugging Face cache", stored.size, stored.ready)
     for path in lm_studio_models():
         yield LocalModel(str(path), short_name(path), "LM Studio", bytes_in(_files_at(path)))
-    for model in ollama_models():
+    for model in (each for whole in ollama_models() for each in (whole, *whole.drafts())):
         size = 0
         with contextlib.suppress(DraftlightError):  # examining it will name the fault
             size = sum(part.size for part in model.parts())

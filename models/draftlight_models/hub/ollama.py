@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from draftlight_models.readers.gguf.reader import Modelfile
 from draftlight_models.text.markers import WITHIN_REPLIES
 
 PREFIX = "ollama:"
+DRAFT_SUFFIX = "+draft"
 # These are where Linux packages run Ollama as a service.
 SERVICE_FOLDERS = ("/usr/share/ollama/.ollama/models", "/var/lib/ollama/models", "/var/lib/ollama")
 LAYOUTS = ("manifests-v2", "manifests")  # each holds HOST/NAMESPACE/MODEL/TAG; the first is the newer
@@ -36,11 +37,18 @@ class OllamaModel:
     name: str  # as --model takes it
     store: Path
     manifest: Path
+    layer: str = "model"  # or "draft", for the drafter that its manifest lists
+
+    def drafts(self) -> list["OllamaModel"]:
+        with contextlib.suppress(DraftlightError):  # reading the model will name the fault
+            if self.layer == "model" and self._blobs("draft"):
+                return [replace(self, name=self.name + DRAFT_SUFFIX, layer="draft")]
+        return []
 
     def parts(self) -> list[Part]:
         if self._blobs("adapter"):
             raise DraftlightError(f"{self.name} adds a LoRA adapter to its model, which is not supported.")
-        if not (blobs := self._blobs("model")):
+        if not (blobs := self._blobs(self.layer)):
             raise DraftlightError(
                 f"{self.name} has no GGUF file on this machine. It may run in Ollama's cloud."
             )
@@ -100,6 +108,10 @@ def ollama_models() -> list[OllamaModel]:
 
 def find_ollama_model(name: str) -> OllamaModel:
     """Follows Ollama, in which letter case does not count and the tag is `latest` unless one is given."""
+    if name.endswith(DRAFT_SUFFIX):
+        if drafts := find_ollama_model(name.removesuffix(DRAFT_SUFFIX)).drafts():
+            return drafts[0]
+        raise DraftlightError(f"{name.removesuffix(DRAFT_SUFFIX)} has no draft layer in Ollama's library.")
     wanted = OWN_HOST.sub("", name.removeprefix(PREFIX).lstrip("/")).removeprefix("library/").lower()
     models = {model.name.removeprefix(PREFIX).lower(): model for model in ollama_models()}
     tagged = [model for each, model in models.items() if each.rpartition(":")[0] == wanted]

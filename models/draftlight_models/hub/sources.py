@@ -154,6 +154,7 @@ def fetch_weights(sources: Sequence[ModelSource], report: Report) -> None:
 def _in_folder(name: str, folder: Path) -> ModelSource:
     has_safetensors = any(os.path.lexists(folder / each) for each in SAFETENSORS)
     variants = [] if has_safetensors and os.path.lexists(folder / "config.json") else variants_in(folder)
+    variants = matching(variants, None) or variants
     if not variants:
         if not has_safetensors and (folder / ADAPTER_CONFIG).is_file():
             raise _only_an_adapter(name, folder)
@@ -233,7 +234,7 @@ def _on_hub(cached: CachedModel, wanted: str | None, report: Report, revision: s
     if wanted and not closest(variants, wanted):
         raise no_such_variant(cached.name, wanted, variants)
     if wanted or (variants and not has_safetensors):
-        variant = _the_one(cached.name, closest(variants, wanted))
+        variant = _the_one(cached.name, closest(variants, wanted) or variants)
         # The same file may be on disk under an older revision.
         for each, snapshot in cached.complete_variants().items():
             if each.files == variant.files:

@@ -13,8 +13,9 @@ from draftlight_models.readers.gguf.parts import NUMBERED, first_parts, part_nam
 TYPE_IN_NAME = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})+|BF16|FP?16|FP?32|[MN][XV]FP4)(?![A-Z0-9])"
 )
-# Projectors, drafters and importance matrices come with a model. A quantised model's name may say "imatrix".
-COMPANION = re.compile(r"MMPROJ|^(MTP|DFLASH|EAGLE3|DSPARK|IMATRIX)[-_.]|^(?!.*Q\d_).*IMATRIX")
+# Projectors and importance matrices come with a model. A quantised model's name may say "imatrix".
+UNUSED = re.compile(r"MMPROJ|^(EAGLE3|IMATRIX)[-_.]|^(?!.*Q\d_).*IMATRIX")
+DRAFTER = re.compile(r"(MTP|DFLASH2?|DSPARK)[-_.]")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Variant:
     @property
     def type(self) -> str | None:
         return type_in_name(self.files[0])
+
+    @property
+    def is_drafter(self) -> bool:
+        """Such a file lies among its model's, so only its own name selects it."""
+        return _names_drafter(self.files[0])
 
     @property
     def model(self) -> str:
@@ -52,8 +58,12 @@ def type_in_name(file: str) -> str | None:
     return found[-1] if found else None
 
 
-def is_companion(file: str) -> bool:
-    return bool(COMPANION.search(PurePosixPath(file).name.upper()))
+def _is_unused(file: str) -> bool:
+    return bool(UNUSED.search(PurePosixPath(file).name.upper()))
+
+
+def _names_drafter(file: str) -> bool:
+    return bool(DRAFTER.match(PurePosixPath(file).name.upper()))
 
 
 def titles_of(variants: Sequence[Variant]) -> list[str]:
@@ -67,11 +77,11 @@ def variants_among(sizes: Mapping[str, int]) -> list[Variant]:
     firsts = first_parts(sizes)
     # Some repositories offer the same model both whole and in parts.
     firsts = [name for name in firsts if not NUMBERED.search(name) or NUMBERED.sub(r"\3", name) not in sizes]
-    firsts = [name for name in firsts if not is_companion(name)]
-    types = Counter(map(type_in_name, firsts))
+    firsts = [name for name in firsts if not _is_unused(name)]
+    types = Counter(type_in_name(name) for name in firsts if not _names_drafter(name))
     variants = []
     for first in firsts:
-        kind = type_in_name(first)
+        kind = None if _names_drafter(first) else type_in_name(first)
         files = tuple(part_names(first))
         size = sum(sizes.get(name, 0) for name in files)
         variants.append(Variant(kind if kind and types[kind] == 1 else first, files, size))
@@ -89,7 +99,7 @@ def variants_in(folder: Path) -> list[Variant]:
 def matching(variants: Sequence[Variant], wanted: str | None) -> list[Variant]:
     """Takes a type in either letter case, or the name of any of a variant's files."""
     if not wanted:
-        return list(variants)
+        return [each for each in variants if not each.is_drafter]
     if exact := [each for each in variants if wanted in each.files]:
         return exact
 
@@ -97,7 +107,8 @@ def matching(variants: Sequence[Variant], wanted: str | None) -> list[Variant]:
         names = (file, NUMBERED.sub(r"\3", file))
         return any(wanted in (name, PurePosixPath(name).name) for name in names)
 
-    return [each for each in variants if each.type == wanted.upper() or any(map(is_named, each.files))]
+    of_type = [each for each in matching(variants, None) if each.type == wanted.upper()]
+    return [each for each in variants if each in of_type or any(map(is_named, each.files))]
 
 
 def closest(variants: Sequence[Variant], wanted: str | None) -> list[Variant]:
@@ -106,15 +117,17 @@ def closest(variants: Sequence[Variant], wanted: str | None) -> list[Variant]:
 
 
 def no_such_variant(place: str, wanted: str, variants: Sequence[Variant]) -> DraftlightError:
-    if is_companion(wanted):
+    if _is_unused(wanted):
         return DraftlightError(
-            f"{wanted} is a vision projector, a drafter or an importance matrix, not a model."
+            f"{wanted} is a vision projector, an EAGLE drafter or an importance matrix, not a model."
         )
     if not variants:
         return DraftlightError(
             f"{place} has no GGUF files of a model. Leave out ':{wanted}', or name a GGUF repository."
         )
-    return DraftlightError(f"{place} has no {wanted}. It has {_in_words(variants)}.")
+    return DraftlightError(
+        f"{place} has no {wanted}. It has {_in_words(matching(variants, None) or variants)}."
+    )
 
 
 def _in_words(variants: Sequence[Variant]) -> str:

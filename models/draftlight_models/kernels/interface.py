@@ -97,8 +97,16 @@ class Kernels(Protocol):
     def logits(self, x: Tensor, gain: Tensor, head: Matrix) -> Tensor:
         """Does as `norm_linear` does, and then applies the model's soft cap if it has one."""
 
-    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Matrix) -> Tensor:
-        """Returns activation(gate(n)) * up(n), where n = rms_norm(x)."""
+    def norm_gated(self, x: Tensor, gain: Tensor | None, gate_up: Matrix) -> Tensor:
+        """Returns activation(gate(n)) * up(n), where n = rms_norm(x), or x itself if there is no gain."""
+
+    def convolve(
+        self, x: Tensor, base: Tensor, offsets: Tensor, group: int, residual: Tensor | None
+    ) -> Tensor:
+        """Mixes each row with the pass's earlier ones, by `base` [side][tap][channel] plus its own offsets.
+
+        Those are [row][side][tap][group of channels]. A residual takes the second side, and is added to.
+        """
 
     def gate_inputs(self, x: Tensor, matrix: Matrix, inputs: Tensor, layer: int) -> Tensor:
         """Returns activation(matrix(x)) times this layer's share of the channels of `inputs`."""

@@ -95,8 +95,20 @@ class TorchKernels:
         cap = self.spec.logit_cap
         return logits.float().div_(cap).tanh_().mul_(cap) if cap else logits
 
-    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: Matrix) -> Tensor:
-        return self.gated(*self.norm_linear(x, gain, gate_up).chunk(2, dim=-1))
+    def norm_gated(self, x: Tensor, gain: Tensor | None, gate_up: Matrix) -> Tensor:
+        both = self.linear(x, gate_up) if gain is None else self.norm_linear(x, gain, gate_up)
+        gate, up = both.chunk(2, dim=-1)
+        return self.gated(gate, up)
+
+    def convolve(
+        self, x: Tensor, base: Tensor, offsets: Tensor, group: int, residual: Tensor | None
+    ) -> Tensor:
+        side = int(residual is not None)
+        taps = base.shape[1]
+        weights = base[side].view(taps, -1, group) + offsets.view(len(x), 2, taps, -1, 1)[:, side]
+        earlier = F.pad(x, (0, 0, taps - 1, 0)).unfold(0, taps, 1).flip(2).transpose(1, 2)
+        mixed = (weights.flatten(2) * earlier).sum(1)
+        return mixed if residual is None else residual + mixed
 
     def gate_inputs(self, x: Tensor, matrix: Matrix, inputs: Tensor, layer: int) -> Tensor:
         gate = self.linear(x, matrix)

@@ -6,23 +6,32 @@ from typing import Any, NamedTuple
 
 import torch
 
-from draftlight_models.config.drafters import DrafterSpec, attention_of, shared_layer
+from draftlight_models.config.drafters import (
+    CONVOLVED_PARTS,
+    MARKOV_TABLES,
+    OWN_EMBEDDING,
+    SELECTOR_PROJECTION,
+    SELECTOR_TABLES,
+    DrafterSpec,
+    attention_of,
+    shared_layer,
+)
 from draftlight_models.config.tensors import EMBEDDING, HEAD
-from draftlight_models.kernels.blocks import BlockMatrix, LazyMatrix, StoredMatrix, float_chunks
+from draftlight_models.kernels.blocks import BlockMatrix, StoredMatrix, float_chunks
 from draftlight_models.kernels.interface import Matrix
 from draftlight_models.kernels.kv_cache import LayerCache, MaskSpec
 from draftlight_models.network.drafters.assistant import AssistantNetwork, Clusters
-from draftlight_models.network.drafters.block import BlockNetwork, ConfidenceHead
+from draftlight_models.network.drafters.block import BlockNetwork, ConfidenceHead, Convolution, Selector
 from draftlight_models.network.drafters.interface import DrafterNetwork
 from draftlight_models.network.drafters.mtp import MtpNetwork
 from draftlight_models.network.rope import rotation_tables
 from draftlight_models.network.transformer import MixerCache, Transformer
 
 from .assembly import TensorLoader
-from .checkpoint import Checkpoint, Weights
+from .checkpoint import Weights
+from .random import RandomWeights
 
 MTP_PREFIX = "mtp."
-OWN_EMBEDDING = "embed_tokens.weight"  # a block drafter's
 ROUNDING_ERROR = 0.2  # of a row's length; a row that was quantised to 4 bits is about half as far off
 
 
@@ -59,7 +68,7 @@ class DrafterLoader:
             caches=self._new_caches(),
             embedding_norm=self.tensors.norm("pre_fc_norm_embedding.weight"),
             state_norm=self.tensors.norm("pre_fc_norm_hidden.weight"),
-            joining=self._matrix(0),
+            joining=self._matrix("fc.weight"),
         )
 
     def _assistant(self) -> AssistantNetwork:
@@ -75,8 +84,8 @@ class DrafterLoader:
             caches=[cache for cache in caches if isinstance(cache, LayerCache)],
             embedding_scale=target.network.spec.embedding_scale,
             masks=[target.masks[index] for index in shared],
-            pre_projection=self._matrix(0),
-            post_projection=self._matrix(1),
+            pre_projection=self._matrix("pre_projection.weight"),
+            post_projection=self._matrix("post_projection.weight"),
             clusters=self._clusters(head) if spec.num_clusters else None,
         )
 
@@ -93,7 +102,9 @@ class DrafterLoader:
     def _block(self) -> BlockNetwork:
         spec = self.spec
         assert spec.block
-        markov = [self.tensors.table(each.name, each.inputs) for each in spec.further_matrices()[1:]]
+        markov = [
+            self.tensors.table(name, rank) for name in MARKOV_TABLES if (rank := spec.block.markov_rank)
+        ]
         target = self.target.network
         embedding = self._own_or_shared(OWN_EMBEDDING, EMBEDDING, target.embedding)
         return BlockNetwork(
@@ -102,12 +113,34 @@ class DrafterLoader:
             head=self._own_or_shared(HEAD, EMBEDDING if target.spec.tied_head else HEAD, target.head),
             caches=self._new_caches(),
             block=spec.block,
-            mixing=self._matrix(0),
+            mixing=self._matrix("fc.weight"),
             context_norm=self.tensors.norm("hidden_norm.weight"),
             markov_in=markov[0] if markov else None,
             markov_out=markov[1] if markov else None,
             confidence=self._confidence() if spec.block.has_confidence else None,
+            convolutions=[
+                self._convolutions(at, taps)
+                for at in range(len(spec.layers))
+                if (taps := spec.block.conv_taps)
+            ],
+            selector=self._selector(spec.block.selector_rank) if spec.block.selector_rank else None,
         )
+
+    def _convolutions(self, layer: int, taps: int) -> tuple[Convolution, ...]:
+        tensors = self.tensors
+        return tuple(
+            Convolution(
+                tensors.kernels.store_vector(
+                    tensors.read_vector(f"{start}.base_kernel", 2, taps, self.spec.hidden)
+                ),
+                self._matrix(f"{start}.kernel_projection.weight"),
+            )
+            for start in (f"layers.{layer}.{part}" for part in CONVOLVED_PARTS)
+        )
+
+    def _selector(self, rank: int) -> Selector:
+        predecessors, successors = (self.tensors.table(name, rank) for name in SELECTOR_TABLES)
+        return Selector(predecessors, successors, self._matrix(SELECTOR_PROJECTION))
 
     def _confidence(self) -> ConfidenceHead:
         """It stays in main memory, since it is consulted only where host reads are free."""
@@ -118,7 +151,7 @@ class DrafterLoader:
         weights = read("confidence_head.proj.weight", 1, spec.hidden + rank)[0]
         offsets = read("confidence_head.proj.bias", 1).repeat(spec.vocab_rows)
         if rank:
-            offsets += read("markov_head.markov_w1.weight", spec.vocab_rows, rank) @ weights[spec.hidden :]
+            offsets += read(MARKOV_TABLES[0], spec.vocab_rows, rank) @ weights[spec.hidden :]
         return ConfidenceHead(weights[: spec.hidden].to("cpu", copy=True), offsets.cpu())
 
     def _common(self, prefix: str) -> dict[str, Any]:
@@ -135,9 +168,9 @@ class DrafterLoader:
             "final_norm": tensors.norm("norm.weight"),
         }
 
-    def _matrix(self, index: int) -> Matrix:
+    def _matrix(self, name: str) -> Matrix:
         """Everything that the drafter knows passes through these, so they keep 8 bits."""
-        name, outputs, inputs, *_ = self.spec.further_matrices()[index]
+        outputs, inputs = next(each[1:3] for each in self.spec.further_matrices() if each.name == name)
         return self.tensors.kernels.store_matrix(
             self.tensors.read_matrix(name, outputs, inputs), least_bits=[8]
         )
@@ -150,7 +183,7 @@ class DrafterLoader:
     def _own_or_shared(self, name: str, targets_name: str, shared: Matrix) -> Matrix:
         """Some checkpoints hold a copy of the target's table, which would take its memory a second time."""
         weights = self.tensors.weights
-        if not isinstance(weights, Checkpoint) or name not in weights:
+        if isinstance(weights, RandomWeights) or name not in weights:
             return shared
         shape = (self.spec.vocab_rows, self.spec.hidden)
         theirs = self.target.weights
@@ -161,13 +194,16 @@ class DrafterLoader:
         return self.tensors.table(name, self.spec.hidden)
 
 
-def _is_same_table(own: LazyMatrix, theirs: StoredMatrix) -> bool:
+def _is_same_table(own: StoredMatrix, theirs: StoredMatrix) -> bool:
     """A GGUF file's table has been rounded, so each of its rows need only be close."""
-    for rows in float_chunks(*own.shape):
-        ours = own[rows]
-        if isinstance(theirs, BlockMatrix):
-            if ((theirs.widen(rows) - ours).norm(dim=1) > ROUNDING_ERROR * ours.float().norm(dim=1)).any():
+    is_rounded = isinstance(own, BlockMatrix) or isinstance(theirs, BlockMatrix)
+    for rows in float_chunks(own.shape[0], own.shape[1]):
+        ours, other = (
+            each.widen(rows) if isinstance(each, BlockMatrix) else each[rows] for each in (own, theirs)
+        )
+        if is_rounded:
+            if ((other.float() - ours).norm(dim=1) > ROUNDING_ERROR * ours.float().norm(dim=1)).any():
                 return False
-        elif not torch.equal(ours.to((other := theirs[rows]).dtype), other):
+        elif not torch.equal(ours.to(other.dtype), other):
             return False
     return True

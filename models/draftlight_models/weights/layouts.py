@@ -24,6 +24,7 @@ OUR_NAMES = {  # for the parts of other families' names
     r"block_sparse_moe\.": "mlp.",
     r"(?<=\d\.)experts\.": EXPERTS,
     r"mlp\.shared_expert\.": "mlp.",
+    r"_codebook\.weight": "_codebook",
 }
 FUSED_NAMES = {"q_proj": "qkv_proj", "gate_proj": "gate_up_proj"}  # by a stack's first matrix
 MXFP4_BYTES = GROUP // 2

@@ -88,7 +88,8 @@ def test_an_assistant_needs_its_targets_keys_and_a_sound_token_order(dspark, tmp
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"architectures": ["DFlash2DraftModel"]}, "DFlash2DraftModel.* is not supported"),
+        ({"dflash_config": {"attention_sink_bias": True}}, "attention_sink_bias set to True"),
+        ({"shift_label": True}, "shift_label set to True"),
         ({"architectures": ["LlamaForCausalLMEagle3"]}, "Eagle3.* is not supported"),
         ({"speculators_model_type": "dspark"}, "speculators package"),
         ({"markov_head_type": "rnn"}, "markov_head_type set to 'rnn'"),
@@ -104,6 +105,16 @@ def test_an_assistant_needs_its_targets_keys_and_a_sound_token_order(dspark, tmp
 def test_a_variant_or_a_bad_config_is_refused_by_name(changes, cause):
     with pytest.raises(DraftlightError, match=cause):
         drafter_spec_from(DSPARK | changes)
+
+
+@pytest.mark.parametrize(
+    ("keys", "causal"),
+    [({}, (True, False)), ({"causal": True}, (True, True)), ({"causal": False}, (False, False))],
+)
+def test_a_config_decides_whether_a_block_is_causal(keys, causal):
+    assert (
+        drafter_spec_from(DFLASH | {"dflash_config": DFLASH["dflash_config"] | keys}).block.causal == causal
+    )
 
 
 def test_unnamed_layers_are_spread_as_dflash_spreads_them():

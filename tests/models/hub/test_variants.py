@@ -10,7 +10,7 @@ from draftlight_models.errors import Cancelled, DraftlightError
 from draftlight_models.hub.inventory import stored_models
 from draftlight_models.hub.offers import offers_of
 from draftlight_models.hub.sources import fetch_weights, is_downloaded, locate
-from draftlight_models.hub.variants import SeveralVariants, variants_among
+from draftlight_models.hub.variants import SeveralVariants, matching, variants_among
 from draftlight_models.progress import ignore_progress
 from tests.support.checkpoints import write_checkpoint
 from tests.support.gguf_files import write_gguf
@@ -156,8 +156,10 @@ def test_files_are_labelled_as_their_publishers_name_them():
 def test_drafters_and_importance_matrices_are_not_models():
     companions = ["MTP/mtp-a-Q8_0.gguf", "dflash-a-Q8_0.gguf", "imatrix_unsloth.gguf", "a-BF16.imatrix.gguf"]
     models = ["a-MTP-Q8_0.gguf", "a-Q4_K_M-imatrix.gguf", "imatrix/a-IQ4_XS.gguf"]
-    assert [each.files[0] for each in variants_among(dict.fromkeys(companions + models, 1))] == sorted(models)
-    assert variants_among(dict.fromkeys(companions, 1)) == []
+    variants = variants_among(dict.fromkeys(companions + models, 1))
+    assert [each.files[0] for each in matching(variants, None)] == sorted(models)
+    assert [each.files[0] for each in matching(variants, "Q8_0")] == ["a-MTP-Q8_0.gguf"]
+    assert [each.files[0] for each in matching(variants, "mtp-a-Q8_0.gguf")] == companions[:1]
 
 
 def test_a_type_finds_unsloths_mixture_only_where_the_hub_has_no_plain_one(hub, repo, monkeypatch):

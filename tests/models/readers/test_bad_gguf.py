@@ -47,7 +47,6 @@ def overwrite(path, offset, data):
     [
         ({"general.architecture": "clip"}, "a vision projector"),
         ({"general.type": "adapter", "adapter.type": "lora"}, "a LoRA adapter"),
-        ({"general.architecture": "dflash"}, "a trained drafter"),
         ({"general.type": "imatrix"}, "an importance matrix"),
         ({"general.architecture": "nomic-bert"}, "an embedding model"),
         ({"llama.pooling_type": 3}, "an embedding model"),

@@ -70,14 +70,10 @@ def test_the_prediction_head_is_read_by_the_checkpoints_names(folders, tmp_path)
         assert torch.equal(weights.read(name, *tensor.shape), tensor + ("norm" in name))
 
 
-def test_a_model_runs_without_its_head_but_a_head_alone_is_named(folders, tmp_path):
+def test_a_model_runs_without_its_head(folders, tmp_path):
     reader = open_gguf(write_gguf(folders["qwen3.5"], tmp_path / "a.gguf", tensors=without("blk.3.nextn")))
     assert (len(reader.spec().layers), reader.spec().mtp_layers) == (3, 0)
     assert "mtp.layers.0.mlp.up_proj.weight" not in reader.weights()
-    with pytest.raises(DraftlightError, match="only a prediction head"):
-        open_gguf(
-            write_gguf(folders["qwen3.5"], tmp_path / "b.gguf", tensors=without("blk.0", "blk.1", "blk.2"))
-        )
 
 
 @pytest.mark.parametrize("name", ["smollm3", "qwen2", "qwen3.5"])

@@ -49,7 +49,7 @@ function verdictNotes(answer) {
   return [
     ...answer.warnings.map((warning) => line("dl-note", warning)),
     line("dl-note dl-fine", `${answer.title} fits, in ${answer.memory}. ${drafting} ${download}`, action),
-    better && line("dl-note", `${better.title} is on disk, and suits it as a draft.`, button("Draft with it", () => checkWith("draft", better.name))),
+    better && line("dl-note", `${better.title} suits it as a draft.`, button("Draft with it", () => checkWith("draft", better.name))),
   ];
 }
 

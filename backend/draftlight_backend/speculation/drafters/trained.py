@@ -196,7 +196,8 @@ class MtpDrafter(TrainedDrafter):
     _predicted: Tensor  # its prediction of the state after the latest token
 
     def answers_to(self, wanted: str) -> bool:
-        return wanted == self.name
+        """A head in a file of its own was given as the draft."""
+        return wanted == self.name or (wanted == "model" and bool(self.step.network.spec.target_layers))
 
     def read(self, count: int) -> None:
         first = self._states.num_read + 1
@@ -246,6 +247,7 @@ class BlockDrafter(TrainedDrafter):
     # These are set for each round.
     _normed: Tensor
     _logits: Tensor
+    _gates: Tensor  # the selector's
     _previous: Tensor  # the token before the one that is being drafted
 
     def __init__(self, step: DrafterStep, target: Runner, channels: slice) -> None:
@@ -264,13 +266,28 @@ class BlockDrafter(TrainedDrafter):
         self.read(self._states.num_unread)
         tokens = upload([last_token] + [block.mask_token] * (block.size - 1), self.step.device)
         self._normed = self.step.run("block", tokens, None, self._states.num_read)[0][-block.num_drafted :]
-        self._logits = self.step.logits(self._normed[:k])
+        self._logits = self._scaled(self.step.logits(self._normed[:k]))
+        if block.selector_rank:
+            self._gates = self.step.run("gates", None, self._normed[:k])[0].float()
         return self.next_logits(tokens[:1], 0)
 
     def next_logits(self, token: Tensor, index: int) -> Tensor:
         self._previous = token
         logits = self._logits[index : index + 1]
+        if self._block.selector_rank:
+            likeliest, candidates = logits[:, : self.step.vocab_rows].topk(self._block.selector_top_k)
+            as_earlier, as_later = self.step.run("codes", torch.cat([token, candidates[0]]), None)
+            scores = likeliest + as_later[1:].float() @ (as_earlier[0] * self._gates[index])
+            return torch.full_like(logits, -torch.inf).scatter_(1, candidates, scores)
         return logits + self.step.run("bias", token, None)[0] if self._block.markov_rank else logits
+
+    def _scaled(self, logits: Tensor) -> Tensor:
+        """Tokens that a shortlist has left out stay out."""
+        spec = self.step.network.spec
+        scaled = logits if spec.logit_scale == 1 else logits * spec.logit_scale
+        return (
+            scaled.where(scaled.isinf(), (scaled / cap).tanh() * cap) if (cap := spec.logit_cap) else scaled
+        )
 
     def confidence(self, sampler: Sampler, index: int) -> float:
         if not self._confidence_head:

@@ -143,7 +143,15 @@ class NativeKernels:
         out = self._buffer("logits", len(x), _outputs(head))
         return self._linear(out, x, gain, head, SOFT_CAP if self.spec.logit_cap else STORE)
 
-    def norm_gated(self, x: Tensor, gain: Tensor, gate_up: PackedMatrix) -> Tensor:
+    def convolve(
+        self, x: Tensor, base: Tensor, offsets: Tensor, group: int, residual: Tensor | None
+    ) -> Tensor:
+        out = self._buffer("convolved", *x.shape) if residual is None else residual
+        sizes = (x.shape[1], offsets.shape[1], base.shape[1], group, out is residual)
+        self._program.add("convolve_rows", out, x, base, offsets, *sizes)
+        return out
+
+    def norm_gated(self, x: Tensor, gain: Tensor | None, gate_up: PackedMatrix) -> Tensor:
         gate, up = gate_up
         out = self._linear(self._buffer("gated", len(x), _outputs((gate,))), x, gain, (gate,), STORE)
         self._matmul(out, 0, x.shape[1], up, GELU_GATE if self.spec.gelu else SILU_GATE)

@@ -1,15 +1,17 @@
 """DFlash drafts a whole block in one pass, from mask tokens that attend to the target's hidden states.
 
 DSpark (which is built on it) adds a bias from each token to the next, and predicts each token's acceptance.
+DFlash 2 adds convolutions along the block, and a selector that scores each token by the one before.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor
 
 from draftlight_models.config.drafters import BlockSpec
-from draftlight_models.kernels.interface import Matrix
+from draftlight_models.kernels.interface import Matrix, MlpWeights
 from draftlight_models.kernels.kv_cache import MaskSpec
 
 from ..routine import Routine
@@ -24,6 +26,19 @@ class ConfidenceHead(NamedTuple):
     offsets: Tensor  # [token]
 
 
+class Convolution(NamedTuple):
+    """It works on the input of a part of a layer, and again on that part's result."""
+
+    base: Tensor
+    projection: Matrix  # from the input to each row's offsets
+
+
+class Selector(NamedTuple):
+    predecessors: Matrix
+    successors: Matrix
+    projection: Matrix
+
+
 @dataclass(frozen=True, kw_only=True)
 class BlockNetwork(DrafterNetwork):
     block: BlockSpec
@@ -32,6 +47,8 @@ class BlockNetwork(DrafterNetwork):
     markov_in: Matrix = None
     markov_out: Matrix = None
     confidence: ConfidenceHead | None = None
+    convolutions: Sequence[tuple[Convolution, ...]] = ()  # for each layer's attention and MLP
+    selector: Selector | None = None
 
     def routines(self) -> dict[str, Routine]:
         block = self.block
@@ -43,6 +60,9 @@ class BlockNetwork(DrafterNetwork):
             "read": Routine(self.read, tapped, (8, READ_ROWS), [MaskSpec(window=1)], only_writes=True),
             "block": Routine(self.draft_block, 0, (block.size,), masks),
         }
+        if self.selector:
+            routines["gates"] = Routine(self.gates, self.spec.hidden, (block.num_drafted,))
+            routines["codes"] = Routine(self.codes, 0, (1 + block.selector_top_k,))
         return routines | ({"bias": Routine(self.bias, 0)} if block.markov_rank else {})
 
     def head_routine(self) -> Routine:
@@ -60,7 +80,45 @@ class BlockNetwork(DrafterNetwork):
         return [context]
 
     def draft_block(self, tokens: Tensor, states: Tensor, placements: Placements) -> list[Tensor]:
-        return [self.normed_output(tokens, self.kernels.embed(tokens, self.embedding), placements)]
+        kernels = self.kernels
+        x = self.embed(tokens)
+        if not self.convolutions:
+            return [self.normed_output(tokens, x, placements)]
+        for spec, layer, (first, second), *context in zip(
+            self.spec.mixers,
+            self.layers,
+            self.convolutions,
+            placements,
+            self.rotations,
+            self.caches,
+            strict=True,
+        ):
+            inner, offsets = self._convolved(x, layer.mixer_norm, first)
+            mixed = mix(kernels, spec, layer.mixer, kernels.linear(inner, layer.mixer_in), *context)
+            x = kernels.convolve(
+                kernels.linear(mixed, layer.mixer_out), first.base, offsets, self.block.conv_group, x
+            )
+            assert isinstance(layer.feed_forward, MlpWeights)
+            gate_up, down = layer.feed_forward
+            inner, offsets = self._convolved(x, layer.mlp_norm, second)
+            result = kernels.linear(kernels.norm_gated(inner, None, gate_up), down)
+            x = kernels.convolve(result, second.base, offsets, self.block.conv_group, x)
+        return [kernels.norm(x, self.final_norm)]
+
+    def _convolved(self, x: Tensor, gain: Tensor, convolution: Convolution) -> tuple[Tensor, Tensor]:
+        kernels = self.kernels
+        normed = kernels.norm(x, gain)
+        offsets = kernels.concat(kernels.linear(normed, convolution.projection))
+        return kernels.convolve(normed, convolution.base, offsets, self.block.conv_group, None), offsets
+
+    def gates(self, tokens: Tensor, normed: Tensor, placements: Placements) -> list[Tensor]:
+        assert self.selector
+        return [self.kernels.linear(normed, self.selector.projection)]
+
+    def codes(self, tokens: Tensor, states: Tensor, placements: Placements) -> list[Tensor]:
+        """Gives each token's code as the one before, and as the one after."""
+        assert self.selector
+        return [self.kernels.concat(self.kernels.embed(tokens, table)) for table in self.selector[:2]]
 
     def bias(self, tokens: Tensor, states: Tensor, placements: Placements) -> list[Tensor]:
         return [self.kernels.linear(self.kernels.embed(tokens, self.markov_in), self.markov_out)]

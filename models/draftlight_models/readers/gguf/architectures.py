@@ -7,7 +7,8 @@ from draftlight_models.config.values import Config
 from draftlight_models.errors import DraftlightError
 
 ENCODERS = ("bert", "embed", "t5encoder")  # parts of the names of architectures that write no text
-DRAFTERS = ("gemma4-assistant", "dflash", "eagle3")
+ASSISTANT = "gemma4-assistant"
+BLOCK_DRAFTER = "dflash"  # DSpark too
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ ARCHITECTURES = {  # by general.architecture
     "smollm3": Architecture(FAMILIES["smollm3"], interleaved_rope=True),
     "gemma3": Architecture(FAMILIES["gemma3"]),
     "gemma4": Architecture(FAMILIES["gemma4"]),  # the unified model too
+    ASSISTANT: Architecture(FAMILIES["gemma4"]),
+    BLOCK_DRAFTER: Architecture(FAMILIES["qwen3"]),
 }
 
 
@@ -49,12 +52,8 @@ def architecture_of(metadata: Config, label: str) -> Architecture:
         raise DraftlightError(f"{label} is an importance matrix, which is used in quantising a model.")
     if not isinstance(name, str):
         raise DraftlightError(f"{label} names no architecture, so it is not a language model.")
-    if name in DRAFTERS:
-        raise DraftlightError(
-            f"{label} is a trained drafter, which cannot chat. As a draft, give its safetensors version."
-        )
-    is_pooled = metadata.get(f"{name}.pooling_type") or metadata.get(f"{name}.attention.causal") is False
-    if is_pooled or any(word in name for word in ENCODERS):
+    looks_ahead = metadata.get(f"{name}.attention.causal") is False and name != BLOCK_DRAFTER
+    if looks_ahead or metadata.get(f"{name}.pooling_type") or any(word in name for word in ENCODERS):
         raise DraftlightError(f"{label} is an embedding model, which writes no text. Choose a chat model.")
     if name not in ARCHITECTURES:
         known = ", ".join(ARCHITECTURES)

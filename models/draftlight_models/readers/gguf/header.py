@@ -6,7 +6,7 @@ on disk, and takes many seconds over a large vocabulary.
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -65,7 +65,8 @@ class TensorInfo:
     shape: tuple[int, ...]  # in PyTorch's order, which is the reverse of the file's
     offset: int  # from the start of the part
     size: int  # in bytes
-    runs: int = 1  # if more, it is half of a stack: this many runs, each followed by one of the other half
+    starts: Sequence[int] = ()  # if each of its experts lies apart from the next, the offset of each
+    lacks_one: bool = False  # a norm's gain that was left as Qwen's checkpoints store it
 
 
 @dataclass(frozen=True)

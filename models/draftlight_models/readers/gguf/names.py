@@ -1,10 +1,11 @@
 """This finds each tensor that a spec implies in a GGUF file, which has names and shapes of its own."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from draftlight_models.config.drafters import DrafterSpec
 from draftlight_models.config.families import Family
 from draftlight_models.config.layers import (
     EXPERTS,
@@ -111,18 +112,25 @@ class StoredTensor:
     rotated_head: int = 0  # the size of its heads, if RoPE turns its outputs
 
 
-class _Wanted(NamedTuple):
+class Wanted(NamedTuple):
     name: str  # in the file
     shape: tuple[int, ...]
     rotated_head: int = 0
 
 
 def find_tensors(header: Header, spec: ModelSpec, family: Family) -> dict[str, StoredTensor]:
-    """Gives them by transformers' names. One with no role is refused: the model would run and be wrong."""
+    """Gives them by transformers' names."""
     stored = unfused(header, [*spec.layers, *_head_layers(spec)])
-    wanted = _model_tensors(spec, family) | _head_tensors(spec, family)
+    wanted = _model_tensors(spec, family) | head_tensors(spec, family)
+    return matched(stored, wanted, lambda name: _is_spare(name, header, spec))
+
+
+def matched(
+    stored: dict[str, TensorInfo], wanted: dict[str, Wanted], is_spare: Callable[[str], bool]
+) -> dict[str, StoredTensor]:
+    """A tensor with no role is refused: the model would run and be wrong."""
     left_over = stored.keys() - {each.name for each in wanted.values()} - {ROPE_FACTORS, *LONG_ROPE_FACTORS}
-    if unknown := [name for name in left_over if not _is_spare(name, header, spec)]:
+    if unknown := [name for name in left_over if not is_spare(name)]:
         raise DraftlightError(f"Models with a tensor {min(unknown)!r:.80} are not supported.")
     for name, shape, _ in wanted.values():
         if name not in stored:
@@ -134,7 +142,7 @@ def find_tensors(header: Header, spec: ModelSpec, family: Family) -> dict[str, S
 
 def has_prediction_head(header: Header, spec: ModelSpec, family: Family) -> bool:
     stored = unfused(header, [*spec.layers, *_head_layers(spec)])
-    wanted = _head_tensors(spec, family).values()
+    wanted = head_tensors(spec, family).values()
     return bool(wanted) and all(
         name in stored and _is_shaped(stored[name].shape, shape) for name, shape, _ in wanted
     )
@@ -147,8 +155,9 @@ def _is_shaped(found: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
 
 def named_matrices(spec: ModelSpec) -> list[MatrixShape]:
     """Gives each matrix but the vocabulary tables by its whole name, as often as it is loaded."""
+    prefix = spec.tensor_prefix if isinstance(spec, DrafterSpec) else "model."
     matrices = [
-        each._replace(name=f"model.layers.{index}.{each.name}")
+        each._replace(name=f"{prefix}layers.{index}.{each.name}")
         for index, layer in enumerate(spec.layers)
         for stack in layer_stacks(spec, layer).values()
         for each in stack
@@ -158,29 +167,29 @@ def named_matrices(spec: ModelSpec) -> list[MatrixShape]:
     return matrices
 
 
-def _model_tensors(spec: ModelSpec, family: Family) -> dict[str, _Wanted]:
+def _model_tensors(spec: ModelSpec, family: Family) -> dict[str, Wanted]:
     shapes: dict[str, tuple[int, ...]] = {each.name: each[1:3] for each in vocabulary_tables(spec)}
     shapes[FINAL_NORM] = (spec.hidden,)
     if spec.per_layer_width:
         shapes[PER_LAYER_PROJECTION] = (spec.per_layer_channels, spec.hidden)
         shapes[PER_LAYER_NORM] = (spec.per_layer_width,)
-    wanted = {name: _Wanted(MODEL_NAMES[name], shape) for name, shape in shapes.items()}
+    wanted = {name: Wanted(MODEL_NAMES[name], shape) for name, shape in shapes.items()}
     for index, layer in enumerate(spec.layers):
-        wanted |= _layer_tensors(spec, family, layer, f"model.layers.{index}.", index)
+        wanted |= layer_tensors(spec, family, layer, f"model.layers.{index}.", index)
     return wanted
 
 
-def _head_tensors(spec: ModelSpec, family: Family) -> dict[str, _Wanted]:
+def head_tensors(spec: ModelSpec, family: Family) -> dict[str, Wanted]:
     if not (layers := _head_layers(spec)):
         return {}
     first = len(spec.layers)
     hidden = spec.hidden
     wanted = {
-        name: _Wanted(f"blk.{first}.{in_file}", (hidden,) if "norm" in name else (hidden, 2 * hidden))
+        name: Wanted(f"blk.{first}.{in_file}", (hidden,) if "norm" in name else (hidden, 2 * hidden))
         for name, in_file in MTP_NAMES.items()
     }
     for index, layer in enumerate(layers):
-        wanted |= _layer_tensors(spec, family, layer, f"mtp.layers.{index}.", first + index)
+        wanted |= layer_tensors(spec, family, layer, f"mtp.layers.{index}.", first + index)
     return wanted
 
 
@@ -189,9 +198,9 @@ def _head_layers(spec: ModelSpec) -> list[LayerSpec]:
     return [layer for layer in spec.layers if isinstance(layer.mixer, AttentionSpec)][-1:] * spec.mtp_layers
 
 
-def _layer_tensors(
+def layer_tensors(
     spec: ModelSpec, family: Family, layer: LayerSpec, prefix: str, block: int
-) -> dict[str, _Wanted]:
+) -> dict[str, Wanted]:
     norms = ["input_layernorm", "post_attention_layernorm"]
     norms += ["pre_feedforward_layernorm", "post_feedforward_layernorm"] * spec.post_norms
     norms += ["post_per_layer_input_norm"] * bool(spec.per_layer_width)
@@ -212,7 +221,7 @@ def _layer_tensors(
         names = names | SHARED_EXPERT_NAMES
     head = layer.mixer.head_dim if isinstance(layer.mixer, AttentionSpec) else 0
     return {
-        prefix + name: _Wanted(f"blk.{block}.{names[name]}", shape, head * names[name].startswith(ROTATED))
+        prefix + name: Wanted(f"blk.{block}.{names[name]}", shape, head * names[name].startswith(ROTATED))
         for name, shape in shapes.items()
     }
 
@@ -271,11 +280,11 @@ def unfused(header: Header, layers: Sequence[LayerSpec]) -> dict[str, TensorInfo
         if stacked in tensors and tensors[stacked].shape[1:2] == (2 * width,):
             whole = tensors.pop(stacked)
             count, _, *inputs = whole.shape
-            gate = replace(whole, shape=(count, width, *inputs), size=whole.size // 2, runs=count)
-            tensors[stacked.replace("gate_up", "gate")] = gate
-            tensors[stacked.replace("gate_up", "up")] = replace(
-                gate, offset=gate.offset + gate.size // max(count, 1)
-            )
+            half = replace(whole, shape=(count, width, *inputs), size=whole.size // 2)
+            run = max(half.size // max(count, 1), 1)
+            for place, part in enumerate(("gate", "up")):
+                starts = range(whole.offset + place * run, whole.offset + whole.size, 2 * run)
+                tensors[stacked.replace("gate_up", part)] = replace(half, starts=starts)
         phi = (
             {}
             if f"blk.{block}.ffn_gate.weight" in tensors

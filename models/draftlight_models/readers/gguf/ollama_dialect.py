@@ -7,7 +7,7 @@ from .header import Header, TensorInfo
 from .pre_tokenizers import lacks_pre_tokenizer, pre_tokenizer_for
 
 # Ollama keeps these in the language model's file.
-UNUSED_PARTS = ("v.", "a.", "mm.", "model.vision_tower.", "mtp.")
+UNUSED_PARTS = ("v.", "a.", "mm.", "model.vision_tower.", "mtp.")  # the last, if it is no whole head
 GEMMA3_KEYS = {
     "gemma3.rope.global.freq_base": "gemma3.rope.freq_base",
     "gemma3.rope.local.freq_base": "gemma3.rope.freq_base_swa",

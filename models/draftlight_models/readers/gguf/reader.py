@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
+from draftlight_models.config.drafters import DrafterSpec
 from draftlight_models.config.spec import GenerationDefaults, ModelSpec, sampling_defaults, token_ids
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.template import TemplateSource
@@ -15,9 +16,11 @@ from draftlight_models.text.tokenizer import Tokenizer
 from ..templates import written_out
 from ..unwritten import Extent, refuse_unwritten
 from .architectures import architecture_of
+from .drafters import holds_drafter, read_drafter
 from .header import Header, TensorInfo, read_header
 from .names import find_tensors
 from .ollama_dialect import in_usual_terms, is_ollamas_gemma3, stand_in_template
+from .ollama_head import with_head_as_blocks
 from .parts import Part
 from .pre_tokenizers import lacks_pre_tokenizer
 from .settings import SAMPLING_KEYS, spec_of
@@ -53,9 +56,13 @@ class GgufReader:
         self._architecture = architecture_of(header.metadata, self._label)
         family = self._architecture.family
         try:
-            self._header = header = in_usual_terms(header)
-            spec = spec_of(header, family)
-            self._tensors = find_tensors(header, spec, family)
+            self._header = header = in_usual_terms(with_head_as_blocks(header))
+            spec: ModelSpec
+            if holds_drafter(header):
+                spec, self._tensors = read_drafter(header, family)
+            else:
+                spec = spec_of(header, family)
+                self._tensors = find_tensors(header, spec, family)
         except DraftlightError as error:
             raise DraftlightError(f"{error} ({self._label})") from None
         self._spec = replace(spec, storage=storage_of(spec, self._tensors, header.metadata))
@@ -70,7 +77,8 @@ class GgufReader:
             return build_tokenizer(vocabulary)
 
     def pieces(self) -> Mapping[int, str]:
-        return self._vocabulary.pieces()
+        """A trained drafter uses its target's tokens."""
+        return {} if isinstance(self._spec, DrafterSpec) else self._vocabulary.pieces()
 
     def template(self) -> TemplateSource:
         text = self._stand_in or self._header.metadata.get("tokenizer.chat_template")

@@ -49,22 +49,9 @@ def spec_of(header: Header, family: Family) -> ModelSpec:
     """Where a checkpoint stores a norm's gain less one, the converter has added the one already."""
     metadata = header.metadata
     name = metadata["general.architecture"]
-    blocks = count(metadata, f"{name}.block_count")
-    mtp_layers = count(metadata, f"{name}.nextn_predict_layers", 0, least=0)
-    if "blk.0.attn_norm.weight" not in header.tensors and mtp_layers:
-        raise DraftlightError("The file holds only a prediction head. Give the model that came with it.")
-    if EMBEDDING_IN_FILE not in header.tensors or not mtp_layers < blocks <= len(header.tensors):
+    if EMBEDDING_IN_FILE not in header.tensors:
         raise DraftlightError("The file lacks the model's weights.")
-    layers = read_layers(header, family, blocks, blocks - mtp_layers)
-    spec = ModelSpec(
-        vocab_rows=header.tensors[EMBEDDING_IN_FILE].shape[0],
-        hidden=count(metadata, f"{name}.embedding_length"),
-        layers=layers,
-        max_context=stretched_context(layers, count(metadata, f"{name}.context_length")),
-        norm_epsilon=positive(metadata, f"{name}.attention.layer_norm_rms_epsilon"),
-        tied_head=HEAD_IN_FILE not in header.tensors,
-        mtp_layers=mtp_layers,
-    )
+    spec = layered_spec(header, family, header.tensors[EMBEDDING_IN_FILE].shape[0])
     if metadata.get(f"{name}.attention.temperature_scale"):
         spec = within_original_context(spec)
     if family.multipliers:
@@ -78,6 +65,25 @@ def spec_of(header: Header, family: Family) -> ModelSpec:
         spec = as_gemma(spec, family, width, positive(metadata, cap) if metadata.get(cap) else None)
     # A file may count a head that was stripped from it, and the model runs as well without.
     return spec if has_prediction_head(header, spec, family) else replace(spec, mtp_layers=0)
+
+
+def layered_spec(header: Header, family: Family, vocab_rows: int) -> ModelSpec:
+    metadata = header.metadata
+    name = metadata["general.architecture"]
+    blocks = count(metadata, f"{name}.block_count")
+    mtp_layers = count(metadata, f"{name}.nextn_predict_layers", 0, least=0)
+    if mtp_layers >= blocks:
+        raise DraftlightError("The file lacks the model's weights.")
+    layers = read_layers(header, family, blocks, blocks - mtp_layers)
+    return ModelSpec(
+        vocab_rows=vocab_rows,
+        hidden=count(metadata, f"{name}.embedding_length"),
+        layers=layers,
+        max_context=stretched_context(layers, count(metadata, f"{name}.context_length")),
+        norm_epsilon=positive(metadata, f"{name}.attention.layer_norm_rms_epsilon"),
+        tied_head=HEAD_IN_FILE not in header.tensors,
+        mtp_layers=mtp_layers,
+    )
 
 
 def read_layers(header: Header, family: Family, blocks: int, layers: int) -> tuple[LayerSpec, ...]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 
+from draftlight_models.config.drafters import DrafterSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.storage import FLOAT_TYPES, Matrices, Storage
 from draftlight_models.config.tensors import vocabulary_tables
@@ -18,7 +19,8 @@ def storage_of(spec: ModelSpec, tensors: dict[str, StoredTensor], metadata: Conf
     for tensor in tensors.values():
         if not _can_widen(tensor.info.type):
             raise unsupported_type(tensor.info.part, tensor.name, tensor.info.type)
-    tables = vocabulary_tables(spec)
+    # A drafter's few further matrices are counted apart, at 8 bits.
+    tables = [] if isinstance(spec, DrafterSpec) else vocabulary_tables(spec)
     kinds = Counter(
         Matrices(tensors[each.name].info.type, each.outputs, each.inputs, each in tables)
         for each in (*tables, *named_matrices(spec))

@@ -48,7 +48,7 @@ class GgufWeights(Weights):
             stored = BlockMatrix(info.type, data.view(shape[0] if shape[1:] else 1, -1), shape[-1])
         if name.endswith(".A_log"):  # the file has -exp(A_log)
             return as_floats(stored).view(shape).neg().log()
-        return stored
+        return as_floats(stored) + 1 if info.lacks_one else stored
 
     def read_table(self, name: str, rows: int, width: int) -> StoredMatrix:
         if name not in self._tensors or (info := self._tensors[name].info).type not in FLOAT_TYPES:
@@ -64,8 +64,9 @@ def _bytes_of(info: TensorInfo) -> Tensor:
     try:
         with info.part.path.open("rb") as file:
             size = 0
-            for run in data.chunk(info.runs):
-                file.seek(info.offset + 2 * size)
+            starts = info.starts or [info.offset]
+            for start, run in zip(starts, data.chunk(len(starts)), strict=True):
+                file.seek(start)
                 size += file.readinto(run.numpy().data)
     except OSError as error:
         raise DraftlightError(f"Cannot read {info.part.label}: {error.strerror}.") from error

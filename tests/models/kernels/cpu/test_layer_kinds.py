@@ -122,3 +122,15 @@ def test_the_delta_rule_settles_replays_and_branches(kernels, spec):
         torch.testing.assert_close(actual, expected, atol=1e-3, rtol=1e-3)
         torch.testing.assert_close(ours.state, theirs.state, atol=1e-4, rtol=1e-3)
     assert ours.state.abs().max() > 0.1
+
+
+@pytest.mark.parametrize("is_result", [False, True])
+def test_a_block_drafters_convolution_equals_pytorchs(variant, is_result):
+    spec = shape("llama", 40, 64, 64, 1, 2, 2, 32, 128)
+    x, residual = torch.randn(2, 5, 64)
+    base, offsets = torch.randn(2, 3, 64), torch.randn(5, 2 * 3 * 4)
+    reference = TorchKernels(spec, torch.device("cpu"), torch.float32)
+    expected = reference.convolve(x, base, offsets, 16, residual if is_result else None)
+    kernels = NativeKernels(spec, pool_for(variant, 2))
+    ours = run(kernels, "convolve", 5, x, base, offsets, 16, residual if is_result else None)
+    torch.testing.assert_close(ours, expected)

@@ -18,6 +18,7 @@ from .activity import offer_json
 from .fitting import Json, fit_of, spec_of
 
 if TYPE_CHECKING:
+    from draftlight_backend.loading.checking import CheckedPair
     from draftlight_backend.planning.hardware import Machine
 
 USUAL_TYPE = "Q4_K_M"
@@ -43,6 +44,8 @@ def verdict(slot: Slot, choice: PairChoice) -> Json:
         warnings.append(f"{choice.draft} is not downloaded, and the hub cannot be reached.")
     has_head = bool(checked.models[0].spec.mtp_layers)
     drafts = [] if choice.draft or has_head else drafts_on_disk(checked.models[0].source)[:1]
+    if not choice.draft and (companion := _companion(checked, machine)):
+        drafts = [companion]
     size = checked.download_bytes
     return offer_json(found) | {
         **fit_of(machine, [model.spec for model in checked.models]),
@@ -51,6 +54,13 @@ def verdict(slot: Slot, choice: PairChoice) -> Json:
         "has_head": has_head,
         "draft_on_disk": next(({"name": name, "title": short_title(name)} for name in drafts), None),
     }
+
+
+def _companion(checked: "CheckedPair", machine: "Machine") -> str | None:
+    from draftlight_backend.loading.checking import companion_draft  # it brings torch
+
+    found = companion_draft(checked.models[0], machine, ignore_progress)
+    return found.source.lasting_name() if found else None
 
 
 def _picker(machine: "Machine", several: SeveralVariants, field: str) -> Json:

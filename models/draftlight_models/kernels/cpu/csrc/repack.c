@@ -129,7 +129,7 @@ static void run_repack(const void *arguments, Pass pass, int64_t panel, int thre
             for (int quad = 0; quad < QUADS; quad++)
                 for (int part = 0; part < PARTS; part++) ((Words *)quads[quad])[part] = read_levels(body, g, quad, part, format);
             store_levels(group.levels, quads, format);
-            int8_t multipliers[2][PANEL];
+            int8_t multipliers[2][PANEL] = {0};
             for (int which = 0; which < format.multipliers; which++)
                 for (int c = 0; c < PANEL; c++) multipliers[which][c] = (int8_t)read_multiplier(body, g, which, c, format);
             if (format.multipliers) __builtin_memcpy(group.multipliers, multipliers[0], PANEL);

@@ -37,3 +37,24 @@ static void run_copy_channels(const void *arguments, Pass pass, int64_t row, int
 }
 
 EXPORT const Kernel copy_channels = {split_by_row, run_copy_channels};
+
+typedef struct {
+    float *out;
+    const float *in, *base, *offsets; /* as kernels/interface.py describes them */
+    int64_t width, offsets_width, taps, group, side;
+} ConvolveRows;
+
+static void run_convolve_rows(const void *arguments, Pass pass, int64_t row, int thread) {
+    const ConvolveRows *op = arguments;
+    for (int64_t at = 0; at < op->width; at += 8) {
+        f32x8 sum = op->side ? load(op->out + row * op->width + at) : splat(0);
+        for (int64_t tap = 0; tap < op->taps && tap <= row; tap++) {
+            int64_t place = (op->side * op->taps + tap) * op->width + at;
+            float offset = op->offsets[row * op->offsets_width + place / op->group];
+            sum += (load(op->base + place) + offset) * load(op->in + (row - tap) * op->width + at);
+        }
+        store(op->out + row * op->width + at, sum);
+    }
+}
+
+EXPORT const Kernel convolve_rows = {split_by_row, run_convolve_rows};
