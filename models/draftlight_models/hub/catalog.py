@@ -30,7 +30,7 @@ class KnownModel:
 
 class KnownPair(NamedTuple):
     target: KnownModel
-    draft: KnownModel | None  # None if the target's own MTP head is its best drafter
+    draft: KnownModel | None  # None if lookup or the target's own MTP head is its best drafter
 
     @property
     def models(self) -> list[KnownModel]:
@@ -80,7 +80,7 @@ MODELS |= {name: _known_drafter(name, **entry) for name, entry in _CATALOG["draf
 PAIRS = [  # best first
     KnownPair(model, MODELS[model.draft] if model.draft else None)
     for model in MODELS.values()
-    if model.draft or model.spec.mtp_layers
+    if model.draft or model.spec.mtp_layers or model.spec.experts
 ]
 DRAFT_FOR = {model.name: model.draft for model in MODELS.values() if model.draft}
 QUICK_START = next(pair for pair in PAIRS if pair.target.name == _CATALOG["quick_start"])

@@ -119,6 +119,9 @@ TEXT_WEIGHTS = {
     "Qwen/Qwen3.5-9B": 8_953_803_264,
     "Qwen/Qwen3.5-4B": 4_205_751_296,
     "Qwen/Qwen3.5-2B": 1.88e9,
+    "Qwen/Qwen3.5-35B-A3B": 34.66e9,
+    "google/gemma-4-26B-A4B-it": 25.2e9,
+    "openai/gpt-oss-20b": 20.91e9,  # its files are part MXFP4 and part bfloat16
     "google/gemma-4-31B-it": 30_697_345_340,
     "google/gemma-4-12B-it": 11.95e9,
     "google/gemma-4-E4B-it": 7.5e9,
@@ -129,6 +132,7 @@ TEXT_WEIGHTS = {
 def test_the_catalogues_sizes_follow_from_its_shapes():
     for model in MODELS.values():
         spec = replace(model.spec, tied_head=False) if model.name.endswith("0.6B") else model.spec
+        spec = replace(spec, storage=None) if model.name in TEXT_WEIGHTS else spec
         size = (ON_CPU[0] if spec.storage else triton_on()).weight_bytes(
             NetworkPlan(spec, AS_STORED if spec.storage else "none")
         )

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from draftlight_backend.loading import remembered
 from draftlight_backend.serving.slot import Slot
 from draftlight_models.config.drafters import DrafterSpec
+from draftlight_models.config.spec import ModelSpec
+from draftlight_models.config.tensors import all_stacks, weights_read_each_pass
 from draftlight_models.hub import inventory
 from draftlight_models.hub.cache import cache_root, free_disk_bytes
 from draftlight_models.hub.catalog import DRAFT_FOR, MODELS, PAIRS, KnownPair, drafts_known_for
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from draftlight_backend.planning.hardware import Machine
 
 CACHE = "Hugging Face cache"
-LARGEST_SUGGESTED_ON_CPU = 6e9  # in bytes; a larger model is slow to read along with
+LARGEST_SUGGESTED_ON_CPU = 6e9  # in bytes read for a token; a larger model is slow to read along with
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ def _suggested(listing: Listing, rows: dict[str, Json]) -> Json | None:
     ready = {None, *(name for name, model in listing.models.items() if model.spec)}
 
     def rank(model: LocalModel) -> tuple[bool, bool, int]:
-        is_slow = model.size > limit
+        is_slow = model.size * (_share_read(model.spec) if model.spec else 1) > limit
         return is_slow, not model.drafts, model.size if is_slow else -model.size
 
     for model in sorted(listing.models.values(), key=rank):
@@ -144,6 +146,12 @@ def _suggested(listing: Listing, rows: dict[str, Json]) -> Json | None:
             if pair["fits"] and pair["draft"] in ready:
                 return {**pair, "keeper": "the cache" if model.keeper == CACHE else model.keeper}
     return None
+
+
+def _share_read(spec: ModelSpec) -> float:
+    """A mixture reads only some of its experts for each token."""
+    layers = sum(each.outputs * each.inputs for stack in all_stacks(spec) for each in stack)
+    return weights_read_each_pass(spec) / (layers + spec.vocab_rows * spec.hidden)
 
 
 def catalogue(slot: Slot) -> Json:
@@ -168,7 +176,8 @@ def _drafting(pair: KnownPair) -> str:
     drafters = [short_title(pair.draft.name)] if pair.draft else []
     if pair.draft and pair.draft.spec.vocab_rows != pair.target.spec.vocab_rows:
         drafters[0] += f" ({OTHER_VOCABULARY})"
-    return " and ".join([*drafters, "its own MTP head"] if pair.target.spec.mtp_layers else drafters)
+    drafters += ["its own MTP head"] * bool(pair.target.spec.mtp_layers)
+    return " and ".join(drafters) or "context lookup"
 
 
 def _catalogue_row(machine: "Machine | None", pair: KnownPair) -> Json:
