@@ -77,6 +77,12 @@ SHAPES = {
         QWEN35_DRAFT,
     ),
     "qwen3.5-9b": (shape("qwen3_5", 248320, 4096, 12288, 32, 16, 4, 256, 262144), QWEN35_DRAFT),
+    "gpt-oss-20b": (
+        shape(
+            "gpt_oss", 201088, 2880, 2880, 24, 64, 8, 64, 131072, num_local_experts=32, num_experts_per_tok=4
+        ),
+        SMOLLM2_DRAFT,
+    ),
     "gemma-3-4b": (
         shape("gemma3", 262208, 2560, 10240, 34, 8, 4, 256, 131072, tied=True, sliding_window=1024),
         GEMMA_DRAFT,

@@ -18,8 +18,19 @@ CALLS = dict.fromkeys(FAMILIES, OSLO) | {
     "<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>",
     "gemma4": '<|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:2}<tool_call|>',
 }
+ARGUMENTS = '{"city": "Oslo", "days": 2}'
+LISTED = f'{{"name": "weather", "arguments": {ARGUMENTS}}}'
+CALLS |= {
+    "gpt-oss": f"<|channel|>commentary to=functions.weather <|constrain|>json<|message|>{ARGUMENTS}",
+    "llama3": f'{{"name": "weather", "parameters": {ARGUMENTS}}}',
+    "mistral-nemo": f"[TOOL_CALLS][{LISTED}]",
+    "mistral-small": f"[TOOL_CALLS]weather[ARGS]{ARGUMENTS}",
+    "granite": f"<|tool_call|>[{LISTED}]",
+}
+ONE_CALL_A_TURN = ("gpt-oss", "llama3")
 THOUGHTS = dict.fromkeys(("smollm3", "qwen3"), "<think>\nHm\n</think>\n\n")
 THOUGHTS |= {"qwen3.5": "Hm\n</think>\n\n", "gemma4": "<|channel>thought\nHm<channel|>"}
+THOUGHTS["gpt-oss"] = "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant"
 
 
 @pytest.fixture(scope="module")
@@ -55,24 +66,30 @@ def calls_in(choice):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_tool_loop_in_each_familys_format(app, name):
     call = ("weather", {"city": "Oslo", "days": 2})
-    between = "" if name == "gemma4" else "\n"
-    puppet = app.use(name, THOUGHTS.get(name, "") + CALLS[name] + between + CALLS[name])
+    between = "\n" if CALLS[name].endswith("</tool_call>") else ""
+    count = 1 if name in ONE_CALL_A_TURN else 2
+    written = between.join([CALLS[name]] * count)
+    if LISTED in CALLS[name] and CALLS[name].endswith("]"):
+        written = CALLS[name].replace(LISTED, f"{LISTED}, {LISTED}")
+    puppet = app.use(name, THOUGHTS.get(name, "") + written)
     for choice in ("auto", "required"):
         for stream in (False, True):
             first = ask(app, stream=stream, tools=TOOLS, tool_choice=choice, parallel_tool_calls=True)
-            assert (calls_in(first), first.finish_reason) == ([call] * 2, "tool_calls")
-            assert not first.message.content and len({each.id for each in first.message.tool_calls}) == 2
+            assert (calls_in(first), first.finish_reason) == ([call] * count, "tool_calls")
+            assert not first.message.content and len({each.id for each in first.message.tool_calls}) == count
             assert getattr(first.message, "reasoning_content", None) == ("Hm" if name in THOUGHTS else None)
     assert calls_in(ask(app, tools=TOOLS, parallel_tool_calls=False)) == [call]
-    assert len(calls_in(ask(app, tools=TOOLS, tool_choice="required"))) == 1 + puppet.template.knows_tools
+    assert len(calls_in(ask(app, tools=TOOLS, tool_choice="required"))) == (
+        count if puppet.template.knows_tools else 1
+    )
     puppet.says(THOUGHTS.get(name, "") + CALLS[name] + between)
     assert calls_in(ask(app, tools=TOOLS, tool_choice="required")) == [call]
 
-    puppet.says(THOUGHTS.get(name, "") + "No rain.")
+    puppet.says(THOUGHTS.get(name, "") + "<|channel|>final<|message|>" * (name == "gpt-oss") + "No rain.")
     results = [{"role": "tool", "tool_call_id": c.id, "content": "Sunny"} for c in first.message.tool_calls]
     last = ask(app, [*ASK, first.message.model_dump(), *results], tools=TOOLS, parallel_tool_calls=False)
     assert (last.message.content, last.finish_reason, last.message.tool_calls) == ("No rain.", "stop", None)
-    assert (puppet.prompt_text().count("Oslo"), puppet.prompt_text().count("Sunny")) == (2, 2)
+    assert (puppet.prompt_text().count("Oslo"), puppet.prompt_text().count("Sunny")) == (count, count)
 
 
 def named(name):

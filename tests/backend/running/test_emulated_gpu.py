@@ -28,7 +28,7 @@ LIMIT = 0.15  # of the logits' spread, as for the quantised paths in test_famili
 PROMPT = "the lazy dog jumps over the fox, " * 5  # too long for the direct matmul, and for any window
 # CI runs one of each kind of layer, drafter and matrix.
 IN_CI = {"qwen2": "int8", "qwen3.5": "none", "gemma4-e": "int4", "mtp": "none", "assistant-clusters": "int4"}
-IN_CI |= {"dflash": "int8", "Q4_K_M": "auto", "gpt-oss": "int8"}
+IN_CI |= {"Q4_K_M": "auto", "gpt-oss": "int8", "dflash2": "int8"}
 
 
 def cases(names, quant):
@@ -50,7 +50,8 @@ def load(gpu, target, draft, quant):
     options = {"model": str(target), "draft_model": draft and str(draft), "load_draft": bool(draft)}
     machine = gpu[2](quant=quant, context=320, **options)
     engine = load_engine(machine.options, machine=machine)
-    assert engine.info.path.endswith("Triton kernels, CUDA graphs") and not engine.info.notices
+    assert engine.info.path.endswith("Triton kernels, CUDA graphs")
+    assert [each for each in engine.info.notices if "the most that the model allows" not in each] == []
     return engine
 
 
@@ -99,7 +100,8 @@ def test_a_family_chats_plainly_with_trees_under_a_grammar_and_after_a_switch(
     )
 
     plain = chat(engine, PROMPT, 0, limit=4)
-    copied = chat(engine, "a b a b a b a", 4, "lookup", suggested=tuple(range(300)))
+    own = tuple(chat(engine, "a b", 0, limit=6).ids)
+    copied = chat(engine, "a b", 4, "lookup", limit=6, suggested=own)
     shaped = chat(engine, [], 3, "model", limit=8, raw_prompt="one", structure=Structure(record(age=WHOLE)))
     always_branching(monkeypatch, k=2, most_nodes=6)
     branched = chat(engine, PROMPT, "auto", limit=24)

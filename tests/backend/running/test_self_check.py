@@ -62,7 +62,7 @@ def siblings_see_each_other(self, layout, *rest):
     return QuantisedKernels.place(self, torch.stack([layout[0], layout[1], layout[2] | -1]), *rest)
 
 
-def not_a_number(self, residual, x, matrix):
+def not_a_number(self, residual, x, matrix, bias=None):
     return residual * torch.nan
 
 

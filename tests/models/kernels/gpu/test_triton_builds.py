@@ -27,9 +27,9 @@ triton = pytest.importorskip("triton")
 CPU = torch.device("cpu")
 # Each generation gets the shapes and types that are the hardest for it, and sm_86 gets every type.
 BY_ARCH = {
-    75: (["qwen3-8b", "qwen3.5-9b", "gemma-4-e2b"], ["Q6_K"]),
+    75: (["qwen3-8b", "qwen3.5-9b", "gemma-4-e2b", "gpt-oss-20b"], ["Q6_K"]),
     80: (["qwen3-8b"], ["int8", "Q5_1"]),
-    86: (["qwen3-8b", "qwen3.5-9b", "gemma-4-e2b"], ["Q4_K", *TILE_TYPES]),
+    86: (["qwen3-8b", "qwen3.5-9b", "gemma-4-e2b", "gpt-oss-20b"], ["Q4_K", *TILE_TYPES]),
     89: (["qwen3-8b"], ["int4", "Q6_K"]),
     90: (["qwen3-8b"], ["int4", "Q4_K", "Q6_K", "Q8_0"]),
     120: (["qwen3-8b"], ["Q4_K"]),
@@ -71,7 +71,8 @@ def launch_layer(kernels, rows):
         placement = kernels.place(layout, 0, MaskSpec(spec.window, spec.window), Backlog(layout[0], 0, 0))
         if isinstance(spec, AttentionSpec):
             cache = kernels.new_cache(spec, 16)
-            kernels.attend(spec, projected, AttentionWeights(None, gain, gain), gain, cache, placement)
+            weights = AttentionWeights(None, gain, gain if spec.sinks else None)
+            kernels.attend(spec, projected, weights, gain, cache, placement)
         else:
             cache = kernels.new_delta_cache(spec, 16)
             kernels.delta_rule(spec, projected, DeltaWeights(gain, gain, gain), cache, placement)
