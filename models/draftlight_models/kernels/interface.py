@@ -56,6 +56,7 @@ class PostNorm(NamedTuple):
 class Kernels(Protocol):
     """Activations are [row][channel]. The operations are as coarse as the native kernels fuse them."""
 
+    rounds_activations: bool
     slots_per_line: int  # how many slots one step along axis 1 of a cache holds
 
     def store_vector(self, vector: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 class TorchKernels:
     needs_window = True  # attention reads a number of slots that is fixed on the host
     prefill_rows = 512  # on a GPU
+    rounds_activations = False
     slots_per_line = 1
 
     def __init__(self, spec: ModelSpec, device: torch.device, dtype: torch.dtype) -> None:

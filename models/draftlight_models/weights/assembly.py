@@ -13,6 +13,7 @@ from draftlight_models.config.layers import (
     ExpertsSpec,
     LayerSpec,
     MatrixStack,
+    MixerSpec,
 )
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import (
@@ -36,6 +37,8 @@ from draftlight_models.kernels.widening import kept_or_widened
 from draftlight_models.network.transformer import Layer, MixtureWeights, PerLayerEmbedding, Transformer
 
 from .checkpoint import Checkpoint, Weights
+
+LARGEST_OUTLIER = 16  # times a norm's median gain; the weights take on no more
 
 
 def load_transformer(
@@ -119,9 +122,13 @@ class TensorLoader:
         stacks = layer_stacks(model, spec)
         mlp_norm = f"{'pre_feedforward' if model.post_norms else 'post_attention'}_layernorm.weight"
         experts = spec.feed_forward
+        gain = self.read_gain("input_layernorm.weight", model.hidden)
+        inputs = self._parts(stacks["mixer_in"])
+        if isinstance(experts, ExpertsSpec) and self.kernels.rounds_activations and not model.storage:
+            gain, inputs = _smoothed(gain, inputs)
         layer = Layer(
-            mixer_norm=self.norm("input_layernorm.weight"),
-            mixer_in=self._stack(stacks["mixer_in"], mixer if isinstance(mixer, AttentionSpec) else None),
+            mixer_norm=self.kernels.store_vector(gain),
+            mixer_in=self._mixer_in(mixer, stacks["mixer_in"], inputs),
             mixer=self._attention(mixer) if isinstance(mixer, AttentionSpec) else self._delta_net(mixer),
             mixer_out=self._stack(stacks["mixer_out"]),
             mlp_norm=self.norm(mlp_norm),
@@ -188,11 +195,13 @@ class TensorLoader:
             kept_or_widened(each, self.keep_blocks) for each in self.weights.read_stack(self.prefix, stack)
         ]
 
-    def _stack(self, stack: MatrixStack, attention: AttentionSpec | None = None) -> Matrix:
-        parts = self._parts(stack)
+    def _stack(self, stack: MatrixStack) -> Matrix:
+        return self.kernels.store_matrix(*self._parts(stack), least_bits=[each.least_bits for each in stack])
+
+    def _mixer_in(self, mixer: MixerSpec, stack: MatrixStack, parts: list[Matrix]) -> Matrix:
         least_bits = [each.least_bits for each in stack]
-        if attention and attention.gated:
-            queries, gates = _unzipped(parts[0], attention.heads)
+        if isinstance(mixer, AttentionSpec) and mixer.gated:
+            queries, gates = _unzipped(parts[0], mixer.heads)
             parts = [queries, *parts[1:], gates]
             least_bits.append(least_bits[0])
         return self.kernels.store_matrix(*parts, least_bits=least_bits)
@@ -223,6 +232,16 @@ class TensorLoader:
         decay = torch.stack([read("A_log", spec.value_heads).exp(), read("dt_bias", spec.value_heads)])
         gain = read("norm.weight", spec.value_dim)  # unlike the family's other gains, it is stored whole
         return DeltaWeights(*map(self.kernels.store_vector, (convolution, decay, gain)))
+
+
+def _smoothed(gain: Tensor, parts: list[Matrix]) -> tuple[Tensor, list[Matrix]]:
+    """Shares a norm's outliers with the weights, so that both round better (SmoothQuant, Xiao et al., 2023).
+
+    A mixture needs it, since a small error can send a row to another expert.
+    """
+    sizes = gain.abs()
+    factors = (sizes / sizes.median().clamp(min=1e-6)).clamp(1, LARGEST_OUTLIER).sqrt()
+    return gain / factors, [as_floats(part) * factors for part in parts]
 
 
 def _unzipped(matrix: Matrix, heads: int) -> list[Matrix]:

@@ -55,6 +55,7 @@ def _outputs(matrix: PackedMatrix) -> int:
 class NativeKernels:
     """Results live in buffers that every layer reuses: each holds until its operation is next called."""
 
+    rounds_activations = True
     slots_per_line = CACHE_LINE_SLOTS
 
     def __init__(self, spec: ModelSpec, pool: Pool, bits: int = 8) -> None:
@@ -354,7 +355,9 @@ class NativeKernels:
         name, weights, chosen = segment
         panels = len(weights) // routing.experts
         # A small matrix gets fewer streams, so that each thread still has 4 units of work.
-        streams = min(max(panels * routing.active // (4 * self._pool.threads), 1), MAX_STREAMS)
+        streams = min(max(panels // (4 * self._pool.threads), 1), MAX_STREAMS)
+        if routing.experts > 1:  # an expert's streams would end before the CPU's prefetcher was up to speed
+            streams = 1
         cap = float(self.spec.logit_cap or 0)
         tensors = (
             out,
