@@ -44,11 +44,12 @@ class CallReader:
         ):
             self._has_text = True
             return self._take_text(len(self._pending))
-        while (start := self._pending.find(opener)) >= 0:
+        while found := self._first_opener():
+            start, opener = found
             # White space before a call belongs to the call, unless that turns out to be text.
             parts += self._take_text(len(self._pending[:start].rstrip()))
             body_start = self._pending.index(opener) + len(opener)
-            pieces, end = self._read_call(body_start, is_final)
+            pieces, end = self._read_call(opener, body_start, is_final)
             parts += pieces
             if end is not None:
                 self._pending = self._pending[end:]
@@ -60,8 +61,13 @@ class CallReader:
             self._searched = 0
         if is_final:
             return parts + self._take_text(len(self._pending))
-        begun = max(size for size in range(len(opener)) if self._pending.endswith(opener[:size]))
+        starts = (each[:size] for each in self._format.openers for size in range(len(each)))
+        begun = max(len(start) for start in starts if self._pending.endswith(start))
         return parts + self._take_text(len(self._pending[: len(self._pending) - begun].rstrip()))
+
+    def _first_opener(self) -> tuple[int, str] | None:
+        places = ((self._pending.find(each), each) for each in self._format.openers)
+        return min((place for place in places if place[0] >= 0), default=None)
 
     def _take_text(self, length: int) -> list[Part]:
         text = self._pending[:length].lstrip() if self._follows_call else self._pending[:length]
@@ -69,13 +75,13 @@ class CallReader:
         self._follows_call &= not text
         return [text] if text else []
 
-    def _read_call(self, start: int, is_final: bool) -> tuple[list[CallPiece], int | None]:
+    def _read_call(self, opener: str, start: int, is_final: bool) -> tuple[list[CallPiece], int | None]:
         """Gives what is new of the call whose body starts there, and where it ends once that is known."""
         closer = self._format.closer
         if self._is_held and (begun := self._format.read_begun(self._pending[start:])):
             return self._read_growing(*begun, is_final)
         # A closer may also stand within a string, so each is tried in turn.
-        ending = closer or self._format.opener
+        ending = closer or opener
         while (end := self._pending.find(ending, max(start, self._searched))) >= 0:
             self._searched = end + len(ending)
             if pieces := self._whole(self._pending[start:end]):

@@ -53,7 +53,7 @@ def _reply(answer: str, dialect: Dialect, rules: Rules) -> str:
 
 def _answers(structure: Structure, dialect: Dialect, enforcer: Enforcer, rules: Rules) -> list[str]:
     calls, tags, reasoning, _, preamble = dialect
-    opener = literal(calls.opener)
+    opener = f"({' | '.join(map(literal, calls.openers))})"
     header = f"{literal(tags.headers[0])} " if tags and tags.headers and reasoning != "none" else ""
     # An opening tag at the very start can only be the reasoning's.
     unless = [f"{SPACE} {literal(tags.open)} {ANY_TEXT}"] if tags and reasoning == "possible" else []
@@ -75,7 +75,7 @@ def _answers(structure: Structure, dialect: Dialect, enforcer: Enforcer, rules: 
         return [f"{header}{rules.terminal(ANY_TEXT, [*unless, *heads])}?", *called]
     if not after_opener:
         # Without its last character too, or a model that means to call would write all the rest.
-        begun_call = f"{ANY_TEXT} {literal(calls.opener[:-1])} {ANY_TEXT}"
+        begun_call = f"{ANY_TEXT} ({' | '.join(literal(each[:-1]) for each in calls.openers)}) {ANY_TEXT}"
         return [f"{header}{rules.terminal(ANY_TEXT, [*unless, begun_call])}?"]
     text_then_opener = rules.shortest(rules.terminal(f"({ANY_TEXT} {opener})", unless))
     return [f"{header}{text_then_opener} {after_opener}", f"{header}{rules.terminal(ANY_TEXT, unless)}?"]

@@ -11,12 +11,15 @@ from .calls.interface import CallFormat
 from .calls.json_calls import JsonCalls, ListedCalls
 from .calls.named_calls import HARMONY_CALLS, ID_PATTERN, LLAMA_CALLS, MISTRAL_NAMED_CALLS
 from .calls.xml_calls import XmlCalls
-from .markers import GRANITE_CALLS, MISTRAL_CALLS
+from .markers import CALL_TAGS, GRANITE_CALLS, MISTRAL_CALLS
 from .message import Message, Tool, ToolCall
 
 JSON_CALLS = JsonCalls()
 TAGGED_FORMATS = (GemmaCalls(), XmlCalls(), JSON_CALLS)
-LISTED_FORMATS = (ListedCalls(MISTRAL_CALLS, has_short_ids=True), ListedCalls(GRANITE_CALLS))
+LISTED_FORMATS = (
+    ListedCalls(MISTRAL_CALLS, has_short_ids=True),
+    ListedCalls(GRANITE_CALLS, other_opener=CALL_TAGS[0]),
+)
 # A template may hold the signs of several, and the first counts.
 FORMATS = (*TAGGED_FORMATS, HARMONY_CALLS, LLAMA_CALLS, *MISTRAL_NAMED_CALLS, *LISTED_FORMATS)
 

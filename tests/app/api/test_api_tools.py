@@ -254,3 +254,13 @@ def test_what_is_just_within_the_limits_is_taken(app):
     many = [tool(f"f{n}", properties={}) for n in range(256)]
     app.tap.engine.pair.target.context = 20000
     assert calls_in(ask(app, tools=many, tool_choice=many[-1], reasoning_effort="none")) == [("f255", {})]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("strict", [False, True])
+def test_granites_calls_may_open_with_the_tag_that_its_real_weights_write(app, stream, strict):
+    app.use("granite", f"<tool_call>[{LISTED}]")
+    tool = WEATHER.declaration()
+    tool["function"]["strict"] = strict
+    choice = ask(app, tools=[tool], stream=stream)
+    assert calls_in(choice) == [("weather", {"city": "Oslo", "days": 2})] and not choice.message.content

@@ -17,6 +17,7 @@ class CallFormat(ABC):
     """A call's body is what stands between its opener and its closer."""
 
     opener: str
+    other_opener = ""  # one that the model writes, whatever its template teaches
     closer: str  # if it is empty, a call ends at the next opener or with the reply
     sign: str  # a template whose source holds this teaches the format
     separator = "\n"  # between two calls
@@ -24,6 +25,10 @@ class CallFormat(ABC):
     starts_reply = False  # if so, an answer is either text or one call, and `body_grammar` has the opener too
     preamble = ""  # a silent token that may come before such a call
     has_short_ids = False  # the template takes only ids of nine letters and digits
+
+    @property
+    def openers(self) -> list[str]:
+        return [self.opener, *filter(None, [self.other_opener])]
 
     @abstractmethod
     def read(self, body: str, tools: Mapping[str, Tool]) -> list[ToolCall]:

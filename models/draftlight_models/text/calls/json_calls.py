@@ -49,7 +49,8 @@ class JsonCalls(CallFormat):
 class ListedCalls(JsonCalls):
     closer = ""
 
-    def __init__(self, opener: str, has_short_ids: bool = False) -> None:
+    def __init__(self, opener: str, has_short_ids: bool = False, other_opener: str = "") -> None:
+        self.other_opener = other_opener
         self.opener = self.sign = opener
         self.has_short_ids = has_short_ids
 
