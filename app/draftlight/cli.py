@@ -117,6 +117,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     doctor = command("doctor", "Check the device and every fast path, and say what runs and why.")
     doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
+    assume_help = "only plan --model for a card of this size, which need not be here; loads nothing"
+    doctor.add_argument("--assume-gpu", type=float, metavar="GB", help=assume_help)
 
     add_comparison_flags(command("compare-drafts", "Rank drafters on your saved chats, without decoding."))
 
@@ -133,7 +135,13 @@ def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--model", metavar="ID", help=f"{kinds} (default: the best pair for this machine)")
     drafts = "a smaller model, of any vocabulary, or a trained drafter"
     add("--draft-model", metavar="ID", help=f"{drafts}, named as --model is (default: one known to suit)")
-    add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    add("--device", default="auto", help="auto, cpu, cuda, cuda:N, mps, or several cards as cuda:0,cuda:1")
+    add(
+        "--gpu-memory",
+        type=float,
+        metavar="GB",
+        help="the most to use of each card; the rest runs on the CPU",
+    )
     quant_help = "auto: a GGUF file's own numbers; else int8 on a CPU, the widest with room on a GPU"
     add("--quant", choices=QUANTS, default="auto", help=quant_help)
     add("--dtype", choices=DTYPES, default="auto", help="precision of unquantised weights")

@@ -40,9 +40,12 @@ class Engine:
         compile: bool | None = None,
         context: int | None = None,
         threads: int | None = None,
+        gpu_memory: float | None = None,
     ) -> None:
         target, draft = (None if name is None else fspath(name) for name in (model, draft_model))
-        options = LoadOptions(target, draft, True, device, quant, dtype, compile, context, threads)
+        options = LoadOptions(
+            target, draft, True, device, quant, dtype, compile, context, threads, gpu_memory
+        )
         self._worker = Worker(Loader(options), lambda status: None)
         self._close = weakref.finalize(self, self._worker.close, CLOSE_WAIT_S)
         self._worker.start()

@@ -82,4 +82,5 @@ def load_options(flags: argparse.Namespace, *, k_can_change: bool = False) -> Lo
         compile=flags.compile,
         context=flags.context,
         threads=flags.threads,
+        gpu_memory=flags.gpu_memory,
     )

@@ -134,6 +134,7 @@ class Round:
     alternatives_won: int = 0  # how many of the accepted tokens came from them
     k: int | None = None  # the fixed length that was asked for; 0 with speculation off
     last_origin: Origin | None = None  # of the token that ends the round
+    host_s: float = 0.0  # the CPU's share of `verify_s`, in a model that is split with a card
 
 
 @dataclass(frozen=True)

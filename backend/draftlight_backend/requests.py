@@ -18,6 +18,7 @@ AUTO: Final = "auto"
 USUAL_K = 3  # where a control needs a number
 DEFAULT_THRESHOLD = 0.1
 DEFAULT_CONTEXT = 4096
+MOST_GPU_GB = 10_000
 DRAFTERS = ("auto", "model", "lookup", "mtp")
 LOSSY_RULES = ("threshold", "strict")
 RULES = ("exact", "coupled", *LOSSY_RULES)
@@ -53,12 +54,15 @@ class LoadOptions:
     compile: bool | None = None  # True runs torch.compile on a CPU; False turns off a GPU's Triton and graphs
     context: int | None = None
     threads: int | None = None
+    gpu_memory: float | None = None  # the most GB to use of each card
 
     def __post_init__(self) -> None:
         check_choice("quant", self.quant, QUANTS)
         check_choice("dtype", self.dtype, DTYPES)
         if self.context is not None:
             check_number("context", self.context, 2, whole=True)
+        if self.gpu_memory is not None:
+            check_number("GPU memory, in GB,", self.gpu_memory, 0.1, MOST_GPU_GB)
         if self.threads is not None:
             check_number("threads", self.threads, 1, 1024, whole=True)
 

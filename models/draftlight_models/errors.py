@@ -25,9 +25,18 @@ class NoSuchDevice(DraftlightError):
     """No choice of model would help."""
 
 
-class DoesNotFit(DraftlightError):
-    """The models need more memory than is free."""
+class RanOutOfMemory(DraftlightError):
+    """The estimate said that the models would fit, but they did not."""
 
     def __init__(self, message: str, needed: int) -> None:
         super().__init__(message)
+        self.needed = needed  # in bytes, by that estimate
+
+
+class DoesNotFit(DraftlightError):
+    """The models need more memory than is free."""
+
+    def __init__(self, message: str, needed: int, free: int | None = None) -> None:
+        super().__init__(message)
+        self.free = free  # if it is not just the device's
         self.needed = needed  # in bytes

@@ -65,6 +65,9 @@ class EmulatedProgram:
     def mark(self):
         pass
 
+    def add_handoff(self, work):
+        raise NotImplementedError("an emulated program runs as a whole")
+
     def word(self, argument):
         if isinstance(argument, Tensor):
             region = (argument.data_ptr(), argument.nbytes)

@@ -11,6 +11,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from draftlight_backend.loading import probe
 from draftlight_backend.loading.speed_trial import Speeds
 from draftlight_backend.machine.device import Device
+from draftlight_models.kernels.handoff import dividing
+from tests.support.backends import RATES
 
 aten = torch.ops.aten
 # A real capture fails on each of these: they wait for the card, or copy from the host's memory.
@@ -41,7 +43,7 @@ class StandInGraph(TorchDispatchMode):
     def capture(self, work):
         StandInGraph.capturing = self
         try:
-            with self:
+            with self, dividing(self._calls.append):
                 work()
         finally:
             StandInGraph.capturing = None
@@ -120,4 +122,5 @@ def pretend_gpu(monkeypatch, capture="stand-in", **changes):
     device = Device(torch.device("cpu"), "Pretend GPU", **usual | changes)
     monkeypatch.setattr(probe, "open_device", lambda name: device)
     monkeypatch.setattr(probe, "trial_speeds", lambda gpu, cpu: Speeds(1, 2, 1e12))
+    monkeypatch.setattr(probe, "measured_rates", lambda card, host: RATES)
     return capture

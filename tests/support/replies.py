@@ -65,6 +65,7 @@ class ScriptedStep:
 
     head_filter = SimpleNamespace(is_possible=False)
     device, max_rows, vocab_rows = torch.device("cpu"), 32, 1000
+    offload, host_s = None, 0.0
 
     def __init__(self, logits_after):
         self.logits_after = logits_after
@@ -80,6 +81,9 @@ class ScriptedStep:
         masks = forward.attention_mask(None)[-forward.num_scored :].tolist()
         logits = torch.stack([self.logits_after(list(compress(self.cache, mask))) for mask in masks])
         return Scores(logits, hidden=forward.tokens[-forward.num_scored :, None].float())
+
+    def prefill_rows(self, remaining):
+        return min(remaining, self.max_rows)
 
     def commit(self, start, path):
         self.cache[start:] = [self.cache[start + offset] for offset in path]

@@ -334,7 +334,9 @@ def _extend(running: Running, event: Round | Finished) -> None:
     turn = running.turn
     stats = joined(running.stats_before, event.stats)
     if isinstance(event, Round):
-        fields = {name: getattr(event, name) for name in RoundRecord._fields[:-2]}
+        fields = {
+            name: getattr(event, name) for name in RoundRecord._fields if name not in ("tokens", "seconds")
+        }
         seconds = max(stats.decode_s - turn.stats.decode_s, 0)
         turn.rounds.append(
             RoundRecord(**fields, tokens=max(stats.decoded - turn.stats.decoded, 0), seconds=seconds)

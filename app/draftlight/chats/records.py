@@ -101,6 +101,7 @@ class RoundRecord(NamedTuple):
     # These are what it added to the tokens and the time that the reply's speed divides.
     tokens: int = 0
     seconds: float = 0.0
+    host_s: float = 0.0  # the CPU's share of `verify_s`, in a model that is split with a card
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ from typing import Any
 
 from draftlight.settings import load_options
 from draftlight_models.errors import DraftlightError
+from draftlight_models.progress import size_in_words
 
 from .terminal import StatusPrinter, printable
 
@@ -15,7 +16,14 @@ from .terminal import StatusPrinter, printable
 def run(flags: argparse.Namespace) -> None:
     options = load_options(flags)
     status = StatusPrinter(sys.stderr)
-    from draftlight_backend.measure.doctor import diagnose  # brings torch
+    if flags.assume_gpu is not None:
+        from draftlight_backend.measure.assumed_card import plan_for_card  # brings torch
+
+        facts = _without_home(plan_for_card(options, flags.assume_gpu, status.progress))
+        status.clear()
+        print(json.dumps(facts) if flags.json else printable(_plan_as_text(facts)))
+        return
+    from draftlight_backend.measure.doctor import diagnose
 
     facts = _without_home(diagnose(options, status.progress))
     status.clear()
@@ -34,6 +42,24 @@ def _without_home(value: Any) -> Any:
     return value.replace(home, "~") if isinstance(value, str) and len(home) > 1 else value
 
 
+def _plan_as_text(facts: dict[str, Any]) -> str:
+    placement = facts["placement"]
+    fastest, plain = placement["predicted_tok_s"], placement["predicted_plain_tok_s"]
+    rows = [
+        ("model", facts["model"]),
+        ("on the card", size_in_words(placement["gpu_bytes"])),
+        ("in main memory", size_in_words(placement["host_bytes"]) if placement["host_bytes"] else None),
+        *((name, placement[name]) for name in ("split", "precision", "context", "drafter")),
+        ("predicted", f"{fastest:.1f} tok/s, or {plain:.1f} without speculation"),
+        *(("assumed", each) for each in facts["assumptions"]),
+    ]
+    return _table(rows)
+
+
+def _table(rows: list[tuple[str, Any]]) -> str:
+    return "\n".join(f"{name:<17}{value or 'none'}" for name, value in rows)
+
+
 def _as_text(facts: dict[str, Any]) -> str:
     machine = facts["machine"]
     rows = [(name, "; ".join(value) if isinstance(value, list) else value) for name, value in machine.items()]
@@ -42,4 +68,4 @@ def _as_text(facts: dict[str, Any]) -> str:
     rows += [("note", notice) for notice in facts["notices"]]
     if facts["error"]:
         rows.append(("error", facts["error"]))
-    return "\n".join(f"{name:<17}{value or 'none'}" for name, value in rows)
+    return _table(rows)

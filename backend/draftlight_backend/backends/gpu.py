@@ -6,7 +6,7 @@ import torch
 
 from draftlight_backend.machine.device import Device
 from draftlight_backend.machine.findings import FastPath
-from draftlight_models.config.layers import AttentionSpec
+from draftlight_models.config.layers import AttentionSpec, MatrixShape
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.kernels.gpu.formats import CHUNK_VALUES, FormatSet
 from draftlight_models.kernels.gpu.quantised import Formats, QuantisedKernels, can_quantise
@@ -74,6 +74,14 @@ class GpuBackend(TorchBackend):
         # With sinks, it holds a key head's scores and their softmax too.
         sharing = max((mixer.heads // mixer.kv_heads * (1 + mixer.sinks) for mixer in attention), default=0)
         return 4 * (activations + context * sharing)
+
+    def _rounded_matrix_bytes(self, plan: NetworkPlan, shape: MatrixShape) -> int:
+        form = self._formats(plan).layers
+        return (
+            form.stored_bytes(shape.outputs, shape.inputs)
+            if form
+            else super()._rounded_matrix_bytes(plan, shape)
+        )
 
     def _rounded_bytes(self, plan: NetworkPlan) -> int:
         sizes = (form and form.stored_bytes for form in self._formats(plan))

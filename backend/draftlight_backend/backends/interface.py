@@ -14,11 +14,12 @@ from draftlight_backend.machine.graphs import Capture
 from draftlight_backend.steps.cache import StageCache
 from draftlight_backend.steps.interface import Executor
 from draftlight_backend.steps.stage import Stage
+from draftlight_models.config.block_types import loaded_type
 from draftlight_models.config.drafters import DrafterSpec
-from draftlight_models.config.layers import MixerSpec
+from draftlight_models.config.layers import MatrixShape, MixerSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.storage import FLOAT_TYPES
-from draftlight_models.config.tensors import all_stacks, vector_values
+from draftlight_models.config.tensors import EMBEDDING, HEAD, all_stacks, kept_and_offloadable, vector_values
 from draftlight_models.kernels.cpu.formats import packed_bytes
 from draftlight_models.kernels.interface import Kernels
 from draftlight_models.kernels.kv_cache import MOST_UNSETTLED
@@ -36,6 +37,11 @@ class NetworkPlan(NamedTuple):
     spec: ModelSpec
     quant: str  # the pair's: none, int8, int4 or AS_STORED
     drafts_for: ModelSpec | None = None
+
+
+class Amount(NamedTuple):
+    bytes: int
+    weights: int
 
 
 class Backend(ABC):
@@ -69,6 +75,10 @@ class Backend(ABC):
             return False
         return quant != "int4" or target is not None or spec.storage.is_four_bit
 
+    def borrows(self, quant: str) -> bool:
+        """Says whether it can run copies of the CPU kernels' matrices at full speed."""
+        return self.runs_blocks and quant != "none"
+
     def precision(self, plan: NetworkPlan) -> str:
         """Names what really runs, for the user."""
         if plan.spec.storage and self.keeps_blocks(plan):
@@ -100,13 +110,52 @@ class Backend(ABC):
             total += each.number * self._block_bytes(each.outputs, each.inputs, each.loaded_type)
         return total
 
+    def layer_amounts(self, plan: NetworkPlan) -> list[tuple[Amount, Amount]]:
+        """Gives what each layer keeps wherever it runs, and what it can leave to the CPU."""
+        spec = plan.spec
+        keeps_blocks = self.keeps_blocks(plan)
+        parted = {layer: kept_and_offloadable(spec, layer) for layer in set(spec.layers)}
+
+        def amount(index: int, matrices: list[MatrixShape], vector_bytes: int = 0) -> Amount:
+            size = sum(
+                self._matrix_bytes(plan, each, f"model.layers.{index}." * keeps_blocks) for each in matrices
+            )
+            return Amount(size + vector_bytes, sum(each.outputs * each.inputs for each in matrices))
+
+        amounts = []
+        for index, layer in enumerate(spec.layers):
+            kept, offloadable = parted[layer]
+            vectors = layer.mixer.vector_values(spec.hidden) + layer.feed_forward.vector_values(spec.hidden)
+            amounts.append((amount(index, kept, vectors * self.dtype.itemsize), amount(index, offloadable)))
+        return amounts
+
+    def head_bytes(self, plan: NetworkPlan) -> int:
+        spec = plan.spec
+        if spec.storage and self.keeps_blocks(plan):
+            kind = spec.storage.types.get(EMBEDDING if spec.tied_head else HEAD, "BF16")
+            return self._block_bytes(spec.vocab_rows, spec.hidden, loaded_type(kind))
+        return int(
+            spec.vocab_rows * spec.hidden * (self.dtype.itemsize if plan.quant == "none" else INT8_BYTES)
+        )
+
+    def _matrix_bytes(self, plan: NetworkPlan, shape: MatrixShape, prefix: str) -> int:
+        """`prefix` names the layer of a matrix that keeps its file's blocks, and is empty for any other."""
+        if prefix and (storage := plan.spec.storage):
+            return self._block_bytes(
+                shape.outputs, shape.inputs, loaded_type(storage.types.get(prefix + shape.name, "BF16"))
+            )
+        return self._rounded_matrix_bytes(plan, shape)
+
     def cache_bytes(self, spec: ModelSpec, context: int) -> int:
+        return sum(self.layer_cache_bytes(spec, context))
+
+    def layer_cache_bytes(self, spec: ModelSpec, context: int) -> list[int]:
         capacity = self._capacity(min(context, spec.max_context))
         spare = MOST_UNSETTLED + self.prefill_rows(spec)
-        return sum(
+        return [
             4 * mixer.state_values + self._slot_bytes(mixer, mixer.slots_kept(capacity, spare))
             for mixer in spec.mixers
-        )
+        ]
 
     def workspace_bytes(self, plans: Sequence[NetworkPlan], context: int, round_bytes: int) -> int:
         """Gives the most that a pair takes besides weights and caches, where a round holds `round_bytes`."""
@@ -151,6 +200,9 @@ class Backend(ABC):
     @abstractmethod
     def _rounded_bytes(self, plan: NetworkPlan) -> int:
         """Gives what a network takes whose matrices come as floats."""
+
+    @abstractmethod
+    def _rounded_matrix_bytes(self, plan: NetworkPlan, shape: MatrixShape) -> int: ...
 
     def _block_bytes(self, outputs: int, inputs: int, kind: str) -> int:
         return packed_bytes(outputs, inputs, kind)

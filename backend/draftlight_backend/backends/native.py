@@ -13,10 +13,10 @@ from draftlight_backend.steps.interface import Executor
 from draftlight_backend.steps.recorded import RecordedExecutor
 from draftlight_backend.steps.static import StaticExecutor
 from draftlight_models.config.drafters import DrafterSpec
-from draftlight_models.config.layers import DeltaNetSpec, MixerSpec
+from draftlight_models.config.layers import DeltaNetSpec, MatrixShape, MixerSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import vector_values
-from draftlight_models.kernels.cpu.formats import network_matrix_bytes
+from draftlight_models.kernels.cpu.formats import network_matrix_bytes, packed_bytes, rounded_format
 from draftlight_models.kernels.cpu.limits import MAX_ROWS, cache_capacity, logged_channels, unsupported_shape
 from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.kernels.cpu.pool import Pool
@@ -87,6 +87,9 @@ class NativeBackend(Backend):
         if isinstance(mixer, DeltaNetSpec):
             return 4 * logged_channels(mixer) * slots
         return 2 * mixer.slot_values * cache_capacity(slots)
+
+    def _rounded_matrix_bytes(self, plan: NetworkPlan, shape: MatrixShape) -> int:
+        return packed_bytes(shape.outputs, shape.inputs, rounded_format(bits_for(plan), shape.least_bits))
 
     def _rounded_bytes(self, plan: NetworkPlan) -> int:
         return network_matrix_bytes(plan.spec, bits_for(plan)) + 4 * vector_values(plan.spec)

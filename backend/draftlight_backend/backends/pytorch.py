@@ -9,7 +9,7 @@ from draftlight_backend.machine.findings import FastPath
 from draftlight_backend.machine.graphs import Capture
 from draftlight_backend.steps.interface import Executor
 from draftlight_backend.steps.static import SPARE_SLOTS, StaticExecutor
-from draftlight_models.config.layers import MixerSpec
+from draftlight_models.config.layers import MatrixShape, MixerSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import all_stacks, vector_values, vocabulary_tables
 from draftlight_models.kernels.interface import Kernels
@@ -67,6 +67,9 @@ class TorchBackend(Backend):
 
     def _slot_bytes(self, mixer: MixerSpec, slots: int) -> int:
         return self.dtype.itemsize * mixer.slot_values * slots
+
+    def _rounded_matrix_bytes(self, plan: NetworkPlan, shape: MatrixShape) -> int:
+        return shape.outputs * shape.inputs * self.dtype.itemsize
 
     def _rounded_bytes(self, plan: NetworkPlan) -> int:
         return network_bytes(plan.spec, self.dtype.itemsize)

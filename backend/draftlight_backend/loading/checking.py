@@ -7,13 +7,21 @@ from functools import cached_property
 
 from draftlight_backend.machine.findings import Findings
 from draftlight_backend.planning.hardware import Fit, Machine
+from draftlight_backend.planning.plan import LEFT_OUT
 from draftlight_backend.requests import LoadOptions, Sampling
 from draftlight_backend.speculation.drafters.retelling import Language
 from draftlight_backend.speculation.drafters.spelling import Speller
 from draftlight_models.config.drafters import OWN_EMBEDDING, DrafterSpec, mismatch
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import HEAD, all_stacks, weights_read_each_pass
-from draftlight_models.errors import Cancelled, DamagedFile, DraftlightError, HubUnreachable, UnsuitableDraft
+from draftlight_models.errors import (
+    Cancelled,
+    DamagedFile,
+    DoesNotFit,
+    DraftlightError,
+    HubUnreachable,
+    UnsuitableDraft,
+)
 from draftlight_models.hub import ollama
 from draftlight_models.hub.catalog import DRAFT_FOR, MODELS
 from draftlight_models.hub.choice import PairChoice
@@ -108,13 +116,25 @@ def check_pair(options: LoadOptions, machine: Machine, findings: Findings, repor
     models = [target, draft] if draft else [target]
     if warning := _size_warning(draft, target) if draft else "":
         findings.tell(warning)
-    fit = machine.fit([model.spec for model in models])
+    fit = fit_or_refuse(machine, [model.spec for model in models])
+    if draft and not fit.specs[1:]:
+        findings.tell(warning := LEFT_OUT.format(draft.source.name))
+        models = [target]
     missing = missing_weights([model.source for model in models])
     check_disk(missing)
     download_bytes = sum(file.size - bytes_held(file) for file in missing)
     return CheckedPair(
         models, template, end_tokens, sampling, fit, download_bytes, warning, defaults.suppressed
     )
+
+
+def fit_or_refuse(machine: Machine, specs: Sequence[ModelSpec]) -> Fit:
+    try:
+        return machine.fit(specs)
+    except DoesNotFit as error:
+        if label := machine.file_type_that_fits(specs[0]):
+            raise DoesNotFit(f"{error} A {label} file of it would fit.", error.needed, error.free) from error
+        raise
 
 
 def _size_warning(draft: FoundModel, target: FoundModel) -> str:
@@ -218,13 +238,20 @@ def _first_suitable(
     report: Report,
     belongs: Callable[[ModelSpec], bool] = lambda spec: True,
 ) -> FoundModel | None:
-    """Gives the first draft that loads, and costs the target neither precision nor its usual context."""
-    setting = machine.least_fit([target.spec]).setting if names else None
+    """Gives the first draft that loads, and costs the target neither precision nor its usual context.
+
+    Beside a target that is split, the planner weighs it.
+    """
+    try:
+        alone = machine.least_fit([target.spec])
+    except DoesNotFit:  # which the caller reports, with advice
+        return None
     for name in names:
         try:
             draft = _as_draft(_find(name, report), target)
             _check_weights(draft)
-            if belongs(draft.spec) and machine.least_fit([target.spec, draft.spec]).setting == setting:
+            both = machine.least_fit([target.spec, draft.spec])
+            if belongs(draft.spec) and both.specs[1:] and (alone.forecast or both.setting == alone.setting):
                 return draft
         except Cancelled:
             raise

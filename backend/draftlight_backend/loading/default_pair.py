@@ -80,14 +80,14 @@ def _as_gguf(pair: KnownPair, machine: Machine) -> list[KnownPair]:
 def _suits(pair: KnownPair, machine: Machine) -> bool:
     specs = pair.specs
     try:
-        setting, needed = machine.least_fit(specs)
+        fit = replace(machine, helpers=None).least_fit(specs)  # a default is never split
     except DraftlightError:
         return False
     if not machine.device.is_gpu:
-        return not pair.target.for_gpu and needed <= MAIN_MEMORY_FRACTION * machine.memory.total
+        return not pair.target.for_gpu and fit.needed <= MAIN_MEMORY_FRACTION * machine.memory.total
     # The card's size decides, since its free memory varies and should not bring another download.
     budget = machine.budget(specs)
     if not budget.roomy(machine.options.quant, machine.options.context):
         return False
-    weights = machine.backends[0].weight_bytes(NetworkPlan(pair.target.spec, setting.quant))
+    weights = machine.backends[0].weight_bytes(NetworkPlan(pair.target.spec, fit.setting.quant))
     return not machine.gpu_bytes_per_s or machine.gpu_bytes_per_s / weights >= LEAST_TOK_S

@@ -38,6 +38,7 @@ class Loader:
         self.first_pair: PairChoice | None = None  # what a choice of None has turned out to mean
         self._why_set_aside = ""
         self._other_devices: dict[str, Machine] = {}
+        self._last_findings = Findings()
         self._probing = threading.Lock()
 
     def check(self, choice: PairChoice, report: Report, **overrides: Any) -> "CheckedPair":
@@ -90,6 +91,9 @@ class Loader:
         from .default_pair import with_default_pair
         from .pipeline import load_engine
 
+        if (too_many := self._last_findings.too_many_bytes) and machine.helpers:
+            machine = self.machine = machine.after_running_out(too_many)
+        self._last_findings = Findings()
         findings = deepcopy(machine.findings)
         if self._why_set_aside and not overrides:
             findings.tell(f"The settings chosen under Models are not in use. {self._why_set_aside}")
@@ -100,6 +104,7 @@ class Loader:
             options = with_default_pair(machine.options, machine, findings)
             self.first_pair = remembered.pair_named_by(options)
         engine = load_engine(options, report, replace(machine, findings=findings))
+        self._last_findings = engine.pair.fast_paths.findings
         if not choice and self.flags.model is None:
             with contextlib.suppress(DraftlightError):  # a folder that cannot be written to
                 remembered.note_that_it_ran(engine.info.model)

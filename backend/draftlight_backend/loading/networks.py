@@ -8,9 +8,11 @@ import torch
 
 from draftlight_backend.backends.interface import Backend, NetworkPlan
 from draftlight_backend.backends.native import NativeBackend
-from draftlight_backend.machine.device import is_out_of_memory
+from draftlight_backend.machine.device import is_out_of_card_memory, is_out_of_memory
 from draftlight_backend.machine.findings import Findings
 from draftlight_backend.planning.plan import Plan
+from draftlight_backend.planning.split import WHOLE, host_plan
+from draftlight_backend.running.expert_cache import ExpertCache
 from draftlight_backend.running.prompt_cache import PromptCache
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.speculation.drafters.retelling import Languages
@@ -22,11 +24,12 @@ from draftlight_backend.speculation.drafters.trained import (
 )
 from draftlight_backend.speculation.pair import Pair
 from draftlight_backend.steps.drafter import DrafterStep
+from draftlight_backend.steps.offload import Offload
 from draftlight_backend.steps.static import SPARE_SLOTS
 from draftlight_backend.steps.step import Step
 from draftlight_models.config.drafters import DrafterSpec, for_target, mtp_spec
 from draftlight_models.config.spec import ModelSpec
-from draftlight_models.errors import DraftlightError
+from draftlight_models.errors import DraftlightError, RanOutOfMemory
 from draftlight_models.kernels.cpu.formats import needs_rounding
 from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.network.transformer import Transformer
@@ -61,11 +64,14 @@ def load_pair(
 ) -> Pair:
     """`models` holds the target, and then any draft model or trained drafter."""
     # Beside the native kernels PyTorch only samples, and its idle threads would spin on their cores.
-    torch.set_num_threads(1 if isinstance(plan.backend, NativeBackend) else plan.threads)
+    torch.set_num_threads(
+        1 if isinstance(plan.backend, NativeBackend) or plan.split.uses_cpu else plan.threads
+    )
     target = models[0]
     whole = [model for model in models if not isinstance(model.spec, DrafterSpec)]
     trained = list(models[len(whole) :])
-    if not any(isinstance(model.spec, DrafterSpec) and model.spec.kind == "mtp" for model in trained):
+    has_head = any(isinstance(model.spec, DrafterSpec) and model.spec.kind == "mtp" for model in trained)
+    if plan.loads_own_head and not has_head:
         trained += _own_head(target, findings)
     trained_specs = [model.spec for model in trained if isinstance(model.spec, DrafterSpec)]
     target_taps = [layer % len(target.spec.layers) for spec in trained_specs for layer in spec.taps]
@@ -81,12 +87,17 @@ def load_pair(
             runners.append(Runner(step, context, size, PromptCache(step.cache, budget)))
         for model, channels in zip(trained, _tapped_channels(trained_specs), strict=True):
             drafters.append(_load_trained(model, target, runners[0], channels, plan, report))
-        pair = Pair(runners, plan, findings, drafters, languages)
+        offload = runners[0].step.offload
+        expert_cache = ExpertCache(offload, target.name) if offload and plan.split.cached else None
+        pair = Pair(runners, plan, findings, drafters, languages, expert_cache)
         pair.fast_paths.start(report)
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-        raise DraftlightError(f"Memory ran out while loading {model.name}. {plan.memory_advice}") from error
+        message = f"Memory ran out while loading {model.name}. {plan.memory_advice}"
+        if plan.forecast and is_out_of_card_memory(error):
+            raise RanOutOfMemory(message, plan.needed_bytes) from error
+        raise DraftlightError(message) from error
     return pair
 
 
@@ -144,13 +155,52 @@ def load_step(
     wanted = NetworkPlan(model.spec, plan.setting.quant, drafts_for)
     keep_blocks = backend.keeps_blocks(wanted)
     _tell_of_conversion(model.name, wanted, backend, findings)
-    kernels = backend.kernels(wanted)
     on_layer = _ticker(model, report)
+    if plan.split != WHOLE and not drafts_for:
+        return _split_step(model, context, plan, on_layer, taps)
+    kernels = backend.kernels(wanted)
     if isinstance(kernels, NativeKernels):
         network = _packed_network(model, kernels, keep_blocks, drafts_for is not None, findings, on_layer)
     else:
         network = load_transformer(model.weights, model.spec, kernels, on_layer, keep_blocks)
     return Step([backend.stage(network, context)], context, taps)
+
+
+def _split_step(
+    model: ModelToLoad, context: int, plan: Plan, on_layer: Callable[[int], None], taps: Sequence[int]
+) -> Step:
+    """Each matrix goes from the file straight to the kernels that keep it."""
+    assert plan.host
+    _, offloaded, cached = plan.split
+    on_host = host_plan(model.spec, plan.setting.quant)
+    kernels = plan.host.kernels(on_host)
+    assert isinstance(kernels, NativeKernels)
+    host = TensorLoader(model.weights, model.spec, kernels, plan.host.keeps_blocks(on_host))
+    offload = Offload(kernels, is_pinned=plan.backend.device.place.type == "cuda") if offloaded else None
+    stages = []
+    for backend, layers in plan.stages(len(model.spec.layers)):
+        is_host = layers.stop == plan.split.cuts[0]
+        wanted = on_host if is_host else NetworkPlan(model.spec, plan.setting.quant)
+        own = kernels if is_host else backend.kernels(wanted)
+        network = load_transformer(
+            model.weights,
+            model.spec,
+            own,
+            on_layer,
+            backend.keeps_blocks(wanted),
+            layers,
+            dict.fromkeys(offloaded, host),
+        )
+        stages.append(
+            backend.stage(offload.attach(network, offloaded, cached) if offload else network, context)
+        )
+    _refuse_if_not_finite(model, kernels)
+    return Step(stages, context, taps, offload)
+
+
+def _refuse_if_not_finite(model: ModelToLoad, kernels: NativeKernels) -> None:
+    if not kernels.weights_are_finite:
+        raise DraftlightError(f"The weights of {model.name} hold NaN or infinite values.")
 
 
 def _ticker(model: ModelToLoad, report: Report) -> Callable[[int], None]:
@@ -195,8 +245,8 @@ def _packed_network(
     if cache and (network := cache.read(on_layer)):
         return network
     network = load_transformer(model.weights, model.spec, kernels, on_layer, keep_blocks)
-    if not kernels.weights_are_finite and not is_draft:  # a damaged draft only wastes time
-        raise DraftlightError(f"The weights of {model.name} hold NaN or infinite values.")
+    if not is_draft:  # a damaged draft only wastes time
+        _refuse_if_not_finite(model, kernels)
     if cache and kernels.weights_are_finite:
         try:
             cache.write(network)

@@ -19,6 +19,7 @@ from draftlight_backend.speculation.decode import calibrate
 from draftlight_backend.speculation.pair import Pair
 from draftlight_models.config.shapes import SHAPES, drafter_shapes
 from draftlight_models.config.usual_storage import stored_as, usual_matrices
+from draftlight_models.errors import DoesNotFit, DraftlightError, RanOutOfMemory
 from draftlight_models.progress import Progress, Report, ignore_progress
 from draftlight_models.weights.random import RandomWeights
 
@@ -28,6 +29,8 @@ from .networks import ModelToLoad, load_pair
 from .probe import probe_machine
 
 T = TypeVar("T")
+
+MOST_SMALLER_PLANS = 3
 
 
 @torch.inference_mode()
@@ -43,11 +46,30 @@ def load_engine(
 def _again_if_triton_fails(load: Callable[[Machine], T], machine: Machine, report: Report) -> T:
     """Without Triton its tiles are dequantised at every pass, so the pair needs another plan."""
     with contextlib.suppress(TritonFailed):
-        return load(machine)
+        return _smaller_if_memory_runs_out(load, machine)
     release_memory()
     without = probe_machine(machine.options, report)  # it finds the failure on record
     notices = dict.fromkeys([*machine.findings.notices, *without.findings.notices])
-    return load(replace(without, findings=replace(without.findings, notices=list(notices))))
+    without = replace(without, findings=replace(without.findings, notices=list(notices)))
+    return _smaller_if_memory_runs_out(load, without)
+
+
+def _smaller_if_memory_runs_out(load: Callable[[Machine], T], machine: Machine) -> T:
+    """Only the error's words are kept, since its traceback holds what had been loaded."""
+    failure = ""
+    smaller = machine
+    for _ in range(1 + MOST_SMALLER_PLANS):
+        try:
+            return load(smaller)
+        except RanOutOfMemory as error:
+            failure = failure or str(error)
+            smaller = machine.after_running_out(error.needed)
+        except DoesNotFit:
+            if not failure:
+                raise
+            break
+        release_memory()
+    raise DraftlightError(failure)
 
 
 def _load_engine(options: LoadOptions, report: Report, machine: Machine) -> ReplyEngine:

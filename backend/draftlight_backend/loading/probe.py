@@ -9,12 +9,20 @@ from draftlight_backend.backends.gpu import GpuBackend, TritonBackend
 from draftlight_backend.backends.interface import Backend
 from draftlight_backend.backends.native import NativeBackend
 from draftlight_backend.backends.pytorch import TorchBackend
-from draftlight_backend.machine.device import CPU, PLAIN_PYTORCH, Device, check_device_name, open_device
+from draftlight_backend.machine.device import (
+    CPU,
+    PLAIN_PYTORCH,
+    Device,
+    check_device_name,
+    device_list,
+    limited,
+    open_device,
+)
 from draftlight_backend.machine.faults import GpuFaulted, reason_to_skip, watching
-from draftlight_backend.machine.findings import FastPath, Findings
+from draftlight_backend.machine.findings import FastPath, Findings, first_line
 from draftlight_backend.machine.host import automatic_threads, host_memory
 from draftlight_backend.machine.nvidia import unused_card
-from draftlight_backend.planning.hardware import Machine, dtypes_for, wants_cpu_kernels
+from draftlight_backend.planning.hardware import Helpers, Machine, dtypes_for, wants_cpu_kernels
 from draftlight_backend.requests import LoadOptions
 from draftlight_backend.running.selfcheck.compare import Mismatch
 from draftlight_backend.running.selfcheck.probes import (
@@ -30,7 +38,7 @@ from draftlight_models.kernels.gpu.formats import FormatSet
 from draftlight_models.kernels.gpu.triton.toolchain import explain, prepare_triton
 from draftlight_models.progress import Progress, Report, ignore_progress
 
-from .speed_trial import trial_speeds
+from .speed_trial import measured_rates, trial_speeds
 
 
 @torch.inference_mode()
@@ -39,6 +47,47 @@ def probe_machine(options: LoadOptions, report: Report = ignore_progress) -> Mac
     report(Progress("Checking this machine"))
     # PyTorch's own choice is the temporary folder, which a restart empties.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
+    # The main card is opened last, and so stays the thread's current one.
+    main, *others = (replace(options, device=name) for name in device_list(options.device))
+    further = [_probe_one(each, report) for each in others]
+    machine = replace(_probe_one(main, report), options=options)
+    if not machine.device.is_gpu or machine.device.shares_memory:
+        if options.gpu_memory and not machine.device.is_gpu:
+            machine.findings.tell("--gpu-memory has no effect, since no GPU is in use.")
+        return _within_limit(machine)
+    return _within_limit(_with_helpers(machine, further, report))
+
+
+def _with_helpers(machine: Machine, further: list[Machine], report: Report) -> Machine:
+    """The Models panel plans while a model runs, so all that a split rests on is measured now."""
+    main = machine.backends[0]
+    cards = []
+    for other in further:
+        card = other.backends[0]
+        if card.device.is_gpu and type(card) is type(main) and card.dtype == main.dtype:
+            cards.append(card)
+        else:
+            machine.findings.tell(
+                f"{other.options.device} is not used, since it cannot run as {main.device.name} does. "
+                + " ".join(other.findings.notices)
+            )
+    host = NativeBackend(machine.threads)
+    report(Progress("Timing the GPU and the CPU"))
+    try:
+        check_against_float32(host, "int8")
+        return replace(machine, helpers=Helpers(host, measured_rates(main, host), cards))
+    except Exception as error:  # a model that fits the card needs none of this
+        return replace(machine, why_no_helpers=f"its check failed ({first_line(error)})")
+
+
+def _within_limit(machine: Machine) -> Machine:
+    if (gigabytes := machine.options.gpu_memory) and machine.device.is_gpu:
+        for card in machine.cards:
+            card.device = limited(card.device, gigabytes * 1e9)
+    return machine
+
+
+def _probe_one(options: LoadOptions, report: Report) -> Machine:
     findings = Findings()
     device = _working_device(options, findings)
     if not device.is_gpu:

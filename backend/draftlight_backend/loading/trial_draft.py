@@ -37,7 +37,7 @@ def load_trial_draft(name: str, engine: ReplyEngine, machine: Machine, report: R
     pair = engine.pair
     plan = pair.fast_paths.plan
     options = replace(machine.options, model=engine.names[0], draft_model=name, load_draft=True)
-    checked = check_pair(options, machine, Findings(), report)
+    checked = check_pair(options, replace(machine, options=options), Findings(), report)
     target, draft = checked.models
     if isinstance(draft.spec, DrafterSpec):
         raise DraftlightError(TRAINED)

@@ -7,7 +7,7 @@ import importlib.util
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import psutil
@@ -55,7 +55,19 @@ class Device:
 CPU = Device(torch.device("cpu"), "CPU")
 
 
+def device_list(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",")]
+
+
 def check_device_name(name: str) -> None:
+    if (names := device_list(name))[1:]:
+        if len(set(names)) < len(names) or not all(each.startswith("cuda:") for each in names):
+            raise NoSuchDevice(
+                f"Several devices must be different cards, such as cuda:0,cuda:1, not {name!r}."
+            )
+        for each in names:
+            check_device_name(each)
+        return
     if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", name):
         raise NoSuchDevice(f"device must be auto, cpu, mps, cuda or cuda:N, not {name!r}.")
     if name.startswith("cuda") and (torch.device(name).index or 0) >= (cards := torch.cuda.device_count()):
@@ -80,6 +92,15 @@ def open_device(name: str) -> Device:
     if name == "cpu":
         return CPU
     return _apple_gpu() if name == "mps" else _card(torch.device(name).index)
+
+
+def limited(device: Device, most_bytes: float) -> Device:
+    """PyTorch is held to the limit too, so an estimate that was too low leads to a smaller plan."""
+    free = int(min(device.free_bytes, most_bytes))
+    if device.place.type == "cuda":
+        held = torch.cuda.memory_reserved(device.place)
+        torch.cuda.set_per_process_memory_fraction(min((free + held) / device.total_bytes, 1.0), device.place)
+    return replace(device, free_bytes=free, total_bytes=int(min(device.total_bytes, most_bytes)))
 
 
 def _apple_gpu() -> Device:
@@ -149,6 +170,11 @@ def is_out_of_memory(error: BaseException | None) -> bool:
         or bool(re.search("DefaultCPUAllocator|out of memory|_STATUS_ALLOC_FAILED", str(error)))
         or is_out_of_memory(error.__context__)  # ending a failed capture raises an error of its own
     )
+
+
+def is_out_of_card_memory(error: BaseException) -> bool:
+    on_host = isinstance(error, MemoryError | OSError) or "DefaultCPUAllocator" in str(error)
+    return is_out_of_memory(error) and not on_host
 
 
 def release_memory() -> None:

@@ -19,6 +19,7 @@ class FastPath(StrEnum):
     QUANTISED_KERNEL = "quantised kernel"
     GRAPHS = "graphs"
     COMPILED = "compiled"
+    STREAMING = "streamed prompts"
 
 
 FALLBACKS = {
@@ -28,6 +29,7 @@ FALLBACKS = {
     FastPath.QUANTISED_KERNEL: "Running without a fast kernel for quantised weights",
     FastPath.GRAPHS: "Running without CUDA graphs",
     FastPath.COMPILED: "Running uncompiled",
+    FastPath.STREAMING: "Leaving the CPU its share of long prompts",
 }
 
 
@@ -39,6 +41,7 @@ def first_line(error: Exception) -> str:
 class Findings:
     checks: dict[FastPath, Check] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
+    too_many_bytes: int | None = None  # a plan that needed these ran out of the card's memory in a reply
 
     def tell(self, notice: str) -> None:
         self.notices.append(notice)

@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-Work = Callable[[], None]
+from draftlight_models.kernels.handoff import Work, dividing
+
 Capture = Callable[[Work], Work]  # gives what replays the work
 
 
@@ -50,7 +52,8 @@ class Replayer:
 
 
 class CudaCapture:
-    """All graphs share one memory pool. That is safe since each copies its results out before it ends.
+    """Each stretch of work between two hand-offs becomes a graph. A card's graphs share one memory pool,
+    which is safe since each piece of work copies its results out before it ends.
 
     They also share their stream's cuBLAS workspace, which PyTorch frees when any one of them is dropped
     (pytorch/pytorch#193402). So every graph, even one whose capture failed, lives as long as this object.
@@ -58,25 +61,60 @@ class CudaCapture:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream: torch.cuda.Stream | None = None
         self._graphs: list[torch.cuda.CUDAGraph] = []
-        self._pool: Any = None
+        self._streams: dict[torch.device, torch.cuda.Stream] = {}
+        self._pools: dict[torch.device, Any] = {}
 
     def __call__(self, work: Work) -> Work:
-        self._stream = stream = self._stream or torch.cuda.Stream(self._device)
-        graph = torch.cuda.CUDAGraph()
-        self._graphs.append(graph)
-        stream.wait_stream(torch.cuda.current_stream(self._device))
+        device = (
+            torch.device("cuda", torch.cuda.current_device())
+            if _is_one_of_several(self._device)
+            else self._device
+        )
+        stream = self._streams[device] = self._streams.get(device) or torch.cuda.Stream(device)
+        steps: list[Work] = []
+        stretch = ExitStack()
+
+        def begin() -> None:
+            self._graphs.append(graph := torch.cuda.CUDAGraph())
+            steps.append(graph.replay)
+            pool = self._pools.get(device)
+            stretch.enter_context(torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"))
+
+        def end() -> None:
+            stretch.close()
+            self._pools[device] = self._graphs[-1].pool()
+
+        def divide(on_host: Work) -> None:
+            end()
+            steps.append(on_host)
+            begin()
+
+        def replay() -> None:
+            for step in steps:
+                step()
+
+        stream.wait_stream(torch.cuda.current_stream(device))
         try:
             # This outer context restores the usual stream even when a failed capture does not.
-            with torch.cuda.stream(stream):
+            with torch.cuda.stream(stream), stretch:
                 work()  # libraries set themselves up on first use, which a capture cannot hold
-                with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
+                begin()
+                with dividing(divide):
                     work()
+                end()
         finally:
-            torch.cuda.synchronize(self._device)
-        self._pool = graph.pool()
-        return graph.replay
+            torch.cuda.synchronize(device)
+        return replay
+
+
+def working_on(device: torch.device) -> AbstractContextManager[object]:
+    """Triton and graphs work on the thread's current card, whichever one holds their tensors."""
+    return torch.cuda.device(device) if _is_one_of_several(device) else nullcontext()
+
+
+def _is_one_of_several(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.device_count() > 1
 
 
 def upload(values: Sequence[Any], device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:

@@ -46,6 +46,7 @@ def least_seconds(
 class Timing(NamedTuple):
     draft_s: float
     verify_s: float
+    host_s: float = 0.0  # the CPU's share of `verify_s`, in a model that is split with a card
 
     @property
     def total_s(self) -> float:

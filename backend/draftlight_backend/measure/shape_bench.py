@@ -13,9 +13,9 @@ from draftlight_backend.loading.pipeline import load_random_pair
 from draftlight_backend.loading.probe import probe_machine
 from draftlight_backend.machine.findings import FastPath
 from draftlight_backend.machine.timing import REPEATS, time_in_turns
+from draftlight_backend.planning.costs import expected_tokens
 from draftlight_backend.requests import MAX_K, LoadOptions, Sampling
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.speculation.costs import expected_tokens
 from draftlight_backend.speculation.decode import fixed_rounds
 from draftlight_backend.speculation.drafters.interface import Drafter
 from draftlight_backend.speculation.pair import Pair

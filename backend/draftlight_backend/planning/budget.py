@@ -53,12 +53,12 @@ class Budget:
         backend = self.backend_for(setting.quant)
         return self.workspace(setting) + sum(
             backend.weight_bytes(plan) + backend.cache_bytes(plan.spec, setting.context)
-            for plan in self._networks(setting.quant)
+            for plan in self.networks(setting.quant)
         )
 
     def workspace(self, setting: Setting) -> int:
         backend = self.backend_for(setting.quant)
-        plans = self._networks(setting.quant)
+        plans = self.networks(setting.quant)
         # A round holds the sampler's buffers, the tables of RoPE and the hidden states that drafters read.
         values = 0
         for spec, *_ in plans:
@@ -124,7 +124,7 @@ class Budget:
     def _is_gpu(self) -> bool:
         return self.backends[0].device.is_gpu
 
-    def _networks(self, quant: str) -> list[NetworkPlan]:
+    def networks(self, quant: str) -> list[NetworkPlan]:
         target, *drafts = self.specs
         drafts += [mtp_spec(target)] if target.mtp_layers else []
         return [NetworkPlan(target, quant), *(NetworkPlan(each, quant, target) for each in drafts)]
@@ -135,9 +135,13 @@ class Budget:
     def _quants(self, quant: str) -> Sequence[str]:
         return self.quants if quant == "auto" else [quant]
 
+    def narrowest(self, quant: str, context: int | None) -> list[Setting]:
+        """Lists the narrowest precision with the whole context, and then with each half of the last."""
+        settings = [Setting(self._quants(quant)[-1], self.longest_context(context))]
+        while not context and settings[-1].context // 2 >= SHORTEST_CONTEXT:
+            settings.append(settings[-1]._replace(context=settings[-1].context // 2))
+        return settings
+
     def _settings(self, quant: str, context: int | None) -> list[Setting]:
-        """Lists the best first. Precision is given up before context, which is then halved."""
-        narrowest = [Setting(self._quants(quant)[-1], self.longest_context(context))]
-        while not context and narrowest[-1].context // 2 >= SHORTEST_CONTEXT:
-            narrowest.append(narrowest[-1]._replace(context=narrowest[-1].context // 2))
-        return [*self.roomy(quant, context), *narrowest]
+        """Lists the best first. Precision is given up before context."""
+        return [*self.roomy(quant, context), *self.narrowest(quant, context)]

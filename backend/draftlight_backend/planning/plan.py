@@ -1,6 +1,7 @@
 """A plan fixes the device, precision, context and kernels that one pair runs with."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 from draftlight_backend.backends.interface import Backend, NetworkPlan
@@ -10,7 +11,11 @@ from draftlight_models.config.spec import ModelSpec
 from draftlight_models.kernels.cpu.build import KernelBuildError
 
 from .budget import Budget, Setting
-from .hardware import Machine, wants_cpu_kernels
+from .forecast import Forecast
+from .hardware import Fit, Machine, wants_cpu_kernels
+from .split import WHOLE, Split
+
+LEFT_OUT = "Running without {}, which would push more of the model off the GPU than its drafts make up for."
 
 
 @dataclass(frozen=True)
@@ -24,13 +29,37 @@ class Plan:
     needed_bytes: int = 0  # by the estimate
     prompt_cache_bytes: int = 0
     precision: str = ""  # of the target, in words such as int8 or Q4_K_M
+    split: Split = WHOLE
+    host: Backend | None = None  # runs the CPU's share of a split
+    other_cards: Sequence[Backend] = ()
+    forecast: Forecast | None = None
+    loads_own_head: bool = True  # the target's MTP head, if it has one
+
+    @property
+    def uses_cpu(self) -> bool:
+        return self.split.uses_cpu or not self.backend.device.is_gpu
+
+    @property
+    def device_names(self) -> list[str]:
+        cards = [self.backend, *self.other_cards][: len(set(self.split.cuts))]
+        return [card.device.name for card in cards] + ["CPU"] * self.split.uses_cpu
+
+    def stages(self, layers: int) -> list[tuple[Backend, range]]:
+        """Gives each backend that runs whole layers of the target, in their order."""
+        cuts = self.split.cuts
+        cards = [self.backend, *self.other_cards][: len(cuts)]
+        spans = map(range, (0, *cuts), (*cuts, layers))
+        return [
+            (each, span) for each, span in zip([self.host, *cards[::-1]], spans, strict=True) if each and span
+        ]
 
 
 def make_plan(machine: Machine, specs: Sequence[ModelSpec], findings: Findings) -> Plan:
     """Follows `machine.fit`, and tells the user wherever the result is not what was asked for."""
     options = machine.options
-    setting, needed = machine.fit(specs)
-    budget = machine.budget(specs)
+    fit = machine.fit(specs, keeps_draft=True)
+    setting, needed = fit.setting, fit.needed
+    budget = machine.budget(fit.specs)
     backend = budget.backend_for(setting.quant)
     longest = specs[0].max_context
     if options.context and options.context > longest:
@@ -38,7 +67,12 @@ def make_plan(machine: Machine, specs: Sequence[ModelSpec], findings: Findings) 
 
     reason = machine.reason
     if machine.device.is_gpu:
-        _tell_if_narrowed(machine, budget, setting, findings)
+        if fit.split == WHOLE:
+            _tell_if_narrowed(machine, budget, setting, findings)
+        else:
+            findings.tell(f"The model is larger than the GPU. {split_in_words(fit)}")
+        if fit.specs[0].mtp_layers < specs[0].mtp_layers:
+            findings.tell(LEFT_OUT.format("the model's MTP head"))
         reason += (
             f" The models take about {needed / 1e9:.1f} GB of its {machine.device.total_bytes / 1e9:.1f} GB "
             f"with {setting.flags()}."
@@ -53,6 +87,9 @@ def make_plan(machine: Machine, specs: Sequence[ModelSpec], findings: Findings) 
     if drawback := backend.drawback(setting.quant):
         findings.tell(f"--quant {setting.quant} does not suit this GPU: {drawback}.")
 
+    other_cards = [copy(card) for card in machine.cards[1:]]
+    for card in other_cards:
+        card.dtype = backend.dtype
     return Plan(
         backend=backend,
         setting=setting,
@@ -61,9 +98,28 @@ def make_plan(machine: Machine, specs: Sequence[ModelSpec], findings: Findings) 
         compile=_will_compile(machine, isinstance(backend, NativeBackend), findings),
         reason=reason,
         needed_bytes=needed,
-        prompt_cache_bytes=machine.prompt_cache_bytes(budget, setting),
+        prompt_cache_bytes=machine.prompt_cache_bytes(fit),
+        split=fit.split,
+        host=machine.helpers.host if machine.helpers else None,
+        other_cards=other_cards,
+        forecast=fit.forecast,
+        loads_own_head=bool(fit.specs[0].mtp_layers),
         precision=backend.precision(NetworkPlan(specs[0], setting.quant)),
     )
+
+
+def split_in_words(fit: Fit) -> str:
+    cuts, offloaded, cached = fit.split
+    target = fit.specs[0]
+    experts = target.experts
+    shares = [f"{cuts[0]} whole"] * bool(cuts[0])
+    shares += [f"the {'experts' if experts else 'MLPs'} of {len(offloaded)}"] * bool(offloaded)
+    sentences = [f"The CPU runs {' and '.join(shares)} of its {len(target.layers)} layers."] if shares else []
+    if experts and cached:
+        sentences.append(f"The GPU keeps the {cached} most used of each layer's {experts.count} experts.")
+    if (cards := len(set(cuts))) > 1:
+        sentences.append(f"{cards} cards share the layers.")
+    return " ".join(sentences)
 
 
 def _tell_if_narrowed(machine: Machine, budget: Budget, setting: Setting, findings: Findings) -> None:

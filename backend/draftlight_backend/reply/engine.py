@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,7 +49,7 @@ class ReplyEngine:
             notices=tuple(paths.findings.notices),
             checks=tuple(paths.findings.checks.values()),
             can_switch_thinking=self.template.can_switch_thinking,
-            on_cpu=not paths.plan.backend.device.is_gpu,
+            on_cpu=paths.plan.uses_cpu,
             reason=paths.plan.reason,
             drafters=tuple(drafter.name for drafter in self.pair.drafters),
             reasons=self.template.reasoning_tags is not None,
@@ -70,6 +71,14 @@ class ReplyEngine:
 
     @torch.inference_mode()
     def reply(self, request: Request, steering: Steering) -> Iterator[Event]:
+        experts = self.pair.expert_cache
+        with experts.counting() if experts else nullcontext():
+            for event in self._events(request, steering):
+                yield event
+                if experts and isinstance(event, Round):
+                    experts.after_round()
+
+    def _events(self, request: Request, steering: Steering) -> Iterator[Event]:
         tally = Tally(time.perf_counter(), self.info.compiled)
         sampling = request.sampling_with(self.default_sampling)
         context = self.pair.target.context
@@ -150,6 +159,7 @@ class ReplyEngine:
             alternatives_won=outcome.num_accepted - outcome.judgement.num_passed,
             k=None if outcome.speculation.k == AUTO else int(outcome.speculation.k),
             last_origin=outcome.origins[-1],
+            host_s=outcome.timing.host_s,
         )
 
     def _stats(self, tally: Tally, start: int, end: int) -> Stats:

@@ -8,7 +8,7 @@ from draftlight_backend.backends.gpu import TritonBackend
 from draftlight_backend.machine import faults
 from draftlight_backend.machine.device import is_out_of_memory
 from draftlight_backend.machine.findings import FastPath, Findings, first_line
-from draftlight_backend.machine.graphs import Capture
+from draftlight_backend.machine.graphs import Capture, working_on
 from draftlight_backend.planning.plan import Plan
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.steps.drafter import DrafterStep
@@ -29,7 +29,7 @@ from .selfcheck.steps import (
     check_graphs,
     run_plainly,
 )
-from .tuning import choose_direct_rows
+from .tuning import choose_direct_rows, choose_streaming
 
 
 class TritonFailed(DraftlightError):
@@ -71,8 +71,9 @@ class FastPaths:
 
     @property
     def needs_new_plan(self) -> bool:
-        """The weights are in Triton's tiles, which PyTorch can only dequantise at every pass."""
-        return isinstance(self.plan.backend, TritonBackend) and FastPath.TRITON not in self.active
+        """Memory ran out, or the weights are in Triton's tiles, which PyTorch dequantises at every pass."""
+        lost_triton = isinstance(self.plan.backend, TritonBackend) and FastPath.TRITON not in self.active
+        return lost_triton or bool(self.findings.too_many_bytes)
 
     def start(self, report: Report) -> None:
         if FastPath.TRITON in self.active:
@@ -80,6 +81,8 @@ class FastPaths:
             self._try(FastPath.TRITON, self._check_triton)
         if self.needs_new_plan:
             raise TritonFailed(self.findings.notices[-1])
+        if self.target.step.offload:
+            self._try_streaming()
         if self._reads_on_host and (self._capture or self.plan.compile):
             path = FastPath.GRAPHS if self._capture else FastPath.COMPILED
             self.findings.skip(path, "PyTorch's kernels choose a mixture's experts on the host", tell=True)
@@ -121,6 +124,8 @@ class FastPaths:
     def clear_caches(self) -> None:
         for runner in self._runners:
             runner.step.cache.clear()
+            if runner.step.offload:
+                runner.step.offload.clear()
             runner.invalidate()
         for drafter in self._drafters:
             drafter.clear()
@@ -128,8 +133,8 @@ class FastPaths:
     def describe(self) -> str:
         """Names the device, the precision and the kernels, for the user to read."""
         plan = self.plan
-        parts = [plan.backend.device.name, plan.precision, *plan.backend.describe(self.active)]
-        threads = [] if plan.backend.device.is_gpu else [f"{plan.threads} thread{'s' * (plan.threads > 1)}"]
+        parts = [" and ".join(plan.device_names), plan.precision, *plan.backend.describe(self.active)]
+        threads = [f"{plan.threads} thread{'s' * (plan.threads > 1)}"] if plan.uses_cpu else []
         return ", ".join([*parts, *threads])
 
     def _restorer(self) -> Callable[[], None]:
@@ -163,14 +168,31 @@ class FastPaths:
             self.turn_off(path, error)
         self.clear_caches()
 
+    def _try_streaming(self) -> None:
+        path = FastPath.STREAMING
+        step = self.target.step
+        if not self.plan.backend.borrows(self.plan.setting.quant):
+            self.findings.skip(path, "the card has no kernels for the CPU's formats")
+        elif min(step.most_streamed, step.context) <= step.max_rows:
+            self.findings.skip(path, "the CPU has whole layers, or the context is too short")
+        elif reason := faults.reason_to_skip(self.plan.backend.device, path):
+            self.findings.skip(path, reason, tell=True)
+        else:
+            self._try(path, lambda: choose_streaming(step))
+            if path in self.active and step.offload and not step.offload.streams_from:
+                self.findings.skip(path, "the CPU reads a prompt faster than its weights reach the card")
+
     def _check_triton(self) -> float:
-        stages = [stage for runner in self._runners for stage in runner.step.stages]
-        for stage in stages:
-            choose_direct_rows(stage.network)
-        difference = max(map(check_kernels, stages))
+        differences = []
+        for stage in (
+            stage for runner in self._runners for stage in runner.step.stages if not stage.is_native
+        ):
+            with working_on(stage.device):
+                choose_direct_rows(stage.network)
+                differences.append(check_kernels(stage))
         for drafter in self._drafters:
             check_drafter_kernels(drafter)
-        return difference
+        return max(differences)
 
     def _capture_graphs(self, report: Report) -> float:
         check_sampler(self._sampler.vocabulary, self._sampler.device, self._capture)

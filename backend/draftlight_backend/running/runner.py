@@ -122,7 +122,7 @@ class Runner:
             yield start
             self._checkpoint(least_gap)
             least_gap = CHECKPOINT_SPACING
-            chunk = tokens[start : min(start + self.step.max_rows, end)]
+            chunk = tokens[start : start + self.step.prefill_rows(end - start)]
             self._run(chunk, None, 0, num_final=min(start, end - PROMPT_TAIL))
             # A GPU only queues the work, which would then delay Stop and count as the next round's.
             synchronize(self.step.device)

@@ -9,7 +9,7 @@ import torch
 from draftlight_backend.backends.native import NativeBackend
 from draftlight_backend.events import Notice
 from draftlight_backend.machine import faults
-from draftlight_backend.machine.device import is_out_of_memory
+from draftlight_backend.machine.device import is_out_of_card_memory, is_out_of_memory
 from draftlight_backend.machine.findings import FastPath, first_line
 from draftlight_backend.machine.graphs import GraphFailed
 from draftlight_backend.sampling.judgement import NanScores
@@ -23,6 +23,7 @@ from .runner import Runner
 
 T = TypeVar("T")
 
+REPLANNING = "The models load again with less of it, so send the message again."
 FASTEST_FIRST = (FastPath.COMPILED, FastPath.GRAPHS, FastPath.TRITON)
 MODULES_OF = {FastPath.TRITON: our_triton.__name__, FastPath.COMPILED: compiler.__name__}
 
@@ -100,6 +101,9 @@ def _cause_of_nan(fast_paths: FastPaths, tokens: list[int], drafted: list[int]) 
 def _raise_with_advice(fast_paths: FastPaths, error: Exception) -> None:
     plan = fast_paths.plan
     if is_out_of_memory(error):
+        if plan.forecast and is_out_of_card_memory(error):
+            fast_paths.findings.too_many_bytes = plan.needed_bytes
+            raise DraftlightError(f"The GPU ran out of memory. {REPLANNING}") from error
         where = "The GPU" if plan.backend.device.is_gpu else "This machine"
         raise DraftlightError(f"{where} ran out of memory. {plan.memory_advice}") from error
     if isinstance(error, NanScores):

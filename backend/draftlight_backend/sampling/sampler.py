@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from draftlight_backend.machine.graphs import Capture, Replayer, Work, upload
+from draftlight_backend.machine.graphs import Capture, Replayer, upload
 from draftlight_backend.requests import MAX_K, Sampling, Speculation
+from draftlight_models.kernels.handoff import Work
 
 from .constraint import UNGUIDED, Constraint, Guidance, Path
 from .coupled import noise_at

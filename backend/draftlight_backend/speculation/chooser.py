@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from draftlight_backend.events import Notice
+from draftlight_backend.planning.costs import USUAL_UNCACHED, CostModel
 from draftlight_backend.requests import AUTO, MAX_K, Speculation
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.tree import Node, Tree
@@ -12,9 +13,9 @@ from draftlight_backend.sampling.verify import Draft
 
 from .auto.policy import Policy, Situation, choose_nodes, merged
 from .auto.tracker import CostTracker
-from .costs import USUAL_UNCACHED, CostModel, PlainSpeed
 from .drafters.interface import Drafter, Offer, ShouldContinue
 from .outcome import Generation, Outcome
+from .timings import PlainSpeed
 
 LEAST_ACCEPTANCE = 0.3  # under a fixed k, a worse offer is not taken
 NOT_LOADED = {

@@ -74,7 +74,8 @@ def play_round(
     if choice.offer:
         choice.offer.drafter.commit(judgement, scores)
         drafter = choice.offer.drafter.name
-    outcome = Outcome(judgement, speculation, drafter, len(tokens), stopwatch.stop())
+    timing = stopwatch.stop()._replace(host_s=decoder.target.step.host_s)
+    outcome = Outcome(judgement, speculation, drafter, len(tokens), timing)
     decoder.chooser.learn(generation, choice, outcome)
     tokens += judgement.committed
     if constraint:

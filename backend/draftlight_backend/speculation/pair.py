@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from draftlight_backend.machine.findings import FastPath, Findings
+from draftlight_backend.planning.costs import CostModel
 from draftlight_backend.planning.plan import Plan
+from draftlight_backend.running.expert_cache import ExpertCache
 from draftlight_backend.running.fast_paths import FastPaths
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.sampling.sampler import Sampler
 
 from .chooser import Chooser
-from .costs import CostModel, measure_verify
 from .drafters.interface import Drafter
 from .drafters.lookup import LookupDrafter
 from .drafters.model import ModelDrafter
@@ -19,6 +20,7 @@ from .drafters.retelling import Languages
 from .drafters.shortlist import shortlist_for
 from .drafters.text import TextDrafter
 from .drafters.trained import TrainedDrafter
+from .timings import measure_verify
 
 
 @dataclass(eq=False)
@@ -54,10 +56,12 @@ class Pair(Decoder):
         findings: Findings,
         trained: Sequence[TrainedDrafter] = (),
         languages: Languages | None = None,
+        expert_cache: ExpertCache | None = None,
     ) -> None:
         """`runners` holds the target, and then the draft model if there is one."""
         target = runners[0]
         self.runners = runners
+        self.expert_cache = expert_cache
         self.draft = runners[1] if len(runners) > 1 else None
         models = [model_drafter(self.draft, target, languages)] if self.draft else []
         sampler = Sampler(target.vocabulary, plan.backend.device.place)

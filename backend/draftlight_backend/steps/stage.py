@@ -8,8 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from draftlight_backend.machine.graphs import Capture, Replayer, upload
+from draftlight_backend.machine.graphs import Capture, Replayer, upload, working_on
 from draftlight_backend.requests import MAX_K
+from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, MOST_UNSETTLED, Placement
 from draftlight_models.network.routine import Routine
 from draftlight_models.network.transformer import Transformer, run_layer
@@ -49,6 +50,10 @@ class Stage:
     capture: Capture | None = None
     layer_function: Callable[..., Tensor] = run_layer
 
+    @property
+    def is_native(self) -> bool:
+        return isinstance(self.network.kernels, NativeKernels)
+
     @cached_property
     def from_tokens(self) -> Executor:
         return self._layers(embeds=True)
@@ -59,17 +64,18 @@ class Stage:
 
     def keep_path(self, start: int, path: Sequence[int]) -> None:
         """Moves the slots at these offsets from `start` together. Padding moves slots onto themselves."""
-        moves, move = self._mover
         offsets = [[*path, *range(len(path), MAX_TREE_ROWS)], range(MAX_TREE_ROWS)]
-        moves.copy_(upload([[start + offset for offset in row] for row in offsets], self.device))
-        move()
+        with working_on(self.device):
+            moves, move = self._mover
+            moves.copy_(upload([[start + offset for offset in row] for row in offsets], self.device))
+            move()
 
     @cached_property
     def _mover(self) -> tuple[Tensor, Callable[[], None]]:
         """It is captured while it moves nothing, since a capture runs its work twice."""
         moves = torch.arange(MAX_TREE_ROWS, device=self.device).repeat(2, 1)
         work = partial(self.network.kernels.move_slots, self.cache.own, moves)
-        replayer = Replayer(self.capture)
+        replayer = Replayer(None if self.is_native else self.capture)
         replayer.prepare("move", work)
         return moves, partial(replayer.run, "move", work)
 

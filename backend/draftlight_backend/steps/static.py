@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from draftlight_backend.machine.graphs import Capture, Replayer, upload
+from draftlight_backend.machine.graphs import Capture, Replayer, upload, working_on
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, MOST_UNSETTLED, Backlog, Placement
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.routine import Routine
@@ -60,8 +60,12 @@ class StaticExecutor:
     def __call__(
         self, forward: Pass, backlog: tuple[int, int] = (0, 0), prefill: bool = False
     ) -> list[Tensor]:
-        if not (rows := self._fixed_rows(forward, backlog)):
+        with working_on(self._device):
+            if rows := self._fixed_rows(forward, backlog):
+                return self._run_padded(forward, backlog, rows)
             return self._run_directly(forward, backlog, prefill)
+
+    def _run_padded(self, forward: Pass, backlog: tuple[int, int], rows: int) -> list[Tensor]:
         for buffer, given in ((self._tokens, forward.tokens), (self._embeddings, forward.embeddings)):
             if given is not None:
                 buffer[: forward.rows].copy_(given)

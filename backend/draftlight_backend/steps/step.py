@@ -1,5 +1,6 @@
 """A step takes a model's pass through its stages in turn, and then through its output head."""
 
+import time
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from draftlight_backend.machine.graphs import Capture
+from draftlight_models.kernels.cpu.limits import MAX_ROWS
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.routine import Routine
 from draftlight_models.network.transformer import run_layer
@@ -15,14 +17,19 @@ from draftlight_models.network.transformer import run_layer
 from .cache import Cache
 from .head import HeadFilter
 from .interface import Pass, Scores
+from .offload import Offload
 from .stage import NO_SHAPES, Shapes, Stage
 
 
 class Step:
-    def __init__(self, stages: Sequence[Stage], context: int, taps: Sequence[int] = ()) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], context: int, taps: Sequence[int] = (), offload: Offload | None = None
+    ) -> None:
         """`taps` names the layers whose outputs a drafter reads."""
         self.context = context
         self.taps = taps
+        self.offload = offload
+        self.host_s = 0.0  # what the CPU took of the last pass, if the model is split
         self.tapped = torch.empty(0)  # those outputs side by side, for every row of the last pass
         self.cache = Cache([stage.cache for stage in stages])
         self.head_filter = HeadFilter(stages[-1].network)
@@ -34,12 +41,22 @@ class Step:
         self.network = last.network  # which has the head
         self.device = last.device
         self.vocab_rows = last.network.spec.vocab_rows
-        self.max_rows = min(stage.max_rows for stage in stages)
+        self.most_streamed = min(stage.max_rows for stage in stages)
+        self.max_rows = min(self.most_streamed, MAX_ROWS) if self.offload else self.most_streamed
         network = self.head_filter.installed(last.network)
         head = Routine(
             lambda tokens, x, _: [network.logits(x)], network.spec.hidden, result_dtype=torch.float32
         )
         self._head = last.executor_of(head)
+        # The table lies with the head, which may be the same one, and with the drafters that share it.
+        lookup = Routine(lambda tokens, *_: [network.embed(tokens)], 0)
+        self._lookup = last.executor_of(lookup) if stages[1:] else None
+
+    def prefill_rows(self, remaining: int) -> int:
+        """Says how much of a prompt the next pass should read."""
+        streams_from = self.offload and self.offload.streams_from
+        is_streamed = streams_from and streams_from <= min(remaining, self.most_streamed)
+        return min(remaining, self.most_streamed if is_streamed else self.max_rows)
 
     def in_shapes(
         self,
@@ -70,24 +87,30 @@ class Step:
         if is_divisible and most_rows < forward.rows <= shapes.most_pieces * most_rows:
             return self._run_in_two(forward, forward.rows - most_rows)
 
-        executors = [
-            stage.from_tokens
-            if stage is self.stages[0] and forward.embeddings is None
-            else stage.from_embeddings
-            for stage in self.stages
-        ]
+        hidden = forward.embeddings
+        if hidden is None and self._lookup:
+            (hidden,) = self._lookup(Pass(forward.tokens, 0))
+        executors = [stage.from_tokens if hidden is None else stage.from_embeddings for stage in self.stages]
         backlog = self.cache.backlog_of(forward.start, forward.num_final)
         rows = max(executor.padded_rows(forward, backlog) for executor in executors)
         self.cache.begin_pass(forward.start, backlog, rows)
-        hidden = forward.embeddings
+        if self.offload:
+            self.offload.begin_pass(forward.rows)
+        self.host_s = 0.0
         tapped: list[Tensor] = []
         for stage, executor in zip(self.stages, executors, strict=True):
-            is_prefill = not forward.num_scored and stage is self.stages[-1]
-            hidden, *more = executor(_on(stage, forward, hidden), backlog, is_prefill)
+            is_last = stage is self.stages[-1]
+            moved = _on(stage, forward, hidden)
+            began = time.perf_counter()
+            hidden, *more = executor(moved, backlog, is_last and not forward.num_scored)
+            self.host_s += time.perf_counter() - began if stage.is_native and not is_last else 0
             tapped += more
+        self.host_s += self.offload.seconds if self.offload else 0
         if tapped:
             by_layer = dict(zip(sorted(set(self.taps)), tapped, strict=True))
-            self.tapped = torch.cat([by_layer[layer].to(self.device) for layer in self.taps], dim=1)
+            self.tapped = torch.cat(
+                [by_layer[layer].to(self.network.final_norm) for layer in self.taps], dim=1
+            )
         if not forward.num_scored:
             return None
         assert hidden is not None

@@ -164,16 +164,18 @@ def within_original_context(spec: ModelSpec) -> ModelSpec:
 
 def _with_mxfp4_experts(spec: ModelSpec) -> ModelSpec:
     tables = [Matrices("BF16", spec.vocab_rows, spec.hidden, True, 2 - spec.tied_head)]
-    parts = (part for layer in spec.layers for part in (layer.mixer, layer.feed_forward))
-    kinds = Counter(
-        Matrices("MXFP4" if each.experts > 1 else "BF16", each.outputs, each.inputs, False)
-        for part in parts
+    by_name = {
+        f"model.layers.{index}.{each.name}": Matrices(
+            "MXFP4" if each.experts > 1 else "BF16", each.outputs, each.inputs, False
+        )
+        for index, layer in enumerate(spec.layers)
+        for part in (layer.mixer, layer.feed_forward)
         for stack in part.matrices(spec.hidden).values()
         for each in stack
-    )
-    return replace(
-        spec, storage=Storage("MXFP4", (*tables, *(each._replace(number=n) for each, n in kinds.items())))
-    )
+    }
+    kinds = (each._replace(number=number) for each, number in Counter(by_name.values()).items())
+    types = {name: each.type for name, each in by_name.items()}
+    return replace(spec, storage=Storage("MXFP4", (*tables, *kinds), types))
 
 
 def as_gemma(spec: ModelSpec, family: Family, per_layer_width: int, logit_cap: float | None) -> ModelSpec:

@@ -1,6 +1,7 @@
 """This describes how a quantised file stores its matrices, so that their memory is known before a load."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .block_types import BLOCK_TYPES, INT8_TYPE, loaded_type
@@ -31,6 +32,7 @@ class Matrices(NamedTuple):
 class Storage:
     label: str  # the name of the whole mixture of types, such as "Q4_K_M"
     matrices: tuple[Matrices, ...]
+    types: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)  # by a matrix's name
 
     def widened_types(self) -> list[str]:
         return sorted({each.type for each in self.matrices if each.loaded_type != each.type} - FLOAT_TYPES)

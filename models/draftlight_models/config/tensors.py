@@ -1,6 +1,6 @@
 """These are the tensors that a spec implies, by transformers' names. Loading and every estimate read them."""
 
-from .layers import LayerSpec, MatrixShape, MatrixStack
+from .layers import EXPERTS, LayerSpec, MatrixShape, MatrixStack
 from .spec import ModelSpec
 
 EMBEDDING = "model.embed_tokens.weight"
@@ -18,6 +18,14 @@ def layer_stacks(spec: ModelSpec, layer: LayerSpec) -> dict[str, MatrixStack]:
         stacks["input_gate"] = (MatrixShape("per_layer_input_gate.weight", width, hidden),)
         stacks["input_out"] = (MatrixShape("per_layer_projection.weight", hidden, width),)
     return stacks
+
+
+def kept_and_offloadable(spec: ModelSpec, layer: LayerSpec) -> tuple[list[MatrixShape], list[MatrixShape]]:
+    """Parts a layer's matrices. A card can leave its experts to the CPU, or else its MLP."""
+    feed_forward = [each for stack in layer.feed_forward.matrices(spec.hidden).values() for each in stack]
+    offloadable = [each for each in feed_forward if each.name.startswith(EXPERTS)] or feed_forward
+    matrices = (each for stack in layer_stacks(spec, layer).values() for each in stack)
+    return [each for each in matrices if each not in offloadable], offloadable
 
 
 def all_stacks(spec: ModelSpec) -> list[MatrixStack]:

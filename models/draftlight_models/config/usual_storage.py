@@ -20,9 +20,11 @@ WIDER_TYPES = {"Q2_K": "Q3_K", "Q3_K": "Q4_K", "Q4_K": "Q6_K", "Q5_K": "Q6_K"}
 
 def stored_as(spec: ModelSpec, label: str | None) -> ModelSpec:
     """Follows llama.cpp's usual mixtures. A label of floats, or none, gives a model that is not quantised."""
-    counts = Counter(usual_matrices(spec, label).values())
+    by_name = usual_matrices(spec, label)
+    counts = Counter(by_name.values())
+    types = {name: each.type for name, each in by_name.items()}
     matrices = tuple(each._replace(number=number) for each, number in counts.items())
-    return replace(spec, storage=Storage(label, matrices) if label and matrices else None)
+    return replace(spec, storage=Storage(label, matrices, types) if label and matrices else None)
 
 
 def usual_matrices(spec: ModelSpec, label: str | None) -> dict[str, Matrices]:

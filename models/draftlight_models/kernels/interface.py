@@ -41,6 +41,21 @@ class ExpertWeights(NamedTuple):
     up_bias: Tensor | None = None
     down_bias: Tensor | None = None
     scales: Tensor | None = None  # of each expert's share
+    # If only some experts are held, this int32 table gives each one's place among them, or else -1.
+    places: Tensor | None = None
+
+
+class Offloaded(Protocol):
+    """This is a feed-forward part that the CPU computes, for a layer that runs on a card."""
+
+    def send(self, kernels: "Kernels", x: Tensor, logits: Tensor | None = None) -> None:
+        """Whatever the card is given after this runs while the CPU works."""
+
+    def receive(self, kernels: "Kernels", rows: int) -> Tensor:
+        """Gives an MLP's sum with `x`, or [row][rank][channel] of the experts that the card lacks."""
+
+    def streamed(self, rows: int) -> MlpWeights | ExpertWeights | None:
+        """Copies all its weights to the card, for one use, if a pass this long is to run there."""
 
 
 class PostNorm(NamedTuple):
@@ -73,6 +88,14 @@ class Kernels(Protocol):
 
     def store_gated(self, gate: Tensor, up: Tensor) -> Matrix:
         """Stores two matrices in the form that `norm_gated` takes."""
+
+    def borrow(self, matrix: Matrix) -> Matrix:
+        """Copies a matrix of the CPU kernels into its own form, with the same numbers."""
+
+    def to_host(self, buffer: Tensor, x: Tensor) -> None:
+        """Starts a copy into the first rows of a float32 buffer in main memory."""
+
+    def from_host(self, buffer: Tensor) -> Tensor: ...
 
     def new_cache(self, spec: AttentionSpec, capacity: int) -> LayerCache: ...
 
@@ -126,11 +149,12 @@ class Kernels(Protocol):
         weights: ExpertWeights,
         shared: Tensor | None = None,
         real_rows: Tensor | None = None,
+        offloaded: Offloaded | None = None,
     ) -> Tensor:
         """Sums each row's experts on rms_norm(x) by their shares, and `shared` by its gate.
 
         Unless they are normed apart, it adds that to `x`, which it may overwrite. Rows past `real_rows` are
-        padding, and need no experts.
+        padding, and need no experts. Those that `weights` lacks come from `offloaded`.
         """
 
     def attend(

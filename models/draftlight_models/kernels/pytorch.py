@@ -12,7 +12,7 @@ from draftlight_models.config.spec import ModelSpec
 
 from .blocks import float_chunks
 from .delta_rule import delta_rule
-from .interface import AttentionWeights, DeltaWeights, ExpertWeights, Matrix, PostNorm
+from .interface import AttentionWeights, DeltaWeights, ExpertWeights, Matrix, Offloaded, PostNorm
 from .kv_cache import Backlog, DeltaCache, LayerCache, MaskSpec, Placement, dense_mask
 
 # An H100 would otherwise take cuDNN's attention, which builds a plan for every new length.
@@ -55,6 +55,15 @@ class TorchKernels:
 
     def store_gated(self, gate: Tensor, up: Tensor) -> Matrix:
         return self.store_matrix(gate, up)
+
+    def borrow(self, matrix: Matrix) -> Matrix:
+        raise TypeError("unquantised kernels cannot hold packed weights")
+
+    def to_host(self, buffer: Tensor, x: Tensor) -> None:
+        buffer[: len(x)].copy_(x.float(), non_blocking=True)
+
+    def from_host(self, buffer: Tensor) -> Tensor:
+        return buffer.to(self.device, non_blocking=True, copy=True).to(self.dtype)
 
     def new_cache(self, spec: AttentionSpec, capacity: int) -> LayerCache:
         shape = (spec.kv_heads, capacity, spec.head_dim)
@@ -132,6 +141,7 @@ class TorchKernels:
         weights: ExpertWeights,
         shared: Tensor | None = None,
         real_rows: Tensor | None = None,
+        offloaded: Offloaded | None = None,
     ) -> Tensor:
         def apply(inputs: Tensor, matrix: Matrix, bias: Tensor | None, expert: int, outputs: int) -> Tensor:
             own = slice(expert * outputs, (expert + 1) * outputs)
@@ -139,10 +149,15 @@ class TorchKernels:
             return product if bias is None else product + bias[own]
 
         logits = self.router_logits(x, weights)
-        tops, chosen = logits[:, : spec.count].topk(spec.active)
+        if offloaded:
+            offloaded.send(self, x, logits)
+        # Of equal logits the earlier wins, as in the CPU kernels, which must choose the same.
+        ranked = logits[:, : spec.count].sort(descending=True, stable=True)
+        tops, chosen = (each[:, : spec.active] for each in ranked)
         shares = tops.softmax(-1) if weights.scales is None else tops.softmax(-1) * weights.scales[chosen]
-        picked = chosen[: len(x) if real_rows is None else int(real_rows)].flatten().cpu()
-        by_expert = picked.argsort().to(x.device).split(picked.bincount().tolist())
+        places = chosen if weights.places is None else weights.places[chosen]
+        picked = 1 + places[: len(x) if real_rows is None else int(real_rows)].flatten().cpu()
+        _, *by_expert = picked.argsort().to(x.device).split(picked.bincount().tolist())
         normed = self.norm(x, gain)
         results = x.new_zeros(chosen.numel(), x.shape[1])
         for expert, picks in enumerate(by_expert):
@@ -153,6 +168,8 @@ class TorchKernels:
                 results[picks] = apply(
                     self.gated(gate, up, spec.clamped), weights.down, weights.down_bias, expert, x.shape[1]
                 )
+        if offloaded:
+            results += offloaded.receive(self, len(x)).view_as(results)
         total = torch.bmm(shares[:, None].to(x.dtype), results.unflatten(0, chosen.shape))[:, 0]
         if shared is not None:
             total = total + logits[:, -1:].sigmoid().to(x.dtype) * shared

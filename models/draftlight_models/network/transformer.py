@@ -15,6 +15,7 @@ from draftlight_models.kernels.interface import (
     Kernels,
     Matrix,
     MlpWeights,
+    Offloaded,
     PostNorm,
 )
 from draftlight_models.kernels.kv_cache import DeltaCache, LayerCache, Placement
@@ -40,6 +41,7 @@ class Layer(NamedTuple):
     mlp_norm: Tensor
     feed_forward: MlpWeights | MixtureWeights
     mixer_out_bias: Tensor | None = None
+    offloaded: Offloaded | None = None  # then `feed_forward` has only the matrices that are on the card
     # The rest are Gemma's.
     mixer_post_norm: Tensor | None = None
     mlp_post_norm: Tensor | None = None
@@ -77,16 +79,37 @@ def run_layer(
         x = kernels.add_normed(
             x, kernels.linear(mixed, layer.mixer_out), PostNorm(layer.mixer_post_norm, None, layer.mlp_norm)
         )
+    return add_feed_forward(kernels, spec, layer, x, placement.real_rows, next_gain)
+
+
+def add_feed_forward(
+    kernels: Kernels,
+    spec: LayerSpec,
+    layer: Layer,
+    x: Tensor,
+    real_rows: Tensor | None = None,
+    next_gain: Tensor | None = None,
+) -> Tensor:
+    weights, offloaded = layer.feed_forward, layer.offloaded
+    if offloaded and (streamed := offloaded.streamed(len(x))):
+        offloaded = None
+        if isinstance(streamed, MlpWeights):
+            weights = streamed
+        elif isinstance(weights, MixtureWeights):
+            weights = weights._replace(experts=streamed)
     post_norm = None
     if layer.mlp_post_norm is not None:
         is_last = layer.input_gate is None  # of the layer's additions
         post_norm = PostNorm(layer.mlp_post_norm, *(layer.scale, next_gain) if is_last else ())
-    if isinstance(layer.feed_forward, MixtureWeights):
+    if isinstance(weights, MixtureWeights):
         assert isinstance(spec.feed_forward, ExpertsSpec)
         return add_mixture(
-            kernels, spec.feed_forward, layer.feed_forward, x, layer.mlp_norm, post_norm, placement.real_rows
+            kernels, spec.feed_forward, weights, x, layer.mlp_norm, post_norm, real_rows, offloaded
         )
-    gate_up, down = layer.feed_forward
+    if offloaded:
+        offloaded.send(kernels, x)
+        return offloaded.receive(kernels, len(x))
+    gate_up, down = weights
     gated = kernels.norm_gated(x, layer.mlp_norm, gate_up)
     if post_norm:
         return kernels.add_normed(x, kernels.linear(gated, down), post_norm)
@@ -101,14 +124,15 @@ def add_mixture(
     gain: Tensor,
     post_norm: PostNorm | None,
     real_rows: Tensor | None,
+    offloaded: Offloaded | None,
 ) -> Tensor:
     experts, mlp, experts_norm, experts_post_norm, shared_post_norm = weights
     shared = kernels.linear(kernels.norm_gated(x, gain, mlp.gate_up), mlp.down) if mlp else None
     if not post_norm:
-        return kernels.experts(spec, x, gain, experts, shared, real_rows)
+        return kernels.experts(spec, x, gain, experts, shared, real_rows, offloaded)
     assert shared is not None and shared_post_norm is not None
     assert experts_norm is not None and experts_post_norm is not None
-    routed = kernels.experts(spec, x, experts_norm, experts, None, real_rows)
+    routed = kernels.experts(spec, x, experts_norm, experts, None, real_rows, offloaded)
     both = kernels.add_normed(kernels.norm(shared, shared_post_norm), routed, PostNorm(experts_post_norm))
     return kernels.add_normed(x, both, post_norm)
 
@@ -135,7 +159,7 @@ def mix(
 
 @dataclass(frozen=True)
 class Transformer:
-    """It may hold just one stage's layers. The first stage has the embedding, and the last the head."""
+    """It may hold just one stage's layers. The last stage has the embedding and the head."""
 
     spec: ModelSpec
     kernels: Kernels
@@ -187,7 +211,7 @@ class Transformer:
     def tensors_read_each_pass(self) -> list[Tensor]:
         """Of a mixture's experts, the first few stand for those that one row picks."""
         projection = self.per_layer and self.per_layer.projection
-        return _tensors_in((*self.layers, projection, self.final_norm, self.head), self.spec.experts)
+        return tensors_in((*self.layers, projection, self.final_norm, self.head), self.spec.experts)
 
     def bytes_read_each_pass(self) -> int:
         return sum(tensor.nbytes for tensor in self.tensors_read_each_pass())
@@ -201,10 +225,10 @@ class Transformer:
         return self.kernels.add_normed(looked_up, projected, PostNorm(gain, scale))
 
 
-def _tensors_in(part: object, experts: ExpertsSpec | None = None) -> list[Tensor]:
+def tensors_in(part: object, experts: ExpertsSpec | None = None) -> list[Tensor]:
     if isinstance(part, ExpertWeights) and experts:
-        own = (each.flatten() for each in _tensors_in(part[1:]))
+        own = (each.flatten() for each in tensors_in(part[1:]))
         return [part.router, *(each[: len(each) * experts.active // experts.count] for each in own)]
     if isinstance(part, tuple):
-        return [tensor for each in part for tensor in _tensors_in(each, experts)]
+        return [tensor for each in part for tensor in tensors_in(each, experts)]
     return [part] if isinstance(part, Tensor) else []

@@ -1,6 +1,6 @@
 """This assembles a transformer from a model's weights, one tensor at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -48,27 +48,28 @@ def load_transformer(
     on_layer: Callable[[int], None] = lambda done: None,
     keep_blocks: bool = False,
     stage: range | None = None,
+    offloaded: "Mapping[int, TensorLoader] | None" = None,
 ) -> Transformer:
     """With `keep_blocks`, a quantised file's matrices reach the kernels as blocks, and not as floats.
 
-    A `stage` names the layers to load, if not all.
+    A `stage` names the layers to load, if not all. A layer that `offloaded` names has its MLP's or its
+    experts' matrices stored by that loader.
     """
     loader = TensorLoader(weights, spec, kernels, keep_blocks)
     stage = stage or range(len(spec.layers))
-    is_first = stage.start == 0
     is_last = stage.stop == len(spec.layers)
     # The large tables come first, so that their passing copies do not add to a whole model's memory.
     per_layer = loader.per_layer_embedding() if spec.per_layer_width else None
     name = weights.tied_table() if spec.tied_head and isinstance(weights, Checkpoint) else EMBEDDING
-    needs_embedding = is_first or per_layer or (is_last and spec.tied_head)
-    embedding = loader.table(name, spec.hidden) if needs_embedding else None
+    embedding = loader.table(name, spec.hidden) if is_last or per_layer else None
     head = None
     if is_last:
         head = embedding if spec.tied_head else loader.table(HEAD, spec.hidden)
     layers = []
     for index in stage:
         on_layer(index)
-        layers.append(loader.under(f"model.layers.{index}.").layer(spec.layers[index]))
+        host = (offloaded or {}).get(index)
+        layers.append(loader.under(f"model.layers.{index}.").layer(spec.layers[index], host))
     final_norm = kernels.store_vector(loader.read_gain("model.norm.weight", spec.hidden) * spec.logit_scale)
     on_layer(stage.stop)
     return Transformer(spec, kernels, embedding, layers, final_norm, head, per_layer, stage.start)
@@ -116,7 +117,8 @@ class TensorLoader:
             kernels.store_vector(torch.full([spec.per_layer_width], 0.5**0.5)),
         )
 
-    def layer(self, spec: LayerSpec) -> Layer:
+    def layer(self, spec: LayerSpec, host: "TensorLoader | None" = None) -> Layer:
+        large = host.under(self.prefix) if host else self
         model = self.spec
         mixer = spec.mixer
         stacks = layer_stacks(model, spec)
@@ -132,9 +134,9 @@ class TensorLoader:
             mixer=self._attention(mixer) if isinstance(mixer, AttentionSpec) else self._delta_net(mixer),
             mixer_out=self._stack(stacks["mixer_out"]),
             mlp_norm=self.norm(mlp_norm),
-            feed_forward=self._mixture(experts, stacks, mlp_norm)
+            feed_forward=self._mixture(experts, stacks, mlp_norm, large)
             if isinstance(experts, ExpertsSpec)
-            else self._mlp(stacks),
+            else large._mlp(stacks),
         )
         if isinstance(mixer, AttentionSpec) and mixer.out_bias:
             layer = layer._replace(mixer_out_bias=self._vector("self_attn.o_proj.bias", model.hidden))
@@ -162,7 +164,9 @@ class TensorLoader:
             self.kernels.store_gated(*self._parts(stacks["gate_up"])), self._stack(stacks["down"])
         )
 
-    def _mixture(self, spec: ExpertsSpec, stacks: dict[str, MatrixStack], mlp_norm: str) -> MixtureWeights:
+    def _mixture(
+        self, spec: ExpertsSpec, stacks: dict[str, MatrixStack], mlp_norm: str, large: "TensorLoader"
+    ) -> MixtureWeights:
         hidden = self.spec.hidden
         store = self.kernels.store_vector
         router = self.read_vector("mlp.router.weight", spec.count, hidden)
@@ -172,13 +176,16 @@ class TensorLoader:
             gain = self.read_vector("mlp.router.scale", hidden) * hidden**-0.5
         else:
             gain = self.read_gain(mlp_norm, hidden)
-        matrices = [self._stack(stacks[f"experts_{part}"]) for part in ("gate", "up", "down")]
+        matrices = [large._stack(stacks[f"experts_{part}"]) for part in ("gate", "up", "down")]
         biases = []
         if spec.clamped:
             gate_up = self.read_vector(f"{EXPERTS}gate_up_proj_bias", spec.count, 2 * spec.width).view(-1, 2)
             down = self.read_vector(f"{EXPERTS}down_proj_bias", spec.count, hidden).flatten()
-            biases = [self.read_vector("mlp.router.bias", spec.count), *gate_up.T.contiguous(), down]
-        experts = ExpertWeights(store(router * gain), *matrices, *map(store, biases))
+            biases = [
+                self._vector("mlp.router.bias", spec.count),
+                *map(large.kernels.store_vector, (*gate_up.T.contiguous(), down)),
+            ]
+        experts = ExpertWeights(store(router * gain), *matrices, *biases)
         shared = self._mlp(stacks) if spec.shared else None
         if not spec.normed_apart:
             return MixtureWeights(experts, shared)

@@ -12,8 +12,8 @@ from draftlight.chats.storage.store import ChatStore
 from draftlight.cli import main
 from draftlight_backend.events import Stats, Token
 from draftlight_backend.measure.comparison import prediction, ranking, records
+from draftlight_backend.planning.costs import CostModel, DraftCosts
 from draftlight_backend.requests import LoadOptions, Speculation
-from draftlight_backend.speculation.costs import CostModel, DraftCosts
 from draftlight_models.hub.choice import PairChoice
 from tests.support.browser import ask, opened
 from tests.support.chats import add_turn

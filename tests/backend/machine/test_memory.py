@@ -60,6 +60,7 @@ def test_the_shapes_have_the_sizes_in_their_names():
         "smollm3-3b": [3.1, 0.1],
         "qwen3.5-2b": [1.9, 0.8],
         "qwen3.5-9b": [9.0, 0.8],
+        "gpt-oss-20b": [20.9, 0.1],
         "gemma-3-4b": [3.9, 0.3],
         "gemma-4-e2b": [4.6, 0.3],  # half of them in its per-layer embedding
         "gemma-4-31b": [30.8, 0.3],
@@ -121,7 +122,7 @@ def test_running_out_of_memory_gives_advice_and_the_next_message_works(pair, mon
     with monkeypatch.context() as patch:
         patch.setattr(TorchKernels, "attend", out_of_memory)
         patch.setattr(TorchKernels, "new_cache", out_of_memory)
-        with pytest.raises(DraftlightError, match=r"ran out of memory\. Try"):
+        with pytest.raises(DraftlightError, match=r"ran out of memory\. The models load again"):
             reply(engine, "a new prompt, too long for any of the graphs")
         patch.setattr("draftlight_backend.loading.probe.check_device", lambda *_: 0.0)
         with pytest.raises(DraftlightError, match=r"Memory ran out while loading .*target\. Try"):
@@ -203,7 +204,7 @@ def cpu_with(gigabytes, **options):
     ],
 )
 def test_the_default_context_grows_into_spare_memory(shape, gigabytes, context):
-    setting, needed = cpu_with(gigabytes).fit(SHAPES[shape])
+    setting, needed, *_ = cpu_with(gigabytes).fit(SHAPES[shape])
     assert setting == ("int8", context) and needed < gigabytes * 1e9
     assert cpu_with(gigabytes, context=1000).fit(SHAPES[shape]).setting.context == 1000
 

@@ -15,11 +15,11 @@ from draftlight_backend.measure.comparison.replay import (
     model_replay,
     text_replay,
 )
+from draftlight_backend.planning.costs import CostModel, DraftCosts
 from draftlight_backend.requests import MAX_K, Sampling, Speculation
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.speculation import pair
 from draftlight_backend.speculation.chooser import Chooser
-from draftlight_backend.speculation.costs import CostModel, DraftCosts
 from draftlight_backend.speculation.drafters.interface import ChatView
 from draftlight_backend.speculation.drafters.retelling import Language
 from draftlight_backend.speculation.drafters.spelling import Speller

@@ -3,7 +3,7 @@ import pytest
 from draftlight.figures import main_figures
 from draftlight_backend.events import Round, Stats, Token
 from draftlight_backend.reply.stats import Tally, joined
-from draftlight_backend.speculation.costs import PlainSpeed
+from draftlight_backend.speculation.timings import PlainSpeed
 from tests.support.replies import reply, says, scripted
 
 

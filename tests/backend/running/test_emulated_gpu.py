@@ -5,22 +5,31 @@ from dataclasses import replace
 import pytest
 import torch
 
+from draftlight_backend.backends.interface import NetworkPlan
 from draftlight_backend.events import Round
 from draftlight_backend.loading.pipeline import load_engine, load_random_pair
 from draftlight_backend.loading.probe import probe_machine
 from draftlight_backend.machine.findings import FastPath
+from draftlight_backend.planning.split import Split
 from draftlight_backend.requests import LoadOptions, Sampling, Speculation, Steering
+from draftlight_backend.running import expert_cache, tuning
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.speculation.decode import decode
 from draftlight_backend.speculation.outcome import Outcome
+from draftlight_backend.steps.step import Step
 from draftlight_backend.structure import Structure
 from draftlight_models.config.shapes import FILE_TYPES
+from draftlight_models.hub.sources import locate
+from draftlight_models.kernels.gpu.quantised import QuantisedKernels
 from draftlight_models.progress import ignore_progress
+from draftlight_models.weights.assembly import load_transformer
+from tests.support.backends import FLOAT32
 from tests.support.card.driver import emulated, emulated_gpu
 from tests.support.drafters import KINDS
 from tests.support.families import FAMILIES, write_family
 from tests.support.replies import Reply, always_branching, request
 from tests.support.schemas import WHOLE, record
+from tests.support.splits import force_split
 
 pytest.importorskip("triton")
 
@@ -141,3 +150,66 @@ def test_a_files_own_blocks_run(gpu, file_type, quant):
     ids = [token for each in rounds for token in each.committed]
     logprobs = [[value for _, value in top] for each in rounds for top in each.logprobs]
     assert error_of(pair, prompt, ids, logprobs) < LIMIT
+
+
+@pytest.mark.parametrize(
+    ("family", "split"),
+    [
+        ("qwen2", Split((1,), range(1, 2))),
+        ("gpt-oss", Split((0,), range(2), 2)),
+        *(
+            pytest.param(*each, marks=pytest.mark.thorough)
+            for each in (
+                ("gemma3", Split((0,), range(3))),
+                ("qwen3.5", Split((1, 2), range(1, 3))),
+                ("granite-moe", Split((1,), range(1, 2), 1)),
+                ("qwen3.5-moe", Split((0,), range(2))),
+                ("gemma4-moe", Split((0,), range(2), 3)),
+            )
+        ),
+    ],
+)
+def test_a_split_model_gives_the_references_greedy_text(gpu, tmp_path, monkeypatch, family, split):
+    """The reference is the whole model in float32. Where a token differs, it must be a near tie there."""
+    target, draft = (write_family(tmp_path / f"{noise}", family, noise=noise) for noise in (0, 0.2))
+    force_split(monkeypatch, split)
+    monkeypatch.setattr(tuning, "least_seconds", lambda works, *_, **__: [1] * len(works))
+    monkeypatch.setattr(expert_cache, "ROUNDS_BETWEEN_UPDATES", 3)
+    machine = gpu[2](quant="int8", context=320, model=str(target), draft_model=str(draft))
+    engine = load_engine(machine.options, machine=machine)
+    step = engine.pair.target.step
+    assert {FastPath.TRITON, FastPath.GRAPHS} <= engine.pair.fast_paths.active
+    assert (FastPath.STREAMING in engine.pair.fast_paths.active) == (not split.cuts[0])
+    part = step.offload.parts[split.offloaded[0]]
+    borrowed, swaps = [], []
+    monkeypatch.setattr(QuantisedKernels, "borrow", noting(QuantisedKernels.borrow, borrowed))
+    if split.cached:
+        monkeypatch.setattr(type(part), "swap_in", noting(type(part).swap_in, swaps))
+
+    replies = [chat(engine, "a b", 3, "model", limit=6)]
+    assert len(borrowed) == 3 * len(swaps)  # a round brings no weights, though a change of the cache does
+    replies.append(chat(engine, PROMPT, 0, limit=3))
+    assert (len(borrowed) > 3 * len(swaps)) == (not split.cuts[0])
+    always_branching(monkeypatch, k=2, most_nodes=6)
+    replies += [chat(engine, prompt, "auto", limit=8) for prompt in ("a b", PROMPT + "dog")]
+    assert replies[-1].events[0].cached > 32 and bool(swaps) == bool(split.cached)
+    assert any(0 < each.stats.accepted < each.stats.drafted for each in replies)
+
+    reference = float32_runner(target)
+    for each in replies:
+        with torch.inference_mode():
+            logits = reference.score(each.prompt_ids + each.ids[:-1], len(each.ids)).logits
+        gaps = logits.amax(1) - logits[range(len(each.ids)), each.ids]
+        print("GAPS", (gaps / logits.std()).tolist())
+        assert gaps.max() < LIMIT * logits.std()
+
+
+def noting(function, calls):
+    return lambda *arguments: calls.append(arguments) or function(*arguments)
+
+
+def float32_runner(folder):
+    reader = locate(str(folder), ignore_progress).reader
+    spec = reader.spec()
+    network = load_transformer(reader.weights(), spec, FLOAT32.kernels(NetworkPlan(spec, "none")))
+    return Runner(Step([FLOAT32.stage(network, 320)], 320), 320, spec.vocab_rows)

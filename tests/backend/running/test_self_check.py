@@ -292,7 +292,7 @@ def test_running_out_of_memory_in_cublas_or_a_graph_turns_nothing_off(pair, monk
     kernels = plant(monkeypatch, capture=lambda work: work)
     engine = load(*pair)
     kernels.error = RuntimeError(message)
-    with pytest.raises(DraftlightError, match=r"The GPU ran out of memory\. Try"):
+    with pytest.raises(DraftlightError, match=r"The GPU ran out of memory\. The models load again"):
         reply(engine, limit=5)
     assert engine.info.path.endswith("Triton kernels, CUDA graphs")
 

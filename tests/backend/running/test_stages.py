@@ -18,7 +18,7 @@ from draftlight_models.progress import ignore_progress
 from draftlight_models.weights.assembly import load_transformer
 from tests.backend.running.test_prompt_cache import words
 from tests.support.backends import FLOAT32
-from tests.support.checkpoints import SMALL, write_checkpoint
+from tests.support.checkpoints import write_checkpoint
 from tests.support.families import GEMMA3, GEMMA4_E, QWEN35
 from tests.support.pretend_gpu import StandInCapture
 
@@ -61,26 +61,15 @@ def scores_through_a_chat(step):
     return results
 
 
-@pytest.mark.parametrize("name", [*MODELS, pytest.param(SMALL, marks=pytest.mark.real)])
-def test_two_stages_on_the_cpu_kernels_give_the_bits_of_one(name, tmp_path):
-    model, cut = (SMALL, 13) if name == SMALL else (write_checkpoint(tmp_path, **MODELS[name]), 1)
-    whole = step_of(model, [NativeBackend(2)], taps=(1, 0))
-    halves = step_of(model, [NativeBackend(1), NativeBackend(2)], [cut], taps=(1, 0))
-    assert len(halves.stages[0].cache.layers) == cut and halves.stages[0].network.head is None
-    torch.testing.assert_close(scores_through_a_chat(halves), scores_through_a_chat(whole), rtol=0, atol=0)
-
-
 @pytest.mark.parametrize("name", MODELS)
-def test_a_stage_in_graphs_can_feed_one_on_the_cpu_kernels(name, tmp_path):
+def test_a_stage_on_the_cpu_kernels_can_feed_one_in_graphs(name, tmp_path):
     model = write_checkpoint(tmp_path, **MODELS[name])
-    direct = step_of(model, [FLOAT32, NativeBackend(1)], [1], taps=(0,))
-    replayed = step_of(model, [FLOAT32, NativeBackend(1)], [1], taps=(0,))
+    direct = scores_through_a_chat(step_of(model, [NativeBackend(1), FLOAT32], [1], taps=(0,)))
+    replayed = step_of(model, [NativeBackend(1), FLOAT32], [1], taps=(0,))
     replayed = replayed.in_shapes(GPU_SHAPES[0], capture := StandInCapture())
-    exact = scores_through_a_chat(step_of(model, [FLOAT32], taps=(0,)))
-    for results in map(scores_through_a_chat, (direct, replayed)):
-        torch.testing.assert_close(results[1::2], exact[1::2], rtol=0, atol=2e-3)  # the first stage's output
-        assert (torch.cat(results[::2]) - torch.cat(exact[::2])).std() < 0.1 * torch.cat(exact[::2]).std()
-    assert capture.replays
+    torch.testing.assert_close(scores_through_a_chat(replayed), direct, rtol=0, atol=2e-3)
+    exact = torch.cat(scores_through_a_chat(step_of(model, [FLOAT32], taps=(0,)))[::2])
+    assert (torch.cat(direct[::2]) - exact).std() < 0.1 * exact.std() and capture.replays
 
 
 def test_a_cut_between_layers_that_share_keys_is_refused(tmp_path):

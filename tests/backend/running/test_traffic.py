@@ -18,7 +18,7 @@ from draftlight_backend.planning.budget import Setting
 from draftlight_backend.planning.plan import Plan
 from draftlight_backend.requests import Sampling, Speculation, Steering
 from draftlight_backend.running.runner import Runner
-from draftlight_backend.speculation import costs
+from draftlight_backend.speculation import timings
 from draftlight_backend.speculation.decode import decode
 from draftlight_backend.speculation.outcome import Outcome
 from draftlight_backend.speculation.pair import Pair
@@ -215,7 +215,7 @@ def test_a_round_reads_from_the_device_once_and_no_upload_blocks(monkeypatch, sh
         for is_draft in (False, True)
     ]
     pair = Pair(runners, Plan(BACKENDS[name], Setting(quant, 100), 1, ""), Findings())
-    monkeypatch.setattr(costs, "pass_seconds", lambda runner, row_counts: [1.0] * len(row_counts))
+    monkeypatch.setattr(timings, "pass_seconds", lambda runner, row_counts: [1.0] * len(row_counts))
     always_branching(monkeypatch, k=1, most_nodes=2)
     sampling = Sampling(0.7, top_k=20, top_p=0.9, repetition_penalty=1.1)
     with Traffic(monkeypatch) as traffic:

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from draftlight_backend.events import Round
+from draftlight_backend.planning.costs import DraftCosts
 from draftlight_backend.requests import Sampling, Speculation
 from draftlight_backend.sampling.probabilities import point_masses
 from draftlight_backend.sampling.verify import Draft
-from draftlight_backend.speculation.costs import DraftCosts
 from draftlight_backend.speculation.decode import calibrate
 from draftlight_backend.speculation.drafters.interface import Drafter, Offer
 from draftlight_models.errors import DraftlightError

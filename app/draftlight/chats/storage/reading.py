@@ -159,13 +159,13 @@ def _check_turn(turn: Turn) -> None:
     _expect_finite(turn.created)
     _expect_among(get_args(Ending), turn.ending)
     if turn.rounds:
-        drafters, drafted, accepted, draft_s, verify_s, *_, k, origins, tokens, seconds = zip(
+        drafters, drafted, accepted, draft_s, verify_s, *_, k, origins, tokens, seconds, host_s = zip(
             *turn.rounds, strict=True
         )
         _expect(str, *set(drafters) - {None})
         _expect(int, *drafted, *accepted, *tokens, *set(k) - {None})
         _expect_among((None, *get_args(Origin)), *origins)
-        _expect_finite(sum(draft_s) + sum(verify_s) + sum(seconds))
+        _expect_finite(sum(draft_s) + sum(verify_s) + sum(seconds) + sum(host_s))
 
 
 def _expect(kind: type, *values: object) -> None:

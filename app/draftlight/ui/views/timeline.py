@@ -108,6 +108,7 @@ def _bar(number: int, played: RoundRecord, remark: str = "") -> str:
     origin = played.last_origin or ("resampled" if is_rejected else "bonus" if played.drafted else "plain")
     counts = f"--kept:{played.accepted};--drafted:{played.drafted}"
     times = f"--draft:{1000 * played.draft_s:.3f};--verify:{1000 * played.verify_s:.3f}"
+    times += f";--host:{1000 * played.host_s:.3f}" if played.host_s else ""
     return (
         f'<i data-round="{number}" data-ends="{escape(origin)}" title="{_describe(number, played)}{remark}" '
         f'style="{counts};{times}"></i>'
@@ -117,6 +118,8 @@ def _bar(number: int, played: RoundRecord, remark: str = "") -> str:
 def _describe(number: int, played: RoundRecord) -> str:
     name = f"Round {number + 1}{' (Auto)' * played.auto}"
     verified = f"verify {1000 * played.verify_s:.1f} ms"
+    if played.host_s:
+        verified += f" (GPU {1000 * (played.verify_s - played.host_s):.1f}, CPU {1000 * played.host_s:.1f})"
     if not played.drafted:
         return f"{name}: no draft · {verified}"
     drafter = escape(drafter_name(played.drafter))

@@ -1,7 +1,7 @@
 // The two lists: the models on this machine, and the catalogue.
 import { byId } from "../dom.js";
 import { act, activity, showActivity, switchTo } from "./activity.js";
-import { badge, button, detail, fill, latestOnly, line, make, panel, row, samePair, tooLarge } from "./parts.js";
+import { badge, button, detail, fill, latestOnly, line, make, panel, placement, row, samePair, tooLarge } from "./parts.js";
 
 const ROWS_UNFOLDED = 6;
 
@@ -28,6 +28,7 @@ function pairRow(pair) {
   const details = [
     detail(`Draft: ${pair.drafting}`, pair.licence),
     detail(download[0].toUpperCase() + download.slice(1), pair.fits && pair.memory),
+    placement(pair),
     tooLarge(pair),
   ];
   const use = useButton(pair, pair.download ? "Download" : "Use", pair.recommended ? "dl-primary" : "");
@@ -96,7 +97,7 @@ function storedRow(stored) {
   if (pair) {
     // It may be in use under another name, such as its snapshot's path, or with a draft that is not listed.
     const isInUse = role === "In use" && !draftsPicked.has(model);
-    details.push(!isInUse && tooLarge(pair), !resume && draftPicker(stored, pair));
+    details.push(!isInUse && (tooLarge(pair) || placement(pair)), !resume && draftPicker(stored, pair));
     actions.push(isInUse ? badge(role, "dl-good") : useButton(pair, "Use"));
   }
   if (stored.removable && !role) actions.push(button("Remove", () => confirmRemoval(model), "dl-remove"));

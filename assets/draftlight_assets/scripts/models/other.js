@@ -1,7 +1,7 @@
 // Another model: its Check, the picker of GGUF files, and the folder browser.
 import { byId } from "../dom.js";
 import { switchTo } from "./activity.js";
-import { ask, badge, button, detail, errorNote, line, make, panel, row, tooLarge } from "./parts.js";
+import { ask, badge, button, detail, errorNote, line, make, panel, placement, row, tooLarge } from "./parts.js";
 
 const boxes = { model: byId("other-model"), draft: byId("other-draft") };
 const verdict = byId("models-verdict");
@@ -49,6 +49,7 @@ function verdictNotes(answer) {
   return [
     ...answer.warnings.map((warning) => line("dl-note", warning)),
     line("dl-note dl-fine", `${answer.title} fits, in ${answer.memory}. ${drafting} ${download}`, action),
+    placement(answer),
     better && line("dl-note", `${better.title} suits it as a draft.`, button("Draft with it", () => checkWith("draft", better.name))),
   ];
 }
@@ -60,7 +61,7 @@ function variantPicker({ place, field, variants }) {
     const facts = detail(each.size, each.fits && each.memory, each.widened && "widened in memory");
     if (each.problem) return row(each.name, each.label, [], [facts, make("p", "dl-caution", each.problem)], badge("Cannot run"));
     const action = each.fits || each.smaller ? button("Pick", () => checkWith(field, each.name)) : badge("Too large");
-    return row(each.name, each.label, badges, [facts, tooLarge(each)], action);
+    return row(each.name, each.label, badges, [facts, placement(each), tooLarge(each)], action);
   });
   return [make("p", "", `${place} has ${variants.length} GGUF models. Pick one as the ${field}.`), make("ul", "", ...rows)];
 }

@@ -46,6 +46,17 @@ export function fill(list, rows) {
 // Says why a pair is too large, and what would make it fit.
 export const tooLarge = (pair) => !pair.fits && make("p", "dl-caution", [pair.memory, pair.smaller?.words].filter(Boolean).join(". "));
 
+// Draws how full the card and main memory would be, above the predicted speed.
+export function placement(pair) {
+  if (!pair?.placement) return null;
+  const bars = pair.placement.bars.flatMap(({ name, share, words, on_host }) => {
+    const bar = make("i", on_host ? "dl-host" : "");
+    bar.style.setProperty("--full", `${100 * share}%`);
+    return [make("span", "", name), bar, make("span", "", words)];
+  });
+  return make("div", "dl-placement", ...bars, detail(pair.placement.words));
+}
+
 export const ask = (/** @type {string} */ route, body = null) => (body ? answerToJson(`models${route}`, body) : answerTo(`models${route}`));
 
 // Gives a function that asks and shows the answer, unless it has been called again meanwhile.

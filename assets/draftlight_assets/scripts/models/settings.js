@@ -1,7 +1,7 @@
 // The pair in use, and its context, precision and device.
 import { byId } from "../dom.js";
 import { act } from "./activity.js";
-import { detail, latestOnly, make, panel } from "./parts.js";
+import { detail, latestOnly, make, panel, placement } from "./parts.js";
 
 const settingsForm = byId("models-settings");
 const [undo, apply] = settingsForm.querySelectorAll("button");
@@ -20,6 +20,7 @@ const askForSettings = latestOnly("/settings", (answer) => {
     make("div", "dl-row-title", Object.assign(make("b", "", answer.title), { title: answer.model })),
     detail(`Draft: ${answer.draft_title ?? "context lookup"}`, answer.running),
     detail(answer.reason),
+    placement(answer) ?? "",
   );
   for (const select of selects) showOptions(select, answer.options[select.name], answer.wanted[select.name]);
   if (!answer.is_changed) picked = null;

@@ -10,6 +10,7 @@ import torch
 from draftlight_backend.events import Notice
 from draftlight_backend.machine.graphs import upload
 from draftlight_backend.machine.timing import Timing
+from draftlight_backend.planning.costs import CostModel, DraftCosts
 from draftlight_backend.requests import AUTO, Speculation
 from draftlight_backend.running.prompt_cache import shared_prefix
 from draftlight_backend.sampling.judgement import Judgement
@@ -17,7 +18,6 @@ from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.tree import Tree
 from draftlight_backend.sampling.verify import Draft
 from draftlight_backend.speculation.chooser import Chooser
-from draftlight_backend.speculation.costs import CostModel, DraftCosts
 from draftlight_backend.speculation.drafters.interface import Branch, ChatView, Drafter, Offer, ShouldContinue
 from draftlight_backend.speculation.drafters.lookup import LookupDrafter
 from draftlight_backend.speculation.drafters.model import (

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from draftlight_backend.machine.timing import Timing
+from draftlight_backend.planning.costs import CostModel, DraftCosts, stop_chances, verify_curve
 from draftlight_backend.requests import MAX_K
-from draftlight_backend.speculation.costs import CostModel, DraftCosts, stop_chances, verify_curve
 from draftlight_backend.speculation.decode import fixed_rounds
 from draftlight_backend.speculation.drafters.interface import Offer
 from draftlight_backend.speculation.drafters.lookup import LookupDrafter

@@ -9,11 +9,11 @@ import torch
 
 from draftlight_backend.loading.trial_draft import TRAINED, TrialDraft, load_trial_draft
 from draftlight_backend.machine.device import release_memory
+from draftlight_backend.planning.costs import CostModel, DraftCosts
 from draftlight_backend.planning.hardware import Machine
 from draftlight_backend.reply.engine import ReplyEngine
 from draftlight_backend.reply.prompt import PromptTooLong
 from draftlight_backend.requests import MAX_K, Speculation, Steering
-from draftlight_backend.speculation.costs import CostModel, DraftCosts
 from draftlight_backend.speculation.drafters.interface import ChatView
 from draftlight_backend.speculation.drafters.trained import TrainedDrafter
 from draftlight_backend.speculation.pair import model_drafter

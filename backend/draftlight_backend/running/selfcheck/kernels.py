@@ -102,7 +102,7 @@ class _OperationCheck:
             if isinstance(part, MixtureWeights) and isinstance(spec.feed_forward, ExpertsSpec):
                 self._experts(spec.feed_forward, part, x, layer.mlp_norm)
             mlp = part.shared if isinstance(part, MixtureWeights) else part
-            if mlp and (shared := spec.feed_forward.shared):
+            if mlp and mlp.down is not None and (shared := spec.feed_forward.shared):
                 self._compare(lambda kernels: kernels.norm_gated(x, layer.mlp_norm, mlp.gate_up))
                 add(self._noise(rows, shared.width), mlp.down, layer.mlp_post_norm, layer.scale)
             if width := self._network.spec.per_layer_width:

@@ -46,7 +46,12 @@ HOST = torch.device("cpu")
 def random_step(
     backend: Backend, plan: NetworkPlan, context: int, weights: RandomWeights | None = None
 ) -> Step:
-    network = load_transformer(weights or RandomWeights(HOST), plan.spec, backend.kernels(plan))
+    network = load_transformer(
+        weights or RandomWeights(HOST),
+        plan.spec,
+        backend.kernels(plan),
+        keep_blocks=backend.keeps_blocks(plan),
+    )
     return Step([backend.stage(network, context)], context)
 
 

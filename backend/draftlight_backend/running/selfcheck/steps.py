@@ -27,10 +27,10 @@ SHORT_START = 19
 
 def check_graphs(step: Step, rows: int) -> float:
     """Compares each graph of this many rows with the same code run directly."""
-    first = step.stages[0]
-    assert isinstance(first.from_tokens, StaticExecutor)
-    direct = step.in_shapes(first.shapes)
-    ends = (min(window, step.context) for window in first.from_tokens.windows)
+    last = step.stages[-1]
+    assert isinstance(last.from_tokens, StaticExecutor)
+    direct = step.in_shapes(last.shapes)
+    ends = (min(window, step.context) for window in last.from_tokens.windows)
     starts = [0, SHORT_START, *(end - rows for end in ends)]
     cache = step.cache
     differences = []
@@ -40,9 +40,8 @@ def check_graphs(step: Step, rows: int) -> float:
         if before:
             cache.restore_checkpoint(before)
         differences.append(compare_logits(replayed, direct(forward), GRAPH_LIMIT))
-    if rows == first.shapes.row_counts[0]:
-        for stage in step.stages:
-            differences.append(check_moves(stage))
+    if rows == last.shapes.row_counts[0]:
+        differences += [check_moves(stage) for stage in step.stages if not stage.is_native]
     return max(differences)
 
 
@@ -113,9 +112,9 @@ def check_compiled(step: Step, rows: int) -> float:
 
 def _passes(step: Step, rows: int, starts: list[int]) -> Iterator[Pass]:
     """Chains and trees take turns. The cache is random, since zeros would hide a wrong mask."""
-    generator = torch.Generator(step.device).manual_seed(rows)
     starts = [max(min(start, step.context - rows), 0) for start in starts]
-    for tensor in step.cache.tensors():
+    for seed, tensor in enumerate(step.cache.tensors(), rows):
+        generator = torch.Generator(tensor.device).manual_seed(seed)
         tensor[:, : max(starts)].normal_(generator=generator)
     chance = random.Random(rows)
     for turn, start in enumerate(starts):

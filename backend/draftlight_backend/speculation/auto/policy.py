@@ -11,10 +11,10 @@ from itertools import accumulate
 from operator import attrgetter, mul
 from typing import NamedTuple
 
+from draftlight_backend.planning.costs import DraftCosts, Prospect, stop_chances
 from draftlight_backend.requests import MAX_K
 from draftlight_backend.sampling.tree import Node
 
-from ..costs import DraftCosts, Prospect, stop_chances
 from ..drafters.interface import Branch, Offer
 from ..drafters.lookup import MATCH_ACCEPTANCES, MATCH_BORDERS
 from .acceptance import DrafterStats, GroupedRates, NetworkRates

@@ -9,9 +9,10 @@ from itertools import accumulate
 
 import numpy as np
 
+from draftlight_backend.planning.costs import CostModel
 from draftlight_backend.requests import MAX_K
 
-from ..costs import BAND_TOKENS, CostModel, PlainSpeed
+from ..timings import BAND_TOKENS, PlainSpeed
 
 LARGEST_RATIO = 1.5  # of a timing to its forecast, since a stall says little about the next round
 SURPRISING_RATIO = 0.75  # below this, a timing replaces its forecast

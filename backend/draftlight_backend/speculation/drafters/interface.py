@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 from torch import Tensor
 
 from draftlight_backend.events import Notice
+from draftlight_backend.planning.costs import DraftCosts
 from draftlight_backend.requests import MAX_K
 from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
-from draftlight_backend.speculation.costs import DraftCosts
 from draftlight_backend.steps.interface import Scores
 from draftlight_models.text.message import Message, Tool
 

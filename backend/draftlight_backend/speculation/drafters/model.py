@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from draftlight_backend.events import Notice
+from draftlight_backend.planning.costs import DraftCosts
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.readout import likeliest
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
-from draftlight_backend.speculation.costs import DraftCosts, measure_draft_model
 from draftlight_backend.speculation.drafters.interface import ChatView
+from draftlight_backend.speculation.timings import measure_draft_model
 from draftlight_backend.steps.interface import Scores
 
 from .interface import Branch, Drafter, Offer, ShouldContinue

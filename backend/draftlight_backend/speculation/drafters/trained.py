@@ -10,6 +10,7 @@ from torch import Tensor
 
 from draftlight_backend.machine.graphs import upload
 from draftlight_backend.planning.budget import MOST_UNREAD
+from draftlight_backend.planning.costs import DraftCosts
 from draftlight_backend.requests import MAX_K
 from draftlight_backend.running.prompt_cache import shared_prefix
 from draftlight_backend.running.runner import Runner
@@ -19,7 +20,7 @@ from draftlight_backend.steps.drafter import DrafterStep
 from draftlight_models.network.drafters.block import BlockNetwork
 from draftlight_models.network.drafters.interface import READ_ROWS
 
-from ..costs import DraftCosts, quick_seconds
+from ..timings import quick_seconds
 from .interface import ChatView, Offer, ShouldContinue
 from .model import NetworkDrafter
 from .shortlist import Shortlist, has_long_tail

@@ -13,7 +13,8 @@ from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, Experts
 from draftlight_models.config.spec import ModelSpec
 
 from ..blocks import StoredMatrix
-from ..interface import AttentionWeights, DeltaWeights, ExpertWeights, PostNorm
+from ..handoff import dividing
+from ..interface import AttentionWeights, DeltaWeights, ExpertWeights, Offloaded, PostNorm
 from ..kv_cache import DeltaCache, LayerCache, Placement
 from ..pytorch import move_in_rings
 from .arena import untouched_zeros
@@ -75,7 +76,8 @@ class NativeKernels:
     @contextmanager
     def recording(self) -> Iterator[Program]:
         self._program = self._pool.new_program()
-        yield self._program
+        with dividing(self._program.add_handoff):
+            yield self._program
         self._program = self._pool.new_program()
 
     def store_vector(self, vector: Tensor) -> Tensor:
@@ -92,6 +94,20 @@ class NativeKernels:
     def store_gated(self, gate: StoredMatrix, up: StoredMatrix) -> PackedMatrix:
         """The two stay a segment each, since their formats may differ."""
         return self.store_matrix(gate) + self.store_matrix(up)
+
+    def borrow(self, matrix: PackedMatrix) -> PackedMatrix:
+        return tuple(
+            Segment(name, self.arena.take(panels.nbytes).view_as(panels).copy_(panels))
+            for name, panels, _ in matrix
+        )
+
+    def to_host(self, buffer: Tensor, x: Tensor) -> None:
+        width = x.shape[1]
+        self._program.add("copy_channels", buffer, x, None, 0, width, width, 0, 0, width)
+
+    def from_host(self, buffer: Tensor) -> Tensor:
+        self.to_host(out := self._buffer("from the host", *buffer.shape), buffer)
+        return out
 
     def new_cache(self, spec: AttentionSpec, capacity: int) -> LayerCache:
         """Rounds the capacity up. Axis 1 counts lines of slots, in the layout that attention.c describes."""
@@ -202,47 +218,61 @@ class NativeKernels:
         weights: ExpertWeights,
         shared: Tensor | None = None,
         real_rows: Tensor | None = None,
+        offloaded: Offloaded | None = None,
     ) -> Tensor:
-        hidden = x.shape[1]
-        outputs = len(weights.router)
-        add = self._program.add
-        logits = self._buffer("router", MAX_ROWS, outputs)
-        routing = Routing(self._buffer("routes", ROUTES_BYTES // 4), spec.count, spec.active)
-        add(
-            "score_experts",
-            logits,
-            x,
-            weights.router,
-            weights.router_bias,
-            hidden,
-            outputs,
-            float(self.spec.norm_epsilon),
-        )
-        add("route", routing.routes, logits, weights.scales, outputs, spec.count, spec.active)
-
-        gated = self._buffer("experts' gates", MAX_ROWS * spec.active, spec.width)
-        results = self._buffer("experts' results", len(gated), hidden)
-        gate = CLAMPED_GATE if spec.clamped else GELU_GATE if self.spec.gelu else SILU_GATE
-        self._quantise(x, gain, routing)
-        self._matmul(gated, 0, hidden, weights.gate[0], STORE, weights.gate_bias, routing)
-        self._matmul(gated, 0, hidden, weights.up[0], gate, weights.up_bias, routing)
-        self._quantise(gated, None, routing, reads_picks=True)
-        self._matmul(results, 0, spec.width, weights.down[0], STORE, weights.down_bias, routing)
-
-        out = self._buffer("experts", len(x), hidden) if spec.normed_apart else x
-        add(
-            "sum_experts",
-            out,
-            routing.routes,
-            results,
-            shared,
-            logits,
-            hidden,
-            outputs,
-            spec.active,
-            out is x,
+        sizes = (x.shape[1], len(weights.router))
+        logits = self._buffer("router", MAX_ROWS, len(weights.router))
+        epsilon = float(self.spec.norm_epsilon)
+        self._program.add("score_experts", logits, x, weights.router, weights.router_bias, *sizes, epsilon)
+        if offloaded:
+            offloaded.send(self, x, logits)
+        picks = self._run_picks(spec, x, gain, weights, logits)
+        elsewhere = offloaded.receive(self, len(x)) if offloaded else None
+        out = self._buffer("experts", *x.shape) if spec.normed_apart else x
+        self._program.add(
+            "sum_experts", out, *picks, elsewhere, shared, logits, *sizes, spec.active, out is x
         )
         return out
+
+    def experts_for_card(
+        self,
+        out: Tensor,
+        spec: ExpertsSpec,
+        x: Tensor,
+        gain: Tensor,
+        weights: ExpertWeights,
+        logits: Tensor,
+        uses: Tensor,
+    ) -> None:
+        """Follows the card's own logits, and writes what `Offloaded.receive` gives. `uses` counts picks."""
+        picks = self._run_picks(spec, x, gain, weights, logits, uses)
+        self._program.add("unsort_picks", out, *picks, x.shape[1], spec.active)
+
+    def _run_picks(
+        self,
+        spec: ExpertsSpec,
+        x: Tensor,
+        gain: Tensor,
+        weights: ExpertWeights,
+        logits: Tensor,
+        uses: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Gives the routes, and each pick's result."""
+        hidden = x.shape[1]
+        routes = self._buffer("routes", ROUTES_BYTES // 4)
+        sizes = (logits.shape[1], spec.count, spec.active)
+        self._program.add("route", routes, logits, weights.scales, weights.places, uses, *sizes)
+        gated = self._buffer("experts' gates", MAX_ROWS * spec.active, spec.width)
+        results = self._buffer("experts' results", len(gated), hidden)
+        if weights.gate is not None:
+            routing = Routing(routes, _outputs(weights.gate) // spec.width, spec.active)
+            gate = CLAMPED_GATE if spec.clamped else GELU_GATE if self.spec.gelu else SILU_GATE
+            self._quantise(x, gain, routing)
+            self._matmul(gated, 0, hidden, weights.gate[0], STORE, weights.gate_bias, routing)
+            self._matmul(gated, 0, hidden, weights.up[0], gate, weights.up_bias, routing)
+            self._quantise(gated, None, routing, reads_picks=True)
+            self._matmul(results, 0, spec.width, weights.down[0], STORE, weights.down_bias, routing)
+        return routes, results
 
     def attend(
         self,
@@ -356,7 +386,7 @@ class NativeKernels:
         panels = len(weights) // routing.experts
         # A small matrix gets fewer streams, so that each thread still has 4 units of work.
         streams = min(max(panels // (4 * self._pool.threads), 1), MAX_STREAMS)
-        if routing.experts > 1:  # an expert's streams would end before the CPU's prefetcher was up to speed
+        if routing is not DENSE:  # an expert's streams would end before the CPU's prefetcher was up to speed
             streams = 1
         cap = float(self.spec.logit_cap or 0)
         tensors = (

@@ -8,6 +8,7 @@ from functools import partial
 
 from torch import Tensor
 
+from ..handoff import Work
 from .build import load_library
 
 Argument = Tensor | int | float | None
@@ -68,6 +69,7 @@ class Program:
         self._pool = pool
         self._calls = b""
         self._marked = 0
+        self._handoffs: list[tuple[int, Work]] = []  # each after so many bytes of calls
         self._buffers: list[Tensor] = []  # the calls hold only their addresses
 
     def add(self, kernel: str, *arguments: Argument) -> None:
@@ -81,10 +83,20 @@ class Program:
         """Notes that a shortened run must get at least this far."""
         self._marked = len(self._calls)
 
+    def add_handoff(self, work: Work) -> None:
+        self._handoffs.append((len(self._calls), work))
+
     def run(self, rows: int, length: int = 0, shortened: bool = False) -> None:
         if rows < 1:
             raise ValueError("a pass needs at least one row")
-        self._pool.run(self._calls[: self._marked] if shortened else self._calls, rows, length)
+        first = 0
+        end = self._marked if shortened else len(self._calls)
+        for place, work in self._handoffs:
+            if place < end:
+                self._pool.run(self._calls[first:place], rows, length)
+                work()
+                first = place
+        self._pool.run(self._calls[first:end], rows, length)
 
     def _word(self, argument: Argument) -> bytes:
         if isinstance(argument, float):

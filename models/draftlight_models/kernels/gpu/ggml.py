@@ -18,7 +18,7 @@ class Numbers(NamedTuple):
     indices: Tensor | None = None  # uint8 [block][four weights], into a grid
 
 
-def _fields(data: Tensor, bits: int) -> Tensor:
+def bit_fields(data: Tensor, bits: int) -> Tensor:
     """Splits each byte into fields, lowest first, along a new dimension before the last."""
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8, device=data.device)
     return data.unsqueeze(-2) >> shifts[:, None] & (1 << bits) - 1
@@ -33,45 +33,45 @@ def _unpack_q8(blocks: Tensor) -> Numbers:
 
 
 def _unpack_q4(blocks: Tensor) -> Numbers:
-    return Numbers(_fields(blocks[:, -16:], 4).flatten(1), _halves(blocks[:, :-16]))
+    return Numbers(bit_fields(blocks[:, -16:], 4).flatten(1), _halves(blocks[:, :-16]))
 
 
 def _unpack_q5(blocks: Tensor) -> Numbers:
-    high = _fields(blocks[:, -20:-16], 1).transpose(1, 2).flatten(1)
-    levels = _fields(blocks[:, -16:], 4).flatten(1) | high << 4
+    high = bit_fields(blocks[:, -20:-16], 1).transpose(1, 2).flatten(1)
+    levels = bit_fields(blocks[:, -16:], 4).flatten(1) | high << 4
     return Numbers(levels, _halves(blocks[:, :-20]))
 
 
 def _unpack_q4_k(blocks: Tensor) -> Numbers:
     """Twelve bytes hold sixteen 6-bit factors: the last four runs borrow the top bits of the first four."""
     first_runs = blocks[:, 4:12].unflatten(1, (2, 4))
-    last_runs = _fields(blocks[:, 12:16], 4) | first_runs >> 6 << 4
+    last_runs = bit_fields(blocks[:, 12:16], 4) | first_runs >> 6 << 4
     factors = torch.cat([first_runs & 63, last_runs], dim=2).transpose(1, 2)
     scales = _halves(blocks[:, :4])
     scales[:, 1].neg_()  # the file subtracts its minimum
-    levels = _fields(blocks[:, -128:].unflatten(1, (4, RUN)), 4).flatten(1)
+    levels = bit_fields(blocks[:, -128:].unflatten(1, (4, RUN)), 4).flatten(1)
     return Numbers(levels, scales, factors.view(torch.int8))
 
 
 def _unpack_q5_k(blocks: Tensor) -> Numbers:
     numbers = _unpack_q4_k(blocks)
-    return numbers._replace(levels=numbers.levels | _fields(blocks[:, 16:48], 1).flatten(1) << 4)
+    return numbers._replace(levels=numbers.levels | bit_fields(blocks[:, 16:48], 1).flatten(1) << 4)
 
 
 def _unpack_q6_k(blocks: Tensor) -> Numbers:
-    low = _fields(blocks[:, :128].unflatten(1, (2, 64)), 4).flatten(1)
-    high = _fields(blocks[:, 128:192].unflatten(1, (2, RUN)), 2).flatten(1)
+    low = bit_fields(blocks[:, :128].unflatten(1, (2, 64)), 4).flatten(1)
+    high = bit_fields(blocks[:, 128:192].unflatten(1, (2, RUN)), 2).flatten(1)
     factors = blocks[:, 192:208].view(torch.int8).unflatten(1, (8, 2))
     return Numbers(low | high << 4, _halves(blocks[:, 208:]), factors)
 
 
 def _two_bit_levels(data: Tensor) -> Tensor:
-    return _fields(data.unflatten(1, (2, RUN)), 2).flatten(1)
+    return bit_fields(data.unflatten(1, (2, RUN)), 2).flatten(1)
 
 
 def _in_order(data: Tensor, bits: int) -> Tensor:
     """Gives each byte's fields before the next byte's."""
-    return _fields(data, bits).transpose(1, 2).flatten(1)
+    return bit_fields(data, bits).transpose(1, 2).flatten(1)
 
 
 def _unpack_q2_k(blocks: Tensor) -> Numbers:
@@ -81,20 +81,20 @@ def _unpack_q2_k(blocks: Tensor) -> Numbers:
 
 
 def _unpack_q3_k(blocks: Tensor) -> Numbers:
-    levels = _two_bit_levels(blocks[:, 32:96]) | _fields(blocks[:, :32], 1).flatten(1) << 2
-    factors = _fields(blocks[:, 96:104], 4).flatten(1) | _fields(blocks[:, 104:108], 2).flatten(1) << 4
+    levels = _two_bit_levels(blocks[:, 32:96]) | bit_fields(blocks[:, :32], 1).flatten(1) << 2
+    factors = bit_fields(blocks[:, 96:104], 4).flatten(1) | bit_fields(blocks[:, 104:108], 2).flatten(1) << 4
     return Numbers(levels, _halves(blocks[:, 108:]), factors - 32)
 
 
 def _unpack_iq4_xs(blocks: Tensor) -> Numbers:
     factors = _in_order(blocks[:, 4:8], 4) | _in_order(blocks[:, 2:4], 2) << 4
-    levels = _fields(blocks[:, 8:].unflatten(1, (8, 16)), 4).flatten(1)
+    levels = bit_fields(blocks[:, 8:].unflatten(1, (8, 16)), 4).flatten(1)
     return Numbers(levels, _halves(blocks[:, :2]), factors - 32)
 
 
 def _unpack_mxfp4(blocks: Tensor) -> Numbers:
     """The exponent becomes a bfloat16."""
-    return Numbers(_fields(blocks[:, 1:], 4).flatten(1), blocks[:, :1].short() << 7)
+    return Numbers(bit_fields(blocks[:, 1:], 4).flatten(1), blocks[:, :1].short() << 7)
 
 
 def _unpack_iq3_s(blocks: Tensor) -> Numbers:

@@ -11,9 +11,11 @@ from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import all_stacks
 
 from ..blocks import BlockMatrix, StoredMatrix
+from ..cpu.formats import PackedMatrix
 from ..interface import Matrix
 from ..pytorch import TorchKernels
 from .formats import GROUP, WeightFormat
+from .panels import tiles_from_panels
 from .tiles import store_tiles
 
 
@@ -48,6 +50,10 @@ class QuantisedKernels(TorchKernels):
 
     def store_vocabulary(self, matrix: StoredMatrix) -> Matrix:
         return self._store(self.formats.vocabulary, matrix)
+
+    def borrow(self, matrix: PackedMatrix) -> Matrix:
+        parts = tuple(tiles_from_panels(segment, self.device) for segment in matrix)
+        return Stack(parts, sum(part.outputs for part in parts)) if parts[1:] else parts[0]
 
     def linear(self, x: Tensor, matrix: Matrix) -> Tensor:
         return super().linear(x, matrix) if isinstance(matrix, Tensor) else matrix.linear(x)

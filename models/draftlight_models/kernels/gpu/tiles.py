@@ -4,7 +4,7 @@ All is packed in 32-bit words, the least that a card fetches ahead. Of the level
 in the low half and odd ones in the high half, so that one mask gives two neighbours as 16-bit floats.
 """
 
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import torch
@@ -116,25 +116,33 @@ def store_tiles(name: str, matrix: Matrix, device: torch.device, dtype: torch.dt
     for chunk in row_chunks(outputs, inputs):
         rows = source[chunk].to(device)
         rows = F.pad(rows, (0, 0, 0, -len(rows) % PANEL))
-        levels, scales, factors, indices = TO_NUMBERS[name](rows.view(len(rows) * inputs // kind.span, -1))
-        scales = scales.reshape(len(rows), -1)
-        if indices is None:
-            low, high = _packed(levels & (1 << kind.low_bits) - 1, kind.low_bits), levels >> kind.low_bits
-        else:
-            low, high = indices.contiguous().view(torch.int32), levels
-        words = (
-            low,
-            _packed(high, kind.high_bits) if kind.high_bits else None,
-            F.pad(scales, (0, scales.shape[1] % 2)).contiguous().view(torch.int32),
-            None if factors is None else factors.reshape(len(rows), -1).contiguous().view(torch.int32),
-        )
-        for tensor, values in zip(tiles.tensors, words, strict=True):
-            if values is not None:
-                by_channel = tensor[chunk.start // PANEL : chunk.stop // PANEL].transpose(1, 2)
-                by_channel.copy_(values.view(by_channel.shape))
+        fill_tiles(tiles, chunk, TO_NUMBERS[name](rows.view(len(rows) * inputs // kind.span, -1)))
     return tiles
 
 
+def fill_tiles(tiles: Tiles, outputs: slice, numbers: Numbers) -> None:
+    """Takes the numbers of these outputs, which fill whole panels."""
+    kind = TILE_TYPES[tiles.type]
+    count = outputs.stop - outputs.start
+    levels, scales, factors, indices = numbers
+    scales = scales.reshape(count, -1)
+    if indices is None:
+        low, high = _packed(levels & (1 << kind.low_bits) - 1, kind.low_bits), levels >> kind.low_bits
+    else:
+        low, high = indices.contiguous().view(torch.int32), levels
+    words = (
+        low,
+        _packed(high, kind.high_bits) if kind.high_bits else None,
+        F.pad(scales, (0, scales.shape[1] % 2)).contiguous().view(torch.int32),
+        None if factors is None else factors.reshape(count, -1).contiguous().view(torch.int32),
+    )
+    for tensor, values in zip(tiles.part(outputs).tensors, words, strict=True):
+        if values is not None:
+            by_channel = tensor.transpose(1, 2)
+            by_channel.copy_(values.view(by_channel.shape))
+
+
+@lru_cache(maxsize=4096)  # the planner asks for every matrix of every model in the catalogue
 def tile_bytes(name: str, outputs: int, inputs: int) -> int:
     return sum(each.nbytes for each in empty_tiles(name, outputs, inputs, torch.device("meta")).tensors)
 

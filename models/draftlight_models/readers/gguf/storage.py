@@ -28,7 +28,8 @@ def storage_of(spec: ModelSpec, tensors: dict[str, StoredTensor], metadata: Conf
     if all(each.type in FLOAT_TYPES for each in kinds):
         return None
     matrices = tuple(each._replace(number=number) for each, number in kinds.items())
-    return Storage(_label(metadata, matrices), matrices)
+    types = {name: tensor.info.type for name, tensor in tensors.items()}
+    return Storage(_label(metadata, matrices), matrices, types)
 
 
 def _label(metadata: Config, matrices: Iterable[Matrices]) -> str:

@@ -13,7 +13,7 @@ from draftlight_models.hub.sources import locate
 from draftlight_models.progress import ignore_progress, size_in_words
 
 if TYPE_CHECKING:
-    from draftlight_backend.planning.hardware import Machine
+    from draftlight_backend.planning.hardware import Fit, Machine
 
 Json = dict[str, Any]
 OTHER_VOCABULARY = "another vocabulary, so lower acceptance"
@@ -25,6 +25,7 @@ class Estimate(NamedTuple):
     precision: str = ""
     context: int = 0
     problem: str = ""  # why it would not load
+    placement: Json | None = None  # on a machine with a card
 
 
 def machine_of(slot: Slot) -> "Machine | None":
@@ -48,17 +49,38 @@ def estimate(machine: "Machine", specs: Sequence[ModelSpec], settings: RunSettin
     if settings:
         machine = replace(machine, options=replace(machine.options, **settings._asdict()))
     try:
-        (quant, context), needed = machine.fit(specs)
+        fit = machine.fit(specs)
     except DoesNotFit as error:
-        free = size_in_words(machine.free_bytes)
+        free = size_in_words(error.free or machine.free_bytes)
         return Estimate(
             error.needed, problem=f"Needs {size_in_words(error.needed)} of memory; {free} is free"
         )
     except DraftlightError as error:
         return Estimate(problem=str(error))
+    quant, context = fit.setting
     backend = machine.budget(specs).backend_for(quant)
     precision = "unquantised" if quant == "none" else backend.precision(NetworkPlan(specs[0], quant))
-    return Estimate(needed, precision, context)
+    needed = fit.forecast.gpu_bytes + fit.forecast.host_bytes if fit.forecast else fit.needed
+    return Estimate(needed, precision, context, placement=_placement(machine, fit, specs))
+
+
+def _placement(machine: "Machine", fit: "Fit", specs: Sequence[ModelSpec]) -> Json | None:
+    from draftlight_backend.planning.plan import split_in_words
+
+    if not (forecast := fit.forecast):
+        return None
+
+    def bar(name: str, used: int, room: int, on_host: bool) -> Json:
+        words = f"{size_in_words(used)} of {size_in_words(room)}"
+        return {"name": name, "share": used / room, "words": words, "on_host": on_host}
+
+    bars = [bar("GPU", forecast.gpu_bytes, sum(card.device.free_bytes for card in machine.cards), False)]
+    if forecast.host_bytes:
+        bars.append(bar("Main memory", forecast.host_bytes, machine.host_room, True))
+    plain = f", or {forecast.plain_tok_s:.0f} without speculation" * (forecast.tok_s > forecast.plain_tok_s)
+    left_out = "A drafter is left out, since its memory is worth more." * (list(fit.specs) != list(specs))
+    sentences = (f"Predicted: {forecast.tok_s:.0f} tok/s{plain}.", split_in_words(fit), left_out)
+    return {"bars": bars, "words": " ".join(filter(None, sentences))}
 
 
 def fit_of(machine: "Machine | None", specs: Sequence[ModelSpec]) -> Json:
@@ -67,10 +89,16 @@ def fit_of(machine: "Machine | None", specs: Sequence[ModelSpec]) -> Json:
         return {"fits": True, "memory": ""}
     found = estimate(machine, specs)
     if found.problem:
-        return {"fits": False, "memory": found.problem, "smaller": _smaller(machine, specs)}
+        label = machine.file_type_that_fits(specs[0]) if found.needed else None
+        problem = f"{found.problem}. A {label} file of it would fit" if label else found.problem
+        return {"fits": False, "memory": problem, "smaller": _smaller(machine, specs)}
     storage = specs[0].storage
     precision = "" if storage and storage.label == found.precision else f" ({found.precision})"
-    return {"fits": True, "memory": f"{size_in_words(found.needed)} of memory{precision}"}
+    return {
+        "fits": True,
+        "memory": f"{size_in_words(found.needed)} of memory{precision}",
+        "placement": found.placement,
+    }
 
 
 def _smaller(machine: "Machine", specs: Sequence[ModelSpec]) -> Json | None:

@@ -45,6 +45,7 @@ def run_settings(slot: Slot, wanted: RunSettings | None) -> Json:
     longest = specs[0].max_context
     contexts = {*(each for each in CONTEXTS if each < longest), longest, wanted.context or longest}
     found = estimate(machine, specs)
+    free = f"the {size_in_words(machine.free_bytes)} of "
     saved = remembered.read().settings
     is_saved = saved._replace(**slot.overrides_for(wanted)) == saved
     info = status if isinstance(status, EngineInfo) and not attempt else None
@@ -63,7 +64,8 @@ def run_settings(slot: Slot, wanted: RunSettings | None) -> Json:
         },
         "fits": not found.problem,
         "memory": found.problem
-        or f"Takes {size_in_words(found.needed)} of the {size_in_words(machine.free_bytes)} of memory",
+        or f"Takes {size_in_words(found.needed)} of {'' if found.placement else free}memory",
+        "placement": found.placement,
         "is_changed": wanted != in_force or not is_saved,
     }
 

@@ -48,6 +48,8 @@ EXPORT const Kernel score_experts = {split_score, run_score};
 typedef struct {
     Routes *routes;
     const float *logits, *scales; /* the scales multiply each expert's share, and may be null */
+    const int32_t *places;        /* as ExpertWeights has them, or null */
+    int64_t *uses;                /* counts each expert's picks, or is null */
     int64_t outputs, experts, active;
 } Route;
 
@@ -82,12 +84,18 @@ static void run_route(const void *arguments, Pass pass, int64_t unit, int thread
     routes->num_batches = routes->num_picks = 0;
     for (int32_t expert = 0; expert < op->experts; expert++) {
         if (!counts[expert]) continue;
-        routes->batches[batch_of[expert] = routes->num_batches++] = (Batch){expert, routes->num_picks, 0};
+        if (op->uses) op->uses[expert] += counts[expert];
+        int32_t place = op->places ? op->places[expert] : expert;
+        batch_of[expert] = place < 0 ? -1 : routes->num_batches++;
+        if (place < 0) continue;
+        routes->batches[batch_of[expert]] = (Batch){place, routes->num_picks, 0};
         routes->num_picks += counts[expert];
     }
     for (int32_t row = 0; row < pass.rows; row++)
         for (int64_t i = 0; i < op->active; i++) {
             int32_t index = batch_of[routes->picks[row][i]];
+            routes->picks[row][i] = -1;
+            if (index < 0) continue;
             int32_t pick = routes->picks[row][i] = routes->batches[index].first_pick + routes->batches[index].picks++;
             routes->row_of[pick] = row;
             routes->batch_of[pick] = index;
@@ -102,6 +110,7 @@ typedef struct {
     float *out;
     const Routes *routes;
     const float *results;         /* [pick][channel] */
+    const float *elsewhere;       /* [row][rank][channel], for the experts that are not held */
     const float *shared, *logits; /* a shared expert's result or null; its gate is each row's last logit */
     int64_t width, outputs, active, adds;
 } SumExperts;
@@ -111,12 +120,34 @@ static void run_sum_experts(const void *arguments, Pass pass, int64_t row, int t
     const SumExperts *op = arguments;
     float *out = op->out + row * op->width;
     f32x8 gate = sigmoid(splat(op->logits[(row + 1) * op->outputs - 1]));
+    const float *results[MAX_ACTIVE];
+    for (int64_t i = 0; i < op->active; i++) {
+        int64_t pick = op->routes->picks[row][i];
+        results[i] = pick < 0 ? op->elsewhere + (row * op->active + i) * op->width : op->results + pick * op->width;
+    }
     for (int64_t at = 0; at < op->width; at += 8) {
         f32x8 sum = op->shared ? gate * load(op->shared + row * op->width + at) : splat(0);
-        for (int64_t i = 0; i < op->active; i++)
-            sum += op->routes->shares[row][i] * load(op->results + op->routes->picks[row][i] * op->width + at);
+        for (int64_t i = 0; i < op->active; i++) sum += op->routes->shares[row][i] * load(results[i] + at);
         store(out + at, op->adds ? load(out + at) + sum : sum);
     }
 }
 
 EXPORT const Kernel sum_experts = {split_by_row, run_sum_experts};
+
+typedef struct {
+    float *out; /* [row][rank][channel]; zeros for an expert that is not held */
+    const Routes *routes;
+    const float *results;
+    int64_t width, active;
+} UnsortPicks;
+
+static void run_unsort_picks(const void *arguments, Pass pass, int64_t row, int thread) {
+    const UnsortPicks *op = arguments;
+    for (int64_t i = 0; i < op->active; i++) {
+        int64_t pick = op->routes->picks[row][i];
+        float *out = op->out + (row * op->active + i) * op->width;
+        for (int64_t at = 0; at < op->width; at += 8) store(out + at, pick < 0 ? splat(0) : load(op->results + pick * op->width + at));
+    }
+}
+
+EXPORT const Kernel unsort_picks = {split_by_row, run_unsort_picks};

@@ -104,6 +104,7 @@ static void run_matmul(const void *arguments, Pass pass, int64_t unit, int threa
 static Split split_matmul(const void *arguments, Pass pass) {
     const Matmul *op = arguments;
     int64_t batches = op->routes ? op->routes->num_batches : 1;
+    if (!batches) return (Split){0, 1, 1};
     int64_t rows = op->routes ? ceil_div(op->routes->num_picks, batches) : pass.rows;
     int64_t bytes = op->streams * panel_bytes(FORMATS[op->format], op->inputs);
     int64_t most = ceil_div(4 << 20, bytes * ceil_div(rows, 4));

@@ -34,11 +34,12 @@ EXPORT int64_t pool_bytes(void) { return sizeof(Pool); }
 EXPORT void pool_init(Pool *pool, int64_t threads) { pool->threads = threads; }
 
 static void open_call(Pool *pool, const Call *call) {
+    Split split = {0, 0, 0};
+    while (call != pool->end && !(split = call->kernel->split(call->arguments, pool->pass)).units) call++;
     if (call == pool->end) {
         atomic_store(&pool->running, 0);
         return;
     }
-    Split split = call->kernel->split(call->arguments, pool->pass);
     pool->call = call;
     pool->units = split.units;
     atomic_store_explicit(&pool->fewest, split.fewest, memory_order_relaxed);

@@ -14,7 +14,7 @@ typedef struct {
     int32_t num_batches, num_picks;
     Batch batches[MAX_PICKS];
     int32_t row_of[MAX_PICKS], batch_of[MAX_PICKS]; /* by pick */
-    int32_t picks[MAX_ROWS][MAX_ACTIVE];            /* each row's, likeliest first */
+    int32_t picks[MAX_ROWS][MAX_ACTIVE];            /* each row's, likeliest first; -1 if its expert is not held */
     float shares[MAX_ROWS][MAX_ACTIVE];
 } Routes;
 

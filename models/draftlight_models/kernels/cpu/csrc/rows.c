@@ -33,7 +33,9 @@ static void run_copy_channels(const void *arguments, Pass pass, int64_t row, int
     const CopyChannels *op = arguments;
     float *out = op->out + (op->slots ? op->slots[row] % op->capacity : row) * op->out_width + op->first_output;
     const float *in = op->in + row * op->in_width + op->first_input;
-    for (int64_t i = 0; i < op->count; i += 8) store(out + i, load(in + i));
+    int64_t i = 0;
+    for (; i + 8 <= op->count; i += 8) store(out + i, load(in + i));
+    for (; i < op->count; i++) ((volatile float *)out)[i] = in[i]; /* volatile, or it becomes a call of memmove */
 }
 
 EXPORT const Kernel copy_channels = {split_by_row, run_copy_channels};

@@ -64,6 +64,7 @@ def score_experts(
 def choose_experts(
     logits: tl.tensor,
     scales: tl.tensor,
+    places: tl.tensor,
     real_rows: tl.tensor,
     shares: tl.tensor,
     routes: tl.tensor,
@@ -95,6 +96,9 @@ def choose_experts(
     is_pick = (rank < active) & (row < tl.load(real_rows))
     tl.store(shares + row * active + rank, tl.where(is_pick, weights, 0.0), rank < active)
 
+    if places is not None:
+        chosen = tl.load(places + chosen)
+        is_pick &= chosen >= 0
     counts, picks, tiles = routes
     place = tl.atomic_add(counts + chosen, 1, is_pick, sem="relaxed")
     where = chosen * tl.num_programs(0) + place
@@ -152,7 +156,8 @@ def route(
         TILE=CHANNEL_TILE,
     )
     choose_experts[(rows,)](
-        *(logits, weights.scales, real_rows, shares, tuple(routes), *sizes, spec.active, row_tile),
+        *(logits, weights.scales, weights.places, real_rows, shares, tuple(routes)),
+        *(*sizes, spec.active, row_tile),
         TILE=max(triton.next_power_of_2(spec.count), RANKS.value),
         num_warps=1,
     )

@@ -8,7 +8,7 @@ from torch import Tensor
 from draftlight_models.config.layers import AttentionSpec, DeltaNetSpec, ExpertsSpec
 from draftlight_models.config.spec import ModelSpec
 
-from ...interface import AttentionWeights, DeltaWeights, ExpertWeights, Matrix, PostNorm
+from ...interface import AttentionWeights, DeltaWeights, ExpertWeights, Matrix, Offloaded, PostNorm
 from ...kv_cache import Backlog, DeltaCache, LayerCache, MaskSpec, Placement
 from ...pytorch import slotted_tensors
 from ..quantised import Formats, QuantisedKernels, Stack, can_quantise
@@ -89,22 +89,33 @@ class TritonKernels(QuantisedKernels):
         weights: ExpertWeights,
         shared: Tensor | None = None,
         real_rows: Tensor | None = None,
+        offloaded: Offloaded | None = None,
     ) -> Tensor:
         if not self._has_whole_tiles:
-            return super().experts(spec, x, gain, weights, shared, real_rows)
+            return super().experts(spec, x, gain, weights, shared, real_rows, offloaded)
         row_tile = matmul.routed_row_tile(len(x), self.tensor_cores)
         real_rows = self._all_rows if real_rows is None else real_rows
         routes, shares, logits = experts.route(spec, x, weights, real_rows, row_tile, self.spec.norm_epsilon)
+        if offloaded:
+            offloaded.send(self, x, logits)
 
         def multiply(rows: Tensor, matrix: Matrix, bias: Tensor | None, outputs: int) -> Tensor:
-            out = x.new_empty((len(shares), outputs))
+            # No program writes the picks of experts that are not held.
+            out = (x.new_empty if weights.places is None else x.new_zeros)((len(shares), outputs))
             matmul.multiply_routed(out, rows, matrix, bias, routes, row_tile, self.tensor_cores)
             return out
 
-        normed = self._normed(x, gain)
-        gate = multiply(normed, weights.gate, weights.gate_bias, spec.width)
-        up = multiply(normed, weights.up, weights.up_bias, spec.width)
-        results = multiply(self.gated(gate, up, spec.clamped), weights.down, weights.down_bias, x.shape[1])
+        if weights.gate is None:
+            results = x.new_zeros(len(shares), x.shape[1])
+        else:
+            normed = self._normed(x, gain)
+            gate = multiply(normed, weights.gate, weights.gate_bias, spec.width)
+            up = multiply(normed, weights.up, weights.up_bias, spec.width)
+            results = multiply(
+                self.gated(gate, up, spec.clamped), weights.down, weights.down_bias, x.shape[1]
+            )
+        if offloaded:
+            results += offloaded.receive(self, len(x)).view_as(results)
         return experts.summed(results, shares, logits, None if spec.normed_apart else x, shared)
 
     def add_normed(self, residual: Tensor, x: Tensor, norm: PostNorm) -> Tensor:
