@@ -12,10 +12,12 @@ import pytest
 
 from draftlight.commands.text_input import read_tasks
 from draftlight_assets import FOLDER
+from draftlight_backend.planning.split import Split
 from draftlight_backend.requests import Speculation, Steering
 from draftlight_backend.running.prompt_cache import shared_prefix
 from tests.support.card.driver import emulated, emulated_gpu
 from tests.support.replies import Reply, load, request
+from tests.support.splits import force_split
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -24,19 +26,22 @@ if __name__ == "__main__":
     parser.add_argument("--prompts", type=Path, default=FOLDER / "prompts/bench_prompts.jsonl")
     parser.add_argument("--first", type=int, default=4, help="use only this many of the prompts")
     parser.add_argument("--tokens", type=int, default=12)
+    parser.add_argument("--split", type=int, nargs=2, metavar=("WHOLE", "MLPS"), help="the CPU's layers")
     flags = parser.parse_args()
     requests = [replace(request(task.prompt, flags.tokens), logprobs=5) for task in read_tasks(flags.prompts)]
 
     def replies(k):
         engine = load(flags.model, flags.draft_model, context=128)
         print(engine.info.path, *engine.info.checks, sep="\n", flush=True)
-        assert engine.info.path.endswith("Triton kernels, CUDA graphs") == bool(k)
+        assert ("Triton kernels, CUDA graphs" in engine.info.path) == bool(k)
         for each in requests[: flags.first]:
             yield Reply(list(engine.reply(each, Steering(Speculation(k, "model")))))
 
     on_cpu = list(replies(0))
     with emulated(86), pytest.MonkeyPatch.context() as patch:
         emulated_gpu(patch)
+        if flags.split:
+            force_split(patch, Split((flags.split[0],), range(flags.split[0], sum(flags.split))))
         for expected, result in zip(on_cpu, replies(3), strict=True):
             equal = shared_prefix(result.ids, expected.ids)
             report = {

@@ -68,6 +68,9 @@ class Loader:
             remembered.refuse_missing([choice.model])  # `download` has fetched it, unless it has gone since
         elif self.flags.model is None:
             remembered.refuse_missing_choice()  # before torch, which takes seconds
+        if self._last_findings.too_many_bytes:
+            with contextlib.suppress(DoesNotFit):  # with no smaller plan, the old one is better than none
+                return self._load(choice, report, overrides)
         try:
             return self._load(choice, report, overrides)
         except DoesNotFit as error:

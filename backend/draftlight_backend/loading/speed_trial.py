@@ -9,7 +9,7 @@ import json
 import platform
 import shutil
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +25,7 @@ from draftlight_backend.planning.hardware import Machine
 from draftlight_backend.running.selfcheck.probes import random_step
 from draftlight_backend.steps.interface import Pass
 from draftlight_backend.steps.stage import Shapes
+from draftlight_backend.steps.step import Step
 from draftlight_models.config.shapes import shape
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import weights_read_each_pass
@@ -36,11 +37,11 @@ from draftlight_models.weights.random import RandomWeights
 TRIAL_SPEC = shape("llama", 1024, 2048, 8192, 4, 32, 32, 64, 8192, tied=True)
 TRIAL_ROWS = 4  # a usual verifying pass
 TRIAL_START = 200
-# These are almost all MLPs or experts, and too large for a processor's caches.
+# These are almost all MLPs or experts. Among fewer experts, the processor would find more in its caches.
 MLP_SPEC = shape("llama", 256, 4096, 14336, 4, 2, 1, 128, 64, tied=True)
-EXPERTS = {"num_experts": 64, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": True}
-EXPERTS_SPEC = shape("qwen3_moe", 256, 2048, 768, 4, 2, 1, 128, 64, tied=True, **EXPERTS)
-RATED_TYPE = "Q4_K_S"
+EXPERTS = {"num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 512, "norm_topk_prob": True}
+EXPERTS_SPEC = shape("qwen3_moe", 256, 2048, 512, 2, 2, 1, 128, 64, tied=True, **EXPERTS)
+RATED_TYPE = "Q4_K_M"
 
 
 class Speeds(NamedTuple):
@@ -71,27 +72,41 @@ def measured_rates(card: Backend, host: Backend) -> Rates:
 def host_rates(host: Backend) -> HostRates:
     assert isinstance(host, NativeBackend)
     conditions = (platform.node(), host.pool.variant, host.pool.threads)
-    dense, experts, *weight_s = _remembered(conditions, partial(measure_host, host), 2 + len(RATED_ROWS))
+    dense, experts, *weight_s = _remembered(
+        conditions, lambda: HostTrial(host).measure(), 2 + len(RATED_ROWS)
+    )
     return HostRates(dense, experts, weight_s)
 
 
-def measure_host(host: Backend) -> list[float]:
-    seconds, weight_bytes = _time_on_host(host, MLP_SPEC, RATED_ROWS)
-    (expert_s,), expert_bytes = _time_on_host(host, EXPERTS_SPEC, [1])
-    weight_s = [max(each - seconds[0], 0) / weights_read_each_pass(MLP_SPEC) for each in seconds]
-    return [weight_bytes / seconds[0], expert_bytes / expert_s, *weight_s]
+class HostTrial:
+    def __init__(self, host: Backend) -> None:
+        def load(spec: ModelSpec) -> tuple[Step, float]:
+            """Gives the bytes too that one row reads of what could be offloaded."""
+            weights = RandomWeights(host.device.place, usual_matrices(spec, RATED_TYPE))
+            plan = NetworkPlan(stored_as(spec, RATED_TYPE), AS_STORED)
+            share = spec.experts.active / spec.experts.count if spec.experts else 1
+            read = share * sum(large.bytes for _, large in host.layer_amounts(plan))
+            return random_step(host, plan, spec.max_context, weights), read
 
+        self._mlps, self._mlp_bytes = load(MLP_SPEC)
+        self._experts, self._expert_bytes = load(EXPERTS_SPEC)
+        self._generator = torch.Generator().manual_seed(0)
 
-def _time_on_host(host: Backend, spec: ModelSpec, row_counts: Sequence[int]) -> tuple[list[float], int]:
-    weights = RandomWeights(host.device.place, usual_matrices(spec, RATED_TYPE))
-    step = random_step(host, NetworkPlan(stored_as(spec, RATED_TYPE), AS_STORED), spec.max_context, weights)
-    generator = torch.Generator().manual_seed(0)
+    def measure(self, repeats: int = 21) -> list[float]:
+        """Gives the fields of HostRates, one number after another."""
+        works = [
+            partial(self._run, self._experts, 1),
+            *(partial(self._run, self._mlps, rows) for rows in RATED_ROWS),
+        ]
+        expert_s, *seconds = map(statistics.median, time_in_turns(works, self._mlps.device, repeats))
+        return [
+            self._mlp_bytes / seconds[0],
+            self._expert_bytes / expert_s,
+            *(max(each - seconds[0], 0) / weights_read_each_pass(MLP_SPEC) for each in seconds),
+        ]
 
-    def run(rows: int) -> None:
-        step(Pass(torch.randint(spec.vocab_rows, [rows], generator=generator), 0, rows))
-
-    timings = time_in_turns([partial(run, rows) for rows in row_counts], step.device, repeats=21)
-    return list(map(statistics.median, timings)), step.network.bytes_read_each_pass()
+    def _run(self, step: Step, rows: int) -> None:
+        step(Pass(torch.randint(step.vocab_rows, [rows], generator=self._generator), 0, rows))
 
 
 def _remembered(conditions: object, measure: Callable[[], list[float]], count: int) -> list[float]:

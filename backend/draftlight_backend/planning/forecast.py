@@ -33,11 +33,10 @@ class HostRates(NamedTuple):
     def seconds(self, amount: Amount, rows: float) -> float:
         return amount.bytes / self.bytes_per_s + amount.weights * self._arithmetic(rows)
 
-    def expert_seconds(self, amount: Amount, spec: ExpertsSpec, rows: int, overlap: float = OVERLAP) -> float:
-        """`amount` holds all the experts, of which a pass reads only some."""
-        share = share_picked(spec, rows, overlap)
-        rows_each = rows * spec.active / (share * spec.count)
-        return share * (amount.bytes / self.expert_bytes_per_s + amount.weights * self._arithmetic(rows_each))
+    def expert_seconds(self, amount: Amount, share: float, picks_each: float) -> float:
+        """A pass reads this share of the experts in `amount`, and has so many picks for each of them all."""
+        arithmetic = amount.weights * self._arithmetic(picks_each / share)
+        return share * (amount.bytes / self.expert_bytes_per_s + arithmetic)
 
     def _arithmetic(self, rows: float) -> float:
         return float(np.interp(rows, RATED_ROWS, self.weight_s))
@@ -68,18 +67,16 @@ class Forecast(NamedTuple):
     tok_s: float  # with the best drafter and k
 
 
-def share_picked(spec: ExpertsSpec | None, rows: int, overlap: float = OVERLAP) -> float:
-    return float(1 - (1 - spec.active / spec.count) ** (rows**overlap)) if spec else 1
-
-
 def pass_seconds(shares: Shares, experts: ExpertsSpec | None, rates: Rates, rows: int) -> float:
+    density = experts.active / experts.count if experts else 1
+    share = float(1 - (1 - density) ** (rows**OVERLAP))  # of the offloadable weights, that is read
+
     def on_host(amount: Amount) -> float:
-        return (
-            rates.host.expert_seconds(amount, experts, rows) if experts else rates.host.seconds(amount, rows)
-        )
+        host = rates.host
+        return host.expert_seconds(amount, share, rows * density) if experts else host.seconds(amount, rows)
 
     def on_card(amount: Amount) -> float:
-        return amount.bytes * share_picked(experts, rows) / rates.card_bytes_per_s
+        return share * amount.bytes / rates.card_bytes_per_s
 
     hits = float(shares.cached_share**SKEW)
     return (

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-from draftlight_backend.backends.interface import NetworkPlan
 from draftlight_backend.events import Round
 from draftlight_backend.loading.pipeline import load_engine, load_random_pair
 from draftlight_backend.loading.probe import probe_machine
@@ -16,14 +15,10 @@ from draftlight_backend.running import expert_cache, tuning
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.speculation.decode import decode
 from draftlight_backend.speculation.outcome import Outcome
-from draftlight_backend.steps.step import Step
 from draftlight_backend.structure import Structure
 from draftlight_models.config.shapes import FILE_TYPES
-from draftlight_models.hub.sources import locate
 from draftlight_models.kernels.gpu.quantised import QuantisedKernels
 from draftlight_models.progress import ignore_progress
-from draftlight_models.weights.assembly import load_transformer
-from tests.support.backends import FLOAT32
 from tests.support.card.driver import emulated, emulated_gpu
 from tests.support.drafters import KINDS
 from tests.support.families import FAMILIES, write_family
@@ -161,7 +156,7 @@ def test_a_files_own_blocks_run(gpu, file_type, quant):
             pytest.param(*each, marks=pytest.mark.thorough)
             for each in (
                 ("gemma3", Split((0,), range(3))),
-                ("qwen3.5", Split((1, 2), range(1, 3))),
+                ("gemma4", Split((1, 2), range(1, 3))),
                 ("granite-moe", Split((1,), range(1, 2), 1)),
                 ("qwen3.5-moe", Split((0,), range(2))),
                 ("gemma4-moe", Split((0,), range(2), 3)),
@@ -170,7 +165,7 @@ def test_a_files_own_blocks_run(gpu, file_type, quant):
     ],
 )
 def test_a_split_model_gives_the_references_greedy_text(gpu, tmp_path, monkeypatch, family, split):
-    """The reference is the whole model in float32. Where a token differs, it must be a near tie there."""
+    """The reference is a cold pass of PyTorch. A token may differ only at a near tie, as rounding does."""
     target, draft = (write_family(tmp_path / f"{noise}", family, noise=noise) for noise in (0, 0.2))
     force_split(monkeypatch, split)
     monkeypatch.setattr(tuning, "least_seconds", lambda works, *_, **__: [1] * len(works))
@@ -195,21 +190,14 @@ def test_a_split_model_gives_the_references_greedy_text(gpu, tmp_path, monkeypat
     assert replies[-1].events[0].cached > 32 and bool(swaps) == bool(split.cached)
     assert any(0 < each.stats.accepted < each.stats.drafted for each in replies)
 
-    reference = float32_runner(target)
+    assert_right(engine, *replies)
+    reference = Runner(step.on_reference_kernels(), 320, engine.pair.target.vocabulary)
     for each in replies:
         with torch.inference_mode():
             logits = reference.score(each.prompt_ids + each.ids[:-1], len(each.ids)).logits
         gaps = logits.amax(1) - logits[range(len(each.ids)), each.ids]
-        print("GAPS", (gaps / logits.std()).tolist())
         assert gaps.max() < LIMIT * logits.std()
 
 
 def noting(function, calls):
     return lambda *arguments: calls.append(arguments) or function(*arguments)
-
-
-def float32_runner(folder):
-    reader = locate(str(folder), ignore_progress).reader
-    spec = reader.spec()
-    network = load_transformer(reader.weights(), spec, FLOAT32.kernels(NetworkPlan(spec, "none")))
-    return Runner(Step([FLOAT32.stage(network, 320)], 320), 320, spec.vocab_rows)

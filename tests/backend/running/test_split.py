@@ -23,7 +23,7 @@ from tests.support.checkpoints import SMALL
 from tests.support.drafters import KINDS
 from tests.support.families import MIXTURES, write_family
 from tests.support.pretend_gpu import pretend_gpu
-from tests.support.replies import load, reply
+from tests.support.replies import always_branching, load, reply
 from tests.support.splits import force_split
 
 PROMPT = "the lazy dog jumps over the fox, " * 4
@@ -143,3 +143,14 @@ def test_the_card_borrows_the_very_numbers_of_the_cpus_panels(name, monkeypatch)
     (segment,) = Packer(ON_CPU[0].pool).pack([blocks], [""])
     expected = store_tiles(name, blocks, HOST, torch.float32)
     torch.testing.assert_close(tiles_from_panels(segment, HOST).tensors, expected.tensors, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "gemma3"])
+def test_states_and_rings_follow_trees_across_the_cpu_and_two_cards(family, tmp_path, monkeypatch):
+    pretend_gpu(monkeypatch)
+    force_split(monkeypatch, Split((1, 2), range(2, 3)))
+    engine = load(*(write_family(tmp_path / f"{noise}", family, noise=noise) for noise in (0, 0.2)))
+    plain = [reply(engine, prompt, limit=16).ids for prompt in (PROMPT, "a b")]
+    always_branching(monkeypatch, k=2, most_nodes=6)
+    results = [reply(engine, prompt, "auto", limit=16) for prompt in (PROMPT, "a b")]
+    assert [each.ids for each in results] == plain and results[0].stats.accepted
