@@ -33,6 +33,8 @@ from draftlight_backend.planning.plan import Plan, split_in_words
 from draftlight_backend.planning.split import Split
 from draftlight_backend.requests import LoadOptions
 from draftlight_backend.steps.interface import Pass
+from draftlight_backend.steps.offload import Offload
+from draftlight_backend.steps.step import Step
 from draftlight_models.config.usual_storage import stored_as, usual_matrices
 from draftlight_models.hub.catalog import MODELS
 from draftlight_models.progress import ignore_progress
@@ -55,6 +57,25 @@ def load_split(model, split):
         return load(model, context=2048)
 
 
+def on_the_same_weights(pair, split):
+    """Two loads of one model can differ by a fifth in speed, by the memory that each is given."""
+    network = pair.target.step.network
+    backend = pair.fast_paths.plan.backend
+    plan = Plan(backend, None, 1, "", split=split, host=backend, other_cards=[backend])
+    kernels = partial(backend.kernels, NetworkPlan(network.spec, "int8"))
+    offload = Offload(kernels(), is_pinned=False)
+    stages = []
+    for _, layers in plan.stages(len(network.layers)):
+        part = replace(
+            network,
+            kernels=kernels(),
+            layers=network.layers[layers.start : layers.stop],
+            first_layer=layers.start,
+        )
+        stages.append(backend.stage(offload.attach(part, split.offloaded, split.cached), 2048))
+    return Step(stages, 2048, offload=offload)
+
+
 def handoffs(model, _):
     whole = load(model, context=2048)
     expected = logits_through_chats(whole)
@@ -66,7 +87,7 @@ def handoffs(model, _):
     for split in splits:
         engine = load_split(model, split)
         is_same = torch.equal(logits_through_chats(engine), expected)
-        steps = [each.pair.target.step for each in (whole, engine)]
+        steps = [whole.pair.target.step, on_the_same_weights(whole.pair, split)]
         ratios = []
         for token in range(100):
             forward = Pass(torch.tensor([1000 + token]), 64, 1)
@@ -111,7 +132,7 @@ def over_timed(step, rates, amount, rows):
 
 def host(*_):
     backend = NativeBackend(automatic_threads())
-    for name, count in LARGE.items():
+    for name, count in [*LARGE.items()] * 3:  # each load has its own luck with memory
         spec = replace(MODELS[name].spec, layers=MODELS[name].spec.layers[:count], vocab_rows=4096)
         weights = RandomWeights(backend.device.place, usual_matrices(spec, FILE_TYPE))
         spec = stored_as(spec, FILE_TYPE)
@@ -125,7 +146,7 @@ def host(*_):
         )
         ratios = {rows: [] for rows in (1, 4, 9)}
         trial = HostTrial(backend)
-        for _ in range(60):  # the machine's speed drifts, so the trial and the passes take turns
+        for _ in range(30):  # the machine's speed drifts, so the trial and the passes take turns
             dense, experts, *weight_s = trial.measure(repeats=1)
             for rows, own in ratios.items():
                 own.append(over_timed(step, HostRates(dense, experts, weight_s), amount, rows))

@@ -19,11 +19,12 @@ import torch
 from draftlight_backend.backends.interface import AS_STORED, Backend, NetworkPlan
 from draftlight_backend.backends.native import NativeBackend
 from draftlight_backend.machine.device import release_memory
-from draftlight_backend.machine.timing import least_seconds, time_in_turns
+from draftlight_backend.machine.timing import REPEATS, least_seconds
 from draftlight_backend.planning.forecast import RATED_ROWS, HostRates, Rates
 from draftlight_backend.planning.hardware import Machine
 from draftlight_backend.running.selfcheck.probes import random_step
 from draftlight_backend.steps.interface import Pass
+from draftlight_backend.steps.offload import Offload
 from draftlight_backend.steps.stage import Shapes
 from draftlight_backend.steps.step import Step
 from draftlight_models.config.shapes import shape
@@ -31,14 +32,16 @@ from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import weights_read_each_pass
 from draftlight_models.config.usual_storage import stored_as, usual_matrices
 from draftlight_models.folders import cache_folder
+from draftlight_models.kernels.cpu.native import NativeKernels
+from draftlight_models.weights.assembly import load_transformer
 from draftlight_models.weights.random import RandomWeights
 
 # Four of the default CPU model's layers are more than a processor's caches hold.
 TRIAL_SPEC = shape("llama", 1024, 2048, 8192, 4, 32, 32, 64, 8192, tied=True)
 TRIAL_ROWS = 4  # a usual verifying pass
 TRIAL_START = 200
-# These are almost all MLPs or experts. Among fewer experts, the processor would find more in its caches.
-MLP_SPEC = shape("llama", 256, 4096, 14336, 4, 2, 1, 128, 64, tied=True)
+# These are almost all MLPs or experts. Among fewer weights, the processor would find more in its caches.
+MLP_SPEC = shape("llama", 256, 4096, 14336, 8, 2, 1, 128, 64, tied=True)
 EXPERTS = {"num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 512, "norm_topk_prob": True}
 EXPERTS_SPEC = shape("qwen3_moe", 256, 2048, 512, 2, 2, 1, 128, 64, tied=True, **EXPERTS)
 RATED_TYPE = "Q4_K_M"
@@ -79,34 +82,41 @@ def host_rates(host: Backend) -> HostRates:
 
 
 class HostTrial:
-    def __init__(self, host: Backend) -> None:
-        def load(spec: ModelSpec) -> tuple[Step, float]:
-            """Gives the bytes too that one row reads of what could be offloaded."""
-            weights = RandomWeights(host.device.place, usual_matrices(spec, RATED_TYPE))
-            plan = NetworkPlan(stored_as(spec, RATED_TYPE), AS_STORED)
-            share = spec.experts.active / spec.experts.count if spec.experts else 1
-            read = share * sum(large.bytes for _, large in host.layer_amounts(plan))
-            return random_step(host, plan, spec.max_context, weights), read
+    """This times the CPU's share of two models that are split. Its kernels stand in for the card too."""
 
-        self._mlps, self._mlp_bytes = load(MLP_SPEC)
-        self._experts, self._expert_bytes = load(EXPERTS_SPEC)
+    def __init__(self, host: Backend) -> None:
+        self._mlps, self._mlp_bytes = _offloaded(host, MLP_SPEC)
+        self._experts, self._expert_bytes = _offloaded(host, EXPERTS_SPEC)
         self._generator = torch.Generator().manual_seed(0)
 
-    def measure(self, repeats: int = 21) -> list[float]:
+    def measure(self, repeats: int = REPEATS) -> list[float]:
         """Gives the fields of HostRates, one number after another."""
-        works = [
-            partial(self._run, self._experts, 1),
-            *(partial(self._run, self._mlps, rows) for rows in RATED_ROWS),
-        ]
-        expert_s, *seconds = map(statistics.median, time_in_turns(works, self._mlps.device, repeats))
+        passes = [(self._experts, 1), *((self._mlps, rows) for rows in RATED_ROWS)]
+        turns = [[self._host_seconds(*each) for each in passes] for _ in range(repeats)]
+        expert_s, *seconds = map(statistics.median, zip(*turns, strict=True))
         return [
             self._mlp_bytes / seconds[0],
             self._expert_bytes / expert_s,
             *(max(each - seconds[0], 0) / weights_read_each_pass(MLP_SPEC) for each in seconds),
         ]
 
-    def _run(self, step: Step, rows: int) -> None:
+    def _host_seconds(self, step: Step, rows: int) -> float:
         step(Pass(torch.randint(step.vocab_rows, [rows], generator=self._generator), 0, rows))
+        return step.host_s
+
+
+def _offloaded(host: Backend, spec: ModelSpec) -> tuple[Step, float]:
+    """Gives the bytes too that the CPU's share reads for one row."""
+    plan = NetworkPlan(stored_as(spec, RATED_TYPE), AS_STORED)
+    weights = RandomWeights(host.device.place, usual_matrices(spec, RATED_TYPE))
+    kernels = host.kernels(plan)
+    assert isinstance(kernels, NativeKernels)
+    offload = Offload(kernels, is_pinned=False)
+    network = load_transformer(weights, plan.spec, host.kernels(plan), keep_blocks=True)
+    stage = host.stage(offload.attach(network, range(len(spec.layers)), cached=0), spec.max_context)
+    share = spec.experts.active / spec.experts.count if spec.experts else 1
+    read = share * sum(large.bytes for _, large in host.layer_amounts(plan))
+    return Step([stage], spec.max_context, offload=offload), read
 
 
 def _remembered(conditions: object, measure: Callable[[], list[float]], count: int) -> list[float]:

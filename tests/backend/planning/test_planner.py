@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from draftlight.cli import main
+from draftlight.ui.views.models.fitting import fit_of
 from draftlight_backend.backends.gpu import TritonBackend
 from draftlight_backend.backends.interface import NetworkPlan
 from draftlight_backend.backends.native import NativeBackend
@@ -108,6 +109,13 @@ def test_a_model_that_fits_neither_is_refused_with_the_numbers_and_a_type_that_w
         fit_or_refuse(machine(8, memory=16), [wide])
     with pytest.raises(DoesNotFit, match=r"CPU cannot take a share, since .* --quant none"):
         machine(8, quant="none").fit([wide])
+
+
+def test_the_models_panel_is_given_the_plan_to_draw():
+    card, host = fit_of(machine(12), [MIXTURE])["placement"]["bars"]
+    assert 0.9 < card["share"] <= 1 and host["on_host"] and host["words"].endswith("of 54.4 GB")
+    assert "most used of each layer's 256 experts" in fit_of(machine(12), [MIXTURE])["placement"]["words"]
+    assert fit_of(machine(8, memory=8), [MIXTURE])["fits"] is False
 
 
 @pytest.mark.parametrize("label", [None, "Q4_K_M"])
