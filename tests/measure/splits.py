@@ -131,6 +131,7 @@ def over_timed(step, rates, amount, rows):
 
 
 def host(*_):
+    torch.set_num_threads(1)  # as a load does, since PyTorch's idle threads spin
     backend = NativeBackend(automatic_threads())
     for name, count in [*LARGE.items()] * 3:  # each load has its own luck with memory
         spec = replace(MODELS[name].spec, layers=MODELS[name].spec.layers[:count], vocab_rows=4096)

@@ -92,7 +92,10 @@ class HostTrial:
     def measure(self, repeats: int = REPEATS) -> list[float]:
         """Gives the fields of HostRates, one number after another."""
         passes = [(self._experts, 1), *((self._mlps, rows) for rows in RATED_ROWS)]
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # as in a split, since PyTorch's idle threads spin on the kernels' cores
         turns = [[self._host_seconds(*each) for each in passes] for _ in range(repeats)]
+        torch.set_num_threads(threads)
         expert_s, *seconds = map(statistics.median, zip(*turns, strict=True))
         return [
             self._mlp_bytes / seconds[0],
