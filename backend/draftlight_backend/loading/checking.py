@@ -80,6 +80,7 @@ class CheckedPair:
     download_bytes: int
     warning: str  # what speaks against it all the same
     suppressed: frozenset[int] = frozenset()
+    leaves_draft_out: bool = False  # since it would cost more than it brings
 
     @property
     def note(self) -> str:
@@ -117,14 +118,15 @@ def check_pair(options: LoadOptions, machine: Machine, findings: Findings, repor
     if warning := _size_warning(draft, target) if draft else "":
         findings.tell(warning)
     fit = fit_or_refuse(machine, [model.spec for model in models])
-    if draft and not fit.specs[1:]:
+    if leaves_out := len(fit.specs) < len(models):
+        assert draft
         findings.tell(warning := LEFT_OUT.format(draft.source.name))
         models = [target]
     missing = missing_weights([model.source for model in models])
     check_disk(missing)
     download_bytes = sum(file.size - bytes_held(file) for file in missing)
     return CheckedPair(
-        models, template, end_tokens, sampling, fit, download_bytes, warning, defaults.suppressed
+        models, template, end_tokens, sampling, fit, download_bytes, warning, defaults.suppressed, leaves_out
     )
 
 

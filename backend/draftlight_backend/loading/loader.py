@@ -60,7 +60,7 @@ class Loader:
         except HubUnreachable:
             if found.draft != DRAFT_FOR.get(found.model) or not is_downloaded(found.model):
                 raise
-        return found._replace(draft=found.draft or choice.draft)
+        return found if checked.leaves_draft_out else found._replace(draft=found.draft or choice.draft)
 
     def load(self, choice: PairChoice | None, report: Report, **overrides: Any) -> "ReplyEngine":
         """Call this on the thread that will own the models, once the old pair has been dropped."""

@@ -60,7 +60,7 @@ class Shares(NamedTuple):
     handoffs: int
 
 
-class Forecast(NamedTuple):
+class PlanForecast(NamedTuple):
     gpu_bytes: int  # of all cards
     host_bytes: int
     plain_tok_s: float

@@ -18,7 +18,7 @@ from draftlight_models.config.usual_storage import stored_as
 from draftlight_models.errors import DoesNotFit, DraftlightError
 
 from .budget import Budget, Setting
-from .forecast import Forecast, Rates
+from .forecast import PlanForecast, Rates
 from .split import WHOLE, Split, Splitter
 
 ROOMY_FRACTION = 0.8  # of a GPU's memory; the rest is for the desktop, the browser and fragmentation
@@ -37,7 +37,7 @@ class Fit(NamedTuple):
     needed: int  # in bytes, of the main device
     specs: Sequence[ModelSpec]  # less any drafter that would cost more than it brings
     split: Split = WHOLE
-    forecast: Forecast | None = None  # for a card that could share its work
+    forecast: PlanForecast | None = None  # for a card that could share its work
 
 
 class Helpers(NamedTuple):
@@ -174,8 +174,8 @@ class Machine:
             raise refusal
         if obstacle := self._why_no_split(specs[0]):
             raise DoesNotFit(f"{refusal} The CPU cannot take a share, since {obstacle}.", refusal.needed)
-        fits: list[tuple[Forecast, Fit]] = []
-        refused: list[Forecast] = []
+        fits: list[tuple[PlanForecast, Fit]] = []
+        refused: list[PlanForecast] = []
         for setting in self.budget(specs).narrowest(self.options.quant, self.options.context):
             if fits and setting.context < DEFAULT_CONTEXT:
                 break
@@ -204,7 +204,7 @@ class Machine:
         rooms = [int(SPLIT_FRACTION * card.device.free_bytes) for card in self.cards]
         return Splitter(budget, setting, rooms, self.helpers.host, self.helpers.rates)
 
-    def _too_large(self, least: Forecast) -> DoesNotFit:
+    def _too_large(self, least: PlanForecast) -> DoesNotFit:
         message = (
             f"The model needs {least.host_bytes / 1e9:.1f} GB of main memory besides "
             f"{least.gpu_bytes / 1e9:.1f} GB of the GPU's, and {self.host_room / 1e9:.1f} GB is free."

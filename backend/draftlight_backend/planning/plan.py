@@ -11,7 +11,7 @@ from draftlight_models.config.spec import ModelSpec
 from draftlight_models.kernels.cpu.build import KernelBuildError
 
 from .budget import Budget, Setting
-from .forecast import Forecast
+from .forecast import PlanForecast
 from .hardware import Fit, Machine, wants_cpu_kernels
 from .split import WHOLE, Split
 
@@ -32,7 +32,7 @@ class Plan:
     split: Split = WHOLE
     host: Backend | None = None  # runs the CPU's share of a split
     other_cards: Sequence[Backend] = ()
-    forecast: Forecast | None = None
+    forecast: PlanForecast | None = None
     loads_own_head: bool = True  # the target's MTP head, if it has one
 
     @property

@@ -12,7 +12,7 @@ from draftlight_models.config.drafters import DrafterSpec, attention_of, shared_
 from draftlight_models.config.spec import ModelSpec
 
 from .budget import Budget, Setting
-from .forecast import FILLED_TOKENS, Forecast, Rates, Shares, speeds
+from .forecast import FILLED_TOKENS, PlanForecast, Rates, Shares, speeds
 
 
 class Split(NamedTuple):
@@ -28,10 +28,10 @@ class Split(NamedTuple):
 WHOLE = Split()
 
 
-class Candidate(NamedTuple):
+class FittedSplit(NamedTuple):
     split: Split
     main_card_bytes: int
-    forecast: Forecast
+    forecast: PlanForecast
 
 
 def host_plan(spec: ModelSpec, quant: str) -> NetworkPlan:
@@ -62,13 +62,13 @@ class Splitter:
         self._head = card.head_bytes(NetworkPlan(target, setting.quant))
         self._host_workspace = host.workspace_bytes([on_host], setting.context, 0)
 
-    def whole(self) -> Forecast:
+    def whole(self) -> PlanForecast:
         """Takes it that the main card has room."""
         return self._forecast(
             WHOLE, self._fixed[0] + sum(self._card_bytes(at, WHOLE) for at in range(self._count))
         )
 
-    def candidates(self, host_room: float) -> Iterator[Candidate]:
+    def candidates(self, host_room: float) -> Iterator[FittedSplit]:
         """Yields the one that takes least main memory, be that too much, and then any with cached experts."""
         count = self._count
         if found := self._fitted(0, 0):
@@ -94,7 +94,7 @@ class Splitter:
                 yield from filter(None, [self._fitted(on_cpu, offloaded, too_many - 1)])
                 return
 
-    def _fitted(self, on_cpu: int, offloaded: int, cached: int = 0) -> Candidate | None:
+    def _fitted(self, on_cpu: int, offloaded: int, cached: int = 0) -> FittedSplit | None:
         """Fills each card in turn, from the last layer back."""
         split = Split((on_cpu,), range(on_cpu, on_cpu + offloaded), cached)
         # A long prompt, or a change of the cached experts, brings one layer's weights at a time.
@@ -112,7 +112,7 @@ class Splitter:
         if first > on_cpu or cuts[0] > self._latest_cut():
             return None
         split = split._replace(cuts=tuple(cuts[::-1]) if cuts[0] else (0,))
-        return Candidate(split, used[0], self._forecast(split, sum(used)))
+        return FittedSplit(split, used[0], self._forecast(split, sum(used)))
 
     def _latest_cut(self) -> int:
         """Layers that share keys stay together, and an assistant reads its target's on the main card."""
@@ -142,7 +142,7 @@ class Splitter:
     def _cached_share(self, split: Split) -> float:
         return split.cached / self._target.experts.count if split.cached and self._target.experts else 0
 
-    def _forecast(self, split: Split, gpu_bytes: int) -> Forecast:
+    def _forecast(self, split: Split, gpu_bytes: int) -> PlanForecast:
         whole, on_card = range(split.cuts[0]), range(split.cuts[0], self._count)
         shares = Shares(
             card=_total(
@@ -156,7 +156,7 @@ class Splitter:
             card_layers=len(on_card),
             handoffs=len(split.offloaded) + len(set(split.cuts) - {0}),
         )
-        return Forecast(gpu_bytes, self._host_bytes(split), *speeds(shares, self._specs, self._rates))
+        return PlanForecast(gpu_bytes, self._host_bytes(split), *speeds(shares, self._specs, self._rates))
 
 
 def _total(amounts: Iterable[Amount], further_bytes: int = 0) -> Amount:

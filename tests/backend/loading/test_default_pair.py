@@ -52,7 +52,7 @@ def best_on_gpu(gibibytes, kernels=None, shares_memory=False, bytes_per_s=None, 
     backend = TritonBackend(card, card.dtype) if kernels is None else GpuBackend(card, card.dtype, kernels)
     computer = Machine(LoadOptions(**options), [backend], memory, gpu_bytes_per_s=bytes_per_s)
     pair = best_pair(computer)
-    setting, needed = computer.fit(pair.specs)
+    setting, needed, *_ = computer.fit(pair.specs)
     assert needed <= card.free_bytes
     assert default_pair.bytes_to_download(pair) <= 20 * GB
     return pair.target.name, *setting

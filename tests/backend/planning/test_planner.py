@@ -26,6 +26,7 @@ from draftlight_models.config.shapes import SHAPES, shape
 from draftlight_models.config.usual_storage import stored_as, usual_matrices
 from draftlight_models.errors import DoesNotFit, DraftlightError, NoSuchDevice
 from draftlight_models.hub.catalog import MODELS
+from draftlight_models.hub.choice import PairChoice
 from draftlight_models.kernels.gpu.formats import FormatSet
 from draftlight_models.kernels.gpu.tiles import TILES
 from draftlight_models.kernels.pytorch import TorchKernels
@@ -154,6 +155,16 @@ def test_a_model_that_is_too_large_is_split_unasked_and_says_so(tight):
         "The model is larger than the GPU. The CPU runs the MLPs of 2 of its 4 layers.",
     )
     assert len(reply(engine, limit=4).ids) == 4
+
+
+def test_a_draft_that_does_not_pay_is_left_out_of_a_choice_but_not_if_a_flag_names_it(tight, tmp_path):
+    model, gigabytes = tight
+    draft = str(write_checkpoint(tmp_path / "draft", num_hidden_layers=4, intermediate_size=512, noise=0.1))
+    options = LoadOptions(str(model), device="cpu", quant="int8", context=64, gpu_memory=gigabytes + 500e-6)
+    choice = PairChoice(str(model), draft)
+    assert "Running without" in Loader(options).check(choice, ignore_progress).warning
+    assert Loader(options).download(choice, ignore_progress).draft is None
+    assert Loader(replace(options, draft_model=draft)).load(None, ignore_progress).info.draft_model == draft
 
 
 def test_running_out_of_memory_while_loading_leads_to_a_smaller_plan(tight, monkeypatch):

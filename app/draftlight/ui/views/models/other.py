@@ -40,7 +40,7 @@ def verdict(slot: Slot, choice: PairChoice) -> Json:
 
     found = checked.choice()
     warnings = [each for each in (checked.warning, checked.note) if each]
-    if choice.draft and not found.draft:
+    if choice.draft and not found.draft and not checked.leaves_draft_out:
         warnings.append(f"{choice.draft} is not downloaded, and the hub cannot be reached.")
     has_head = bool(checked.models[0].spec.mtp_layers)
     drafts = [] if choice.draft or has_head else drafts_on_disk(checked.models[0].source)[:1]
