@@ -1,6 +1,7 @@
 /* Stands in for the AVX-512 and AVX-VNNI intrinsics on a CPU that has only AVX2. See emulated_x86.py. */
 #define SIMDE_NO_INLINE /* or the build would take minutes */
 #include <immintrin.h>
+#include <stdint.h>
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
@@ -34,4 +35,30 @@ static inline __m512i emulated_cvtepi8_epi32(__m128i bytes) {
         __m512i whole;
     } out = {{_mm256_cvtepi8_epi32(bytes), _mm256_cvtepi8_epi32(_mm_srli_si128(bytes, 8))}};
     return out.whole;
+}
+
+/* These take a 16-bit lane at a time. */
+typedef uint16_t EmulatedWords __attribute__((vector_size(64)));
+#undef _mm512_mask_blend_epi16
+#define _mm512_mask_blend_epi16 emulated_blend
+#define _mm512_permutex2var_epi16 emulated_permute
+#define _mm512_test_epi16_mask emulated_test
+#define _mm512_set1_epi16(value) ((__m512i)((EmulatedWords){0} + (value)))
+
+static __attribute__((noinline, unused)) __m512i emulated_blend(__mmask32 mask, __m512i no, __m512i yes) {
+    EmulatedWords out;
+    for (int i = 0; i < 32; i++) out[i] = ((EmulatedWords)(mask >> i & 1 ? yes : no))[i];
+    return (__m512i)out;
+}
+
+static __attribute__((noinline, unused)) __m512i emulated_permute(__m512i low, __m512i indices, __m512i high) {
+    EmulatedWords out, at = (EmulatedWords)indices;
+    for (int i = 0; i < 32; i++) out[i] = ((EmulatedWords)(at[i] & 32 ? high : low))[at[i] & 31];
+    return (__m512i)out;
+}
+
+static __attribute__((noinline, unused)) __mmask32 emulated_test(__m512i a, __m512i b) {
+    __mmask32 mask = 0;
+    for (int i = 0; i < 32; i++) mask |= (__mmask32)(((EmulatedWords)(a & b))[i] != 0) << i;
+    return mask;
 }

@@ -48,7 +48,12 @@ def codebook(name: str) -> Tensor | None:
     kind = BLOCK_TYPES[name]
     if kind.table:
         return (torch.tensor(kind.table).repeat(16 // len(kind.table)) + 128).byte()
-    return grid_of(name) + 128 if kind.grid_bits else None
+    if not kind.grid_bits:
+        return None
+    grid = grid_of(name) + 128
+    values, nibbles = grid.unique(return_inverse=True)  # for the AVX-512 kernels, as formats.h says
+    codes = (nibbles[:, :2] | nibbles[:, 2:] << 4).byte()
+    return torch.cat([grid.flatten(), codes.flatten(), values.repeat(16 // len(values))])
 
 
 def rounded_format(bits: int, least_bits: int) -> str:

@@ -75,12 +75,40 @@ INLINE Shorts field(Shorts bytes, int from, int width, int to) {
     return (to > from ? bytes << (to - from) : bytes >> (from - to)) & (uint16_t)(((1 << width) - 1) * 0x0101 << to);
 }
 
-INLINE Shorts unpack_grid(const uint8_t *levels, const int32_t *grid, int quad, int part, Format format) {
+#ifdef USE_AVX512
+/* A gather takes several times as long as all this. The grid is followed by a copy with a nibble for each value, which
+   permutes can look up for two quads at once, and by the values of the nibbles. */
+INLINE Ints grid_entries(const uint8_t *levels, const int32_t *grid, int quad, int part, Format format) {
+    int size = format.multipliers == 2 ? 512 : 256, first = quad & 5;
+    const Shorts *codes = (const Shorts *)(grid + size);
+    __m512i indices = (__m512i)(((const Shorts *)levels)[quad / 4] >> quad % 2 * 8), found[8];
+    UNROLLED for (int i = 0; i < size / 64; i++)
+        found[i] = _mm512_permutex2var_epi16((__m512i)codes[2 * i], indices, (__m512i)codes[2 * i + 1]);
+    if (size == 512) {
+        Ints bits = ints_from_bytes((const int8_t *)levels - PANEL) & 255;
+        __mmask32 ninth = _mm512_test_epi16_mask((__m512i)(bits | bits << 14), (__m512i)ints_splat(0x10001 << first));
+        UNROLLED for (int i = 0; i < 4; i++) found[i] = _mm512_mask_blend_epi16(ninth, found[i], found[i + 4]);
+    }
+    __mmask32 eighth = _mm512_test_epi16_mask(indices, _mm512_set1_epi16(128));
+    __mmask32 seventh = _mm512_test_epi16_mask(indices, _mm512_set1_epi16(64));
+    UNROLLED for (int i = 0; i < 2; i++) found[i] = _mm512_mask_blend_epi16(eighth, found[i], found[i + 2]);
+    Ints code = (Ints)_mm512_mask_blend_epi16(seventh, found[0], found[1]);
+    code = (quad & 2 ? code >> 16 : code) & 0xffff;
+    code |= code << 12;
+    return (Ints)looked_up((const uint8_t *)(codes + size / 32), (Shorts)(code & 0x0f0f0f0f));
+}
+#else
+INLINE Ints grid_entries(const uint8_t *levels, const int32_t *grid, int quad, int part, Format format) {
     Ints indices = ((const Ints *)levels)[quad / 4 * PARTS + part] >> quad % 4 * 8 & 255;
     if (format.multipliers == 2)
         indices |= ints_from_bytes((const int8_t *)levels - PANEL + part * PART_LANES) << (8 - quad) & 256;
+    return gathered(grid, indices);
+}
+#endif
+
+INLINE Shorts unpack_grid(const uint8_t *levels, const int32_t *grid, int quad, int part, Format format) {
     Bytes are_negative = (((const Bytes *)levels)[2 * PARTS + part] & (uint8_t)(1 << quad)) != 0;
-    return (Shorts)(((Bytes)gathered(grid, indices) ^ are_negative) - are_negative);
+    return (Shorts)(((Bytes)grid_entries(levels, grid, quad, part, format) ^ are_negative) - are_negative);
 }
 
 /* A byte for each level of this quad, for the channels of one part. */

@@ -72,9 +72,7 @@ INLINE Shorts looked_up(const uint8_t *table, Shorts indices) {
 }
 
 INLINE Ints gathered(const int32_t *table, Ints indices) {
-#if defined(__AVX512F__) && defined(USE_AVX512)
-    return (Ints)_mm512_i32gather_epi32((__m512i)indices, table, 4);
-#elif defined(__AVX2__) && !defined(USE_AVX512)
+#if defined(__AVX2__) && !defined(USE_AVX512)
     return (Ints)_mm256_i32gather_epi32(table, (__m256i)indices, 4);
 #else
     for (int i = 0; i < PART_LANES; i++) indices[i] = table[indices[i]];
