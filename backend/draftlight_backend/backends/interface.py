@@ -117,9 +117,14 @@ class Backend(ABC):
         parted = {layer: kept_and_offloadable(spec, layer) for layer in set(spec.layers)}
 
         def amount(index: int, matrices: list[MatrixShape], vector_bytes: int = 0) -> Amount:
-            size = sum(
-                self._matrix_bytes(plan, each, f"model.layers.{index}." * keeps_blocks) for each in matrices
-            )
+            if keeps_blocks:
+                prefix = f"model.layers.{index}."
+                size = sum(
+                    self._stored_bytes(spec, prefix + each.name, each.outputs, each.inputs)
+                    for each in matrices
+                )
+            else:
+                size = sum(self._rounded_matrix_bytes(plan, each) for each in matrices)
             return Amount(size + vector_bytes, sum(each.outputs * each.inputs for each in matrices))
 
         amounts = []
@@ -131,20 +136,18 @@ class Backend(ABC):
 
     def head_bytes(self, plan: NetworkPlan) -> int:
         spec = plan.spec
-        if spec.storage and self.keeps_blocks(plan):
-            kind = spec.storage.types.get(EMBEDDING if spec.tied_head else HEAD, "BF16")
-            return self._block_bytes(spec.vocab_rows, spec.hidden, loaded_type(kind))
+        if self.keeps_blocks(plan):
+            return self._stored_bytes(
+                spec, EMBEDDING if spec.tied_head else HEAD, spec.vocab_rows, spec.hidden
+            )
         return int(
             spec.vocab_rows * spec.hidden * (self.dtype.itemsize if plan.quant == "none" else INT8_BYTES)
         )
 
-    def _matrix_bytes(self, plan: NetworkPlan, shape: MatrixShape, prefix: str) -> int:
-        """`prefix` names the layer of a matrix that keeps its file's blocks, and is empty for any other."""
-        if prefix and (storage := plan.spec.storage):
-            return self._block_bytes(
-                shape.outputs, shape.inputs, loaded_type(storage.types.get(prefix + shape.name, "BF16"))
-            )
-        return self._rounded_matrix_bytes(plan, shape)
+    def _stored_bytes(self, spec: ModelSpec, name: str, outputs: int, inputs: int) -> int:
+        """Gives what a matrix takes that keeps its file's blocks."""
+        assert spec.storage
+        return self._block_bytes(outputs, inputs, loaded_type(spec.storage.types.get(name, "BF16")))
 
     def cache_bytes(self, spec: ModelSpec, context: int) -> int:
         return sum(self.layer_cache_bytes(spec, context))

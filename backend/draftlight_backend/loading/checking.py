@@ -244,6 +244,8 @@ def _first_suitable(
 
     Beside a target that is split, the planner weighs it.
     """
+    if not names:
+        return None
     try:
         alone = machine.least_fit([target.spec])
     except DoesNotFit:  # which the caller reports, with advice

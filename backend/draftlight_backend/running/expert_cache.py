@@ -12,7 +12,7 @@ from draftlight_models.folders import cache_folder
 
 HALF_LIFE_ROWS = 20_000  # after so many tokens, a count has half its weight
 MARGIN = 1.2  # a newcomer must be used this much more than what it evicts, or the two would trade places
-MOST_BYTES_AT_ONCE = 256 << 20  # which delays a round by tens of milliseconds
+MOST_BYTES_AT_ONCE = 256 << 20  # since the next round waits for them
 ROUNDS_BETWEEN_UPDATES = 64
 
 

@@ -25,6 +25,7 @@ from draftlight_backend.steps.interface import Pass
 from draftlight_backend.steps.static import StaticExecutor, attention_windows
 from draftlight_models.config.shapes import SHAPES
 from draftlight_models.kernels.gpu.formats import FormatSet
+from draftlight_models.kernels.handoff import hand_off
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.progress import ignore_progress
 from draftlight_models.weights.checkpoint import Weights
@@ -220,3 +221,21 @@ def test_no_graph_is_dropped_while_its_pool_is_in_use(pair, monkeypatch):
     del engine
     gc.collect()
     assert not any(graph() for graph in graphs)
+
+
+def test_a_capture_is_divided_at_each_handoff_and_replays_the_cpus_work_between(monkeypatch):
+    log = []
+    fakes = {"Stream": Mock(), "current_stream": Mock(), "synchronize": Mock()}
+    fakes["CUDAGraph"] = lambda: Mock(replay=lambda: log.append("graph"))
+    fakes |= dict.fromkeys(["stream", "graph"], lambda *_, **__: nullcontext())
+    for name, fake in fakes.items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+
+    def work():
+        for layer in range(2):
+            hand_off(lambda layer=layer: log.append(layer))
+
+    replay = CudaCapture(torch.device("cpu"))(work)
+    assert log == [0, 1]  # from the warm-up alone
+    replay()
+    assert log[2:] == ["graph", 0, "graph", 1, "graph"]

@@ -46,12 +46,7 @@ HOST = torch.device("cpu")
 def random_step(
     backend: Backend, plan: NetworkPlan, context: int, weights: RandomWeights | None = None
 ) -> Step:
-    network = load_transformer(
-        weights or RandomWeights(HOST),
-        plan.spec,
-        backend.kernels(plan),
-        keep_blocks=backend.keeps_blocks(plan),
-    )
+    network = load_transformer(weights or RandomWeights(HOST), plan.spec, backend.kernels(plan))
     return Step([backend.stage(network, context)], context)
 
 
