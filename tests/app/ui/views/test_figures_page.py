@@ -1,5 +1,6 @@
 """Each figure on the page is worked out again from the parts that are shown beside it."""
 
+import math
 import re
 from contextlib import contextmanager
 
@@ -82,6 +83,13 @@ def stretches(page):
     return {(at, line.partition(":")[0]): numbers(line.partition(":")[2]) for at, line in enumerate(lines)}
 
 
+def could_multiply_to(product, *factors):
+    """Each number comes with how far its rounding can have moved it, which matters most on a slow machine."""
+    least, most = (math.prod(value + sign * error for value, error in factors) for sign in (-1, 1))
+    value, error = product
+    return least <= value + error and value - error <= most
+
+
 def assert_figures_agree(page):
     def figure(name):
         return numbers(page.locator(f"[data-figure={name}]").text_content())
@@ -89,10 +97,9 @@ def assert_figures_agree(page):
     for speedup in page.locator("[data-figure=speedup]").all():
         [plain] = numbers(speedup.get_attribute("title"))
         step = 1 if "roughly" in speedup.text_content() else 0.1
-        assert figure("speedup")[0] == pytest.approx(figure("speed")[0] / plain, abs=0.52 * step)
-    for stretch in stretches(page).values():
-        speed, tokens, seconds = stretch
-        assert tokens / speed == pytest.approx(seconds, abs=0.006)
+        assert could_multiply_to((figure("speed")[0], 0.05), (figure("speedup")[0], step / 2), (plain, 0.05))
+    for speed, tokens, seconds in stretches(page).values():
+        assert could_multiply_to((tokens, 0), (speed, 0.05), (seconds, 0.005))
     accepted, drafted, share = figure("accepted")
     green, tokens = figure("from-draft")
     assert green == accepted and tokens - page.locator("[data-token]").count() in (0, 1)  # a last space
@@ -157,7 +164,7 @@ def test_each_setting_gets_its_own_speed_and_the_live_figure_follows_the_present
     assert_figures_agree(page)
     _, tokens, seconds = map(sum, zip(*stretches(page).values(), strict=True))
     [overall] = numbers(page.locator("[data-figure=speed]").text_content())
-    assert tokens == len(STORY) and tokens / overall == pytest.approx(seconds, abs=0.02)
+    assert tokens == len(STORY) and could_multiply_to((tokens, 0), (overall, 0.05), (seconds, 3 * 0.005))
     ends = page.locator("[data-round]").evaluate_all("bars => bars.map(bar => bar.dataset.ends)")
     marked = page.locator("[data-token]").evaluate_all("spans => spans.map(span => span.dataset.origin)")
     assert ends[:-1] == [origin for origin in marked if origin != "accepted"]
