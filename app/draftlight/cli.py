@@ -9,7 +9,15 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from draftlight_backend.requests import DEFAULT_THRESHOLD, DRAFTERS, DTYPES, MAX_K, QUANTS, RULES
+from draftlight_backend.requests import (
+    CACHE_QUANTS,
+    DEFAULT_THRESHOLD,
+    DRAFTERS,
+    DTYPES,
+    MAX_K,
+    QUANTS,
+    RULES,
+)
 from draftlight_models.config.shapes import FILE_TYPES, SHAPES
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.efforts import EFFORTS
@@ -144,6 +152,8 @@ def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     )
     quant_help = "auto: a GGUF file's own numbers; else int8 on a CPU, the widest with room on a GPU"
     add("--quant", choices=QUANTS, default="auto", help=quant_help)
+    cache_help = "how keys and values are kept; auto: int8 for the models on which it is known to do no harm"
+    add("--cache-quant", choices=CACHE_QUANTS, default="auto", help=cache_help)
     add("--dtype", choices=DTYPES, default="auto", help="precision of unquantised weights")
     compile_help = (
         "torch.compile --quant none on a CPU; --no-compile turns off a GPU's Triton and CUDA graphs"

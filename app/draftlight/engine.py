@@ -41,10 +41,11 @@ class Engine:
         context: int | None = None,
         threads: int | None = None,
         gpu_memory: float | None = None,
+        cache_quant: str = "auto",
     ) -> None:
         target, draft = (None if name is None else fspath(name) for name in (model, draft_model))
         options = LoadOptions(
-            target, draft, True, device, quant, dtype, compile, context, threads, gpu_memory
+            target, draft, True, device, quant, dtype, compile, context, threads, gpu_memory, cache_quant
         )
         self._worker = Worker(Loader(options), lambda status: None)
         self._close = weakref.finalize(self, self._worker.close, CLOSE_WAIT_S)

@@ -83,4 +83,5 @@ def load_options(flags: argparse.Namespace, *, k_can_change: bool = False) -> Lo
         context=flags.context,
         threads=flags.threads,
         gpu_memory=flags.gpu_memory,
+        cache_quant=flags.cache_quant,
     )

@@ -23,6 +23,7 @@ DRAFTERS = ("auto", "model", "lookup", "mtp")
 LOSSY_RULES = ("threshold", "strict")
 RULES = ("exact", "coupled", *LOSSY_RULES)
 QUANTS = ("auto", "none", "int8", "int4")
+CACHE_QUANTS = ("auto", "none", "int8")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 SET_BY_REQUEST = ("messages", "tools", "add_generation_prompt")  # a template's variables
 
@@ -55,9 +56,11 @@ class LoadOptions:
     context: int | None = None
     threads: int | None = None
     gpu_memory: float | None = None  # the most GB to use of each card
+    cache_quant: str = "auto"
 
     def __post_init__(self) -> None:
         check_choice("quant", self.quant, QUANTS)
+        check_choice("cache quant", self.cache_quant, CACHE_QUANTS)
         check_choice("dtype", self.dtype, DTYPES)
         if self.context is not None:
             check_number("context", self.context, 2, whole=True)

@@ -20,9 +20,9 @@ from tests.support.checkpoints import DEFAULT_MODEL
 ROWS = 32
 
 
-def own_reply(engine, prompt, max_tokens):
+def own_reply(engine, prompt, max_tokens, earlier=()):
     """The ids of prompt and reply together, and where the reply starts."""
-    request = Request((Message("user", prompt),), Sampling(temperature=0), max_tokens)
+    request = Request((*earlier, Message("user", prompt)), Sampling(temperature=0), max_tokens)
     ids, start = [], 0
     for event in engine.reply(request, Steering(Speculation())):
         if isinstance(event, Started):

@@ -6,7 +6,7 @@
 
 static const Kernel *const kernels[] = {&pack, &repack, &embed, &quantise, &matmul, &write_cache, &attend,
                                         &add_normed, &copy_channels, &delta_rule, &score_experts, &route,
-                                        &sum_experts, &convolve_rows};
+                                        &sum_experts, &convolve_rows, &move_slots};
 static Pool pool;
 
 static void *help(void *thread) {

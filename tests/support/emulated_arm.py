@@ -25,6 +25,7 @@ KERNELS += [
     "route",
     "sum_experts",
     "convolve_rows",
+    "move_slots",
 ]
 
 

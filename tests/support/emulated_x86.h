@@ -7,6 +7,7 @@
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/maddubs.h>
+#include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/shuffle.h>
 
 #define _mm512_broadcast_i32x4 simde_mm512_broadcast_i32x4
@@ -14,11 +15,14 @@
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm512_dpbusd_epi32 simde_mm512_dpbusd_epi32
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
+#undef _mm512_max_ps
+#define _mm512_max_ps simde_mm512_max_ps
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_maddubs_epi16 simde_mm512_maddubs_epi16
 
-/* Debian 12's SIMDe lacks these two conversions, so they are made of their 256-bit forms. */
+/* Debian 12's SIMDe lacks these conversions, so they are made of their 256-bit forms. */
 #define _mm512_cvtph_ps emulated_cvtph_ps
+#define _mm512_cvtepi8_epi16 emulated_cvtepi8_epi16
 #define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
 
 static inline __m512 emulated_cvtph_ps(__m256i halves) {
@@ -26,6 +30,14 @@ static inline __m512 emulated_cvtph_ps(__m256i halves) {
         __m256 parts[2];
         __m512 whole;
     } out = {{_mm256_cvtph_ps(_mm256_castsi256_si128(halves)), _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))}};
+    return out.whole;
+}
+
+static inline __m512i emulated_cvtepi8_epi16(__m256i bytes) {
+    union {
+        __m256i parts[2];
+        __m512i whole;
+    } out = {{_mm256_cvtepi8_epi16(_mm256_castsi256_si128(bytes)), _mm256_cvtepi8_epi16(_mm256_extracti128_si256(bytes, 1))}};
     return out.whole;
 }
 

@@ -24,8 +24,10 @@ class GpuBackend(TorchBackend):
     usual_prefill_rows = TorchKernels.prefill_rows
     longest_default_context = 8192  # PyTorch's attention leaves most of a card idle, which a long chat shows
 
-    def __init__(self, device: Device, dtype: torch.dtype, offered: FormatSet) -> None:
-        super().__init__(device, dtype)
+    def __init__(
+        self, device: Device, dtype: torch.dtype, offered: FormatSet, cache_quant: str = "none"
+    ) -> None:
+        super().__init__(device, dtype, cache_quant)
         self._offered = offered
 
     def obstacle(self, spec: ModelSpec, quant: str) -> str | None:
@@ -54,6 +56,8 @@ class GpuBackend(TorchBackend):
         activations = widest + 8 * target.hidden + 3 * target.per_layer_channels
         prefill = self.prefill_rows(target) * self._row_bytes(target, activations, context)
         dequantising = 0 if quant == "none" else CHUNK_VALUES * 16
+        if self.has_int8_cache(target) and not self.runs_blocks:  # a layer's cache, through float32
+            dequantising += 6 * context * max(mixer.slot_values for mixer in target.mixers)
         return prefill + dequantising + round_bytes + GPU_OVERHEAD_BYTES
 
     def describe(self, active: Collection[FastPath]) -> list[str]:
@@ -93,8 +97,8 @@ class TritonBackend(GpuBackend):
     longest_default_context = TorchBackend.longest_default_context
     runs_blocks = True
 
-    def __init__(self, device: Device, dtype: torch.dtype) -> None:
-        super().__init__(device, dtype, FormatSet(TILES, ("int8", "int4")))
+    def __init__(self, device: Device, dtype: torch.dtype, cache_quant: str = "none") -> None:
+        super().__init__(device, dtype, FormatSet(TILES, ("int8", "int4")), cache_quant)
 
     def kernels(self, plan: NetworkPlan) -> QuantisedKernels:
         from draftlight_models.kernels.gpu.triton.kernels import TritonKernels

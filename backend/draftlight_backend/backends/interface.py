@@ -16,6 +16,7 @@ from draftlight_backend.steps.interface import Executor
 from draftlight_backend.steps.stage import Stage
 from draftlight_models.config.block_types import loaded_type
 from draftlight_models.config.drafters import DrafterSpec
+from draftlight_models.config.int8_cache import suits_int8_cache
 from draftlight_models.config.layers import MatrixShape, MixerSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.storage import FLOAT_TYPES
@@ -49,7 +50,8 @@ class Backend(ABC):
     dtype: torch.dtype  # of the activations
     usual_prefill_rows: int
     longest_default_context = 32768
-    runs_blocks = False  # whether it has kernels for GGUF's types
+    runs_blocks = False  # whether it has kernels for GGUF's types, and for an int8 cache
+    cache_quant = "none"  # as the user asked for it
 
     # Formats
 
@@ -74,6 +76,12 @@ class Backend(ABC):
         if not spec.storage or quant == "none" or not self.runs_blocks:
             return False
         return quant != "int4" or target is not None or spec.storage.is_four_bit
+
+    def has_int8_cache(self, spec: ModelSpec) -> bool:
+        """An int8 cache is smaller, and with kernels for it faster, so `auto` asks only if it does harm."""
+        if self.cache_quant == "auto":
+            return self.runs_blocks and suits_int8_cache(spec)
+        return self.cache_quant == "int8" and not isinstance(spec, DrafterSpec)
 
     def borrows(self, quant: str) -> bool:
         """Says whether it can run copies of the CPU kernels' matrices at full speed."""
@@ -155,8 +163,9 @@ class Backend(ABC):
     def layer_cache_bytes(self, spec: ModelSpec, context: int) -> list[int]:
         capacity = self._capacity(min(context, spec.max_context))
         spare = MOST_UNSETTLED + self.prefill_rows(spec)
+        int8 = self.has_int8_cache(spec)
         return [
-            4 * mixer.state_values + self._slot_bytes(mixer, mixer.slots_kept(capacity, spare))
+            4 * mixer.state_values + self._slot_bytes(mixer, mixer.slots_kept(capacity, spare), int8)
             for mixer in spec.mixers
         ]
 
@@ -180,9 +189,8 @@ class Backend(ABC):
         rows = self.prefill_rows(network.spec)
         tables = rotation_tables(network.spec, capacity, network.kernels.store_vector, context)
         rotations = [tables[index] for index in network.layer_specs]
-        return Stage(
-            network, StageCache(network, capacity, rows), rotations, self.device.place, rows, self.executor
-        )
+        cache = StageCache(network, capacity, rows, self.has_int8_cache(network.spec))
+        return Stage(network, cache, rotations, self.device.place, rows, self.executor)
 
     @abstractmethod
     def executor(
@@ -198,7 +206,7 @@ class Backend(ABC):
         """Gives the slots of a cache that holds this many tokens."""
 
     @abstractmethod
-    def _slot_bytes(self, mixer: MixerSpec, slots: int) -> int: ...
+    def _slot_bytes(self, mixer: MixerSpec, slots: int, int8: bool) -> int: ...
 
     @abstractmethod
     def _rounded_bytes(self, plan: NetworkPlan) -> int:

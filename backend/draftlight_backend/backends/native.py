@@ -52,7 +52,8 @@ class NativeBackend(Backend):
     usual_prefill_rows = MAX_ROWS
     runs_blocks = True
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, cache_quant: str = "none") -> None:
+        self.cache_quant = cache_quant
         self._threads = threads
 
     @cached_property
@@ -83,10 +84,10 @@ class NativeBackend(Backend):
     def _capacity(self, context: int) -> int:
         return cache_capacity(context)
 
-    def _slot_bytes(self, mixer: MixerSpec, slots: int) -> int:
+    def _slot_bytes(self, mixer: MixerSpec, slots: int, int8: bool) -> int:
         if isinstance(mixer, DeltaNetSpec):
             return 4 * logged_channels(mixer) * slots
-        return 2 * mixer.slot_values * cache_capacity(slots)
+        return (mixer.int8_slot_bytes if int8 else 2 * mixer.slot_values) * cache_capacity(slots)
 
     def _rounded_matrix_bytes(self, plan: NetworkPlan, shape: MatrixShape) -> int:
         return packed_bytes(shape.outputs, shape.inputs, rounded_format(bits_for(plan), shape.least_bits))

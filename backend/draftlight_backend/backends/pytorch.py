@@ -9,7 +9,7 @@ from draftlight_backend.machine.findings import FastPath
 from draftlight_backend.machine.graphs import Capture
 from draftlight_backend.steps.interface import Executor
 from draftlight_backend.steps.static import SPARE_SLOTS, StaticExecutor
-from draftlight_models.config.layers import MatrixShape, MixerSpec
+from draftlight_models.config.layers import AttentionSpec, MatrixShape, MixerSpec
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import all_stacks, vector_values, vocabulary_tables
 from draftlight_models.kernels.interface import Kernels
@@ -43,7 +43,8 @@ def network_bytes(
 class TorchBackend(Backend):
     usual_prefill_rows = 64  # Stop acts between passes, and a CPU takes seconds over what a GPU reads at once
 
-    def __init__(self, device: Device, dtype: torch.dtype) -> None:
+    def __init__(self, device: Device, dtype: torch.dtype, cache_quant: str = "none") -> None:
+        self.cache_quant = cache_quant
         self.device = device
         self.dtype = dtype
 
@@ -65,7 +66,9 @@ class TorchBackend(Backend):
     def _capacity(self, context: int) -> int:
         return context + SPARE_SLOTS
 
-    def _slot_bytes(self, mixer: MixerSpec, slots: int) -> int:
+    def _slot_bytes(self, mixer: MixerSpec, slots: int, int8: bool) -> int:
+        if int8 and isinstance(mixer, AttentionSpec):
+            return mixer.int8_slot_bytes * slots
         return self.dtype.itemsize * mixer.slot_values * slots
 
     def _rounded_matrix_bytes(self, plan: NetworkPlan, shape: MatrixShape) -> int:

@@ -71,7 +71,7 @@ def _with_helpers(machine: Machine, further: list[Machine], report: Report) -> M
                 f"{other.options.device} is not used, since it cannot run as {main.device.name} does. "
                 + " ".join(other.findings.notices)
             )
-    host = NativeBackend(machine.threads)
+    host = NativeBackend(machine.threads, machine.options.cache_quant)
     report(Progress("Timing the GPU and the CPU"))
     try:
         check_against_float32(host, "int8")
@@ -139,7 +139,10 @@ def _why_no_gpu(options: LoadOptions, findings: Findings) -> str:
 
 def _on_cpu(options: LoadOptions, findings: Findings, reason: str) -> Machine:
     threads = options.threads or automatic_threads()
-    backends: list[Backend] = [NativeBackend(threads), TorchBackend(CPU, dtypes_for(options, CPU)[0])]
+    backends: list[Backend] = [
+        NativeBackend(threads, options.cache_quant),
+        TorchBackend(CPU, dtypes_for(options, CPU)[0], options.cache_quant),
+    ]
     if wants_cpu_kernels(options) and not _native_works(backends[0], options, findings):
         del backends[0]
     return Machine(options, backends, host_memory(), threads, findings, reason)
@@ -148,11 +151,11 @@ def _on_cpu(options: LoadOptions, findings: Findings, reason: str) -> Machine:
 def _on_gpu(options: LoadOptions, device: Device, findings: Findings, report: Report) -> Machine:
     dtypes = dtypes_for(options, device)
     dtype = dtypes[0]
-    backend: Backend = TritonBackend(device, dtype)
+    backend: Backend = TritonBackend(device, dtype, options.cache_quant)
     reason = "The GPU runs Draftlight's Triton kernels, which passed their check."
     if not _triton_works(backend, findings, report):
         offered = _working_built_in(device, dtypes, findings)
-        backend = GpuBackend(device, dtype, offered)
+        backend = GpuBackend(device, dtype, offered, options.cache_quant)
         fast = " and ".join((*offered.fast_quants, "unquantised"))
         cause = findings.checks[FastPath.TRITON].detail
         reason = (

@@ -36,12 +36,18 @@ def assumed_machine(options: LoadOptions, gigabytes: float) -> Machine:
     card = Device(CPU.place, "the assumed card", True, torch.bfloat16, free_bytes=size, total_bytes=size)
     bandwidth = float(np.interp(gigabytes, list(USUAL_BANDWIDTHS), list(USUAL_BANDWIDTHS.values()))) * 1e9
     threads = options.threads or automatic_threads()
-    host = NativeBackend(threads)
+    host = NativeBackend(threads, options.cache_quant)
     try:
         helpers = Helpers(host, Rates(BANDWIDTH_SHARE * bandwidth, host_rates(host)))
     except KernelBuildError as error:
         raise DraftlightError(f"The plan needs the CPU kernels, to time them: {error}") from error
-    return Machine(options, [TritonBackend(card, card.dtype)], host_memory(), threads, helpers=helpers)
+    return Machine(
+        options,
+        [TritonBackend(card, card.dtype, options.cache_quant)],
+        host_memory(),
+        threads,
+        helpers=helpers,
+    )
 
 
 @torch.inference_mode()

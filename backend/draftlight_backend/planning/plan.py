@@ -29,6 +29,7 @@ class Plan:
     needed_bytes: int = 0  # by the estimate
     prompt_cache_bytes: int = 0
     precision: str = ""  # of the target, in words such as int8 or Q4_K_M
+    has_int8_cache: bool = False  # of the target
     split: Split = WHOLE
     host: Backend | None = None  # runs the CPU's share of a split
     other_cards: Sequence[Backend] = ()
@@ -99,6 +100,7 @@ def make_plan(machine: Machine, specs: Sequence[ModelSpec], findings: Findings) 
         reason=reason,
         needed_bytes=needed,
         prompt_cache_bytes=machine.prompt_cache_bytes(fit),
+        has_int8_cache=backend.has_int8_cache(specs[0]),
         split=fit.split,
         host=machine.helpers.host if machine.helpers else None,
         other_cards=other_cards,

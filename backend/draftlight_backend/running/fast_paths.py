@@ -133,7 +133,8 @@ class FastPaths:
     def describe(self) -> str:
         """Names the device, the precision and the kernels, for the user to read."""
         plan = self.plan
-        parts = [" and ".join(plan.device_names), plan.precision, *plan.backend.describe(self.active)]
+        cache = ["int8 cache"] * plan.has_int8_cache
+        parts = [" and ".join(plan.device_names), plan.precision, *cache, *plan.backend.describe(self.active)]
         threads = [f"{plan.threads} thread{'s' * (plan.threads > 1)}"] if plan.uses_cpu else []
         return ", ".join([*parts, *threads])
 

@@ -35,7 +35,7 @@ class StateCheckpoint(NamedTuple):
 class StageCache:
     """This holds the caches of one stage's layers, in the layout of its kernels."""
 
-    def __init__(self, network: Transformer, capacity: int, max_rows: int) -> None:
+    def __init__(self, network: Transformer, capacity: int, max_rows: int, int8: bool) -> None:
         self.capacity = capacity
         self.kernels = network.kernels
         self.layers: list[MixerCache] = []  # a layer that shares another's keys has that one's entry
@@ -53,7 +53,7 @@ class StageCache:
                     raise ValueError("layers that share keys must be in one stage")
                 self.layers.append(self.layers[mixer.kv_source - network.first_layer])
             elif isinstance(mixer, AttentionSpec):
-                self.layers.append(keys := self.kernels.new_cache(mixer, slots))
+                self.layers.append(keys := self.kernels.new_cache(mixer, slots, int8))
                 if mask.ring:
                     self.rings.append((mask, keys))
                 else:
@@ -70,7 +70,8 @@ class StageCache:
                 total += 2 * cache.state.nbytes
             else:
                 slots = cache.keys.shape[1] * self.kernels.slots_per_line
-                total += 2 * cache.keys.nbytes // slots * min(length, mask.window or length)
+                slot_bytes = sum(tensor.nbytes for tensor in cache.slotted()) // slots
+                total += slot_bytes * min(length, mask.window or length)
         return total
 
     @property
@@ -105,7 +106,8 @@ class Cache:
         return max(self._earliest, self.num_settled)
 
     def tensors(self) -> list[Tensor]:
-        return [tensor for stage in self._stages for cache in stage.own for tensor in cache]
+        slotted = [tensor for stage in self._stages for cache in stage.own for tensor in cache.slotted()]
+        return slotted + [cache.state for _, cache in self._recurrent]
 
     def bytes_read(self, length: int) -> int:
         return sum(stage.bytes_read(length) for stage in self._stages)
@@ -159,14 +161,14 @@ class Cache:
 
     def _segment_views(self, first: int, end: int) -> Iterator[Tensor]:
         for stage in self._stages:
-            for tensor in (tensor for cache in stage.whole for tensor in cache):
+            for tensor in (tensor for cache in stage.whole for tensor in cache.slotted()):
                 yield from _slots_of(tensor, first, end, stage.kernels.slots_per_line)
 
     def _checkpoint_views(self, earliest: int, length: int, num_settled: int) -> Iterator[Tensor]:
         for stage in self._stages:
             for mask, keys in stage.rings:
                 first = earliest - (mask.window or 0) + 1
-                for tensor in keys:
+                for tensor in keys.slotted():
                     yield from _slots_of(tensor, first, length, stage.kernels.slots_per_line)
         for taps, cache in self._recurrent:
             yield cache.state

@@ -46,5 +46,5 @@ class DrafterStep:
     def clear(self) -> None:
         """Zeroes the cache, unless it is the target's."""
         for mixer, cache in zip(self.network.spec.mixers, self.network.caches, strict=True):
-            for tensor in cache if mixer.kv_source is None else ():
+            for tensor in cache.slotted() if mixer.kv_source is None else ():
                 tensor.zero_()

@@ -70,6 +70,11 @@ class AttentionSpec:
         """Counts what its cache holds for each token."""
         return 2 * self.own_kv_heads * self.head_dim
 
+    @property
+    def int8_slot_bytes(self) -> int:
+        """Each key and each value has a float32 scale."""
+        return self.slot_values + 2 * self.own_kv_heads * 4
+
     def vector_values(self, hidden: int) -> int:
         return (
             self.qkv_bias * self.projected

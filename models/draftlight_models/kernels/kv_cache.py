@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+MOST_LEVEL = 127  # of an int8 cache
+LEAST_SCALE = 1e-25  # keeps a head of zeros clear of division by zero
 MAX_TREE_ROWS = 32  # a row's ancestors are the bits of one 32-bit number
 MOST_UNSETTLED = 32  # slots between a recurrent state and a pass's first row; a ring has as many to spare
 
@@ -17,6 +19,10 @@ class LayerCache(NamedTuple):
 
     keys: Tensor
     values: Tensor
+    scales: Tensor | None = None  # if those are int8: a float32 for each key and each value of each head
+
+    def slotted(self) -> list[Tensor]:
+        return [tensor for tensor in self if tensor is not None]
 
 
 class DeltaCache(NamedTuple):
@@ -24,6 +30,9 @@ class DeltaCache(NamedTuple):
 
     log: Tensor  # [1][slot][channel]: a ring of the layer's inputs
     state: Tensor  # float32 [value head][key channel][value channel]
+
+    def slotted(self) -> list[Tensor]:
+        return [self.log]
 
 
 class Backlog(NamedTuple):

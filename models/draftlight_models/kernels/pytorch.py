@@ -13,7 +13,16 @@ from draftlight_models.config.spec import ModelSpec
 from .blocks import float_chunks
 from .delta_rule import delta_rule
 from .interface import AttentionWeights, DeltaWeights, ExpertWeights, Matrix, Offloaded, PostNorm
-from .kv_cache import Backlog, DeltaCache, LayerCache, MaskSpec, Placement, dense_mask
+from .kv_cache import (
+    LEAST_SCALE,
+    MOST_LEVEL,
+    Backlog,
+    DeltaCache,
+    LayerCache,
+    MaskSpec,
+    Placement,
+    dense_mask,
+)
 
 # An H100 would otherwise take cuDNN's attention, which builds a plan for every new length.
 ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -65,9 +74,12 @@ class TorchKernels:
     def from_host(self, buffer: Tensor) -> Tensor:
         return buffer.to(self.device, non_blocking=True, copy=True).to(self.dtype)
 
-    def new_cache(self, spec: AttentionSpec, capacity: int) -> LayerCache:
-        shape = (spec.kv_heads, capacity, spec.head_dim)
-        return LayerCache(*(torch.zeros(shape, device=self.device, dtype=self.dtype) for _ in range(2)))
+    def new_cache(self, spec: AttentionSpec, capacity: int, int8: bool = False) -> LayerCache:
+        def zeros(width: int, dtype: torch.dtype) -> Tensor:
+            return torch.zeros(spec.kv_heads, capacity, width, device=self.device, dtype=dtype)
+
+        keys, values = (zeros(spec.head_dim, torch.int8 if int8 else self.dtype) for _ in range(2))
+        return LayerCache(keys, values, zeros(2, torch.float32) if int8 else None)
 
     def new_delta_cache(self, spec: DeltaNetSpec, capacity: int) -> DeltaCache:
         log = torch.zeros(1, capacity, spec.logged, device=self.device, dtype=self.dtype)
@@ -209,11 +221,14 @@ class TorchKernels:
         if spec.own_kv_heads:
             values = by_head[first_value : first_value + spec.kv_heads]
             places = placement.slots % cache.keys.shape[1] if spec.window else placement.slots
-            cache.keys[:, places] = queries_and_keys[heads:]
-            cache.values[:, places] = self._norm_heads(values) if spec.value_norm else values
+            values = self._norm_heads(values) if spec.value_norm else values
+            _write(cache, places, queries_and_keys[heads:], values)
         # Query heads that share a key head become extra rows: with a mask, enable_gqa can pick a slow kernel.
         queries = queries_and_keys[:heads].reshape(1, spec.kv_heads, -1, head_dim)
         keys, values = cache.keys[None, :, :length], cache.values[None, :, :length]
+        if cache.scales is not None:
+            key_scales, value_scales = cache.scales[:, :length].split(1, dim=-1)
+            keys, values = (keys * key_scales).to(qkv.dtype), (values * value_scales).to(qkv.dtype)
         mask = placement.mask.repeat(heads // spec.kv_heads, 1)
         if weights.sinks is None:
             with sdpa_kernel(ATTENTION_BACKENDS):
@@ -241,15 +256,23 @@ class TorchKernels:
         return F.rms_norm(heads, heads.shape[-1:], eps=self.spec.norm_epsilon)
 
 
+def _write(cache: LayerCache, places: Tensor, keys: Tensor, values: Tensor) -> None:
+    if cache.scales is not None:
+        both = torch.stack([keys, values], dim=2).float()
+        scales = both.abs().amax(-1).clamp(min=LEAST_SCALE) / MOST_LEVEL
+        cache.scales[:, places] = scales
+        keys, values = (both / scales[..., None]).round().to(torch.int8).unbind(2)
+    cache.keys[:, places] = keys
+    cache.values[:, places] = values
+
+
 def _attend_with_sinks(queries: Tensor, keys: Tensor, values: Tensor, sinks: Tensor, mask: Tensor) -> Tensor:
     scores = (queries @ keys.T).masked_fill_(~mask, -torch.inf)
     return torch.cat([scores, sinks], dim=1).softmax(1)[:, :-1] @ values
 
 
 def slotted_tensors(caches: Sequence[LayerCache | DeltaCache]) -> list[Tensor]:
-    return [
-        tensor for cache in caches for tensor in (cache if isinstance(cache, LayerCache) else [cache.log])
-    ]
+    return [tensor for cache in caches for tensor in cache.slotted()]
 
 
 def move_in_rings(tensors: Sequence[Tensor], moves: Tensor) -> None:

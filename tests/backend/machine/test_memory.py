@@ -130,9 +130,10 @@ def test_running_out_of_memory_gives_advice_and_the_next_message_works(pair, mon
     assert reply(engine, "the fox", k=2, limit=9).ids == before and "CUDA graphs" in engine.info.path
 
 
-@pytest.mark.parametrize("quant", ["int8", "int4"])
-def test_the_sums_equal_what_the_cpu_kernels_hold(pair, quant):
-    loaded = load(*pair, quant=quant, context=200).pair
+@pytest.mark.parametrize(("quant", "cache_quant"), [("int8", "none"), ("int4", "int8"), ("none", "int8")])
+def test_the_sums_equal_what_the_cpu_holds(pair, quant, cache_quant):
+    loaded = load(*pair, quant=quant, context=200, cache_quant=cache_quant).pair
+    assert loaded.target.step.cache.layers[0].keys.is_floating_point() == (cache_quant == "none")
     backend = loaded.fast_paths.plan.backend
     for runner in loaded.runners:
         spec = runner.step.network.spec

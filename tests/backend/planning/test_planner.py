@@ -12,6 +12,7 @@ from draftlight.ui.views.models.fitting import fit_of
 from draftlight_backend.backends.gpu import TritonBackend
 from draftlight_backend.backends.interface import NetworkPlan
 from draftlight_backend.backends.native import NativeBackend
+from draftlight_backend.backends.pytorch import TorchBackend
 from draftlight_backend.loading import networks, probe, speed_trial
 from draftlight_backend.loading.checking import fit_or_refuse
 from draftlight_backend.loading.loader import Loader
@@ -236,3 +237,18 @@ def test_doctor_plans_for_a_card_that_is_not_here_from_a_config_alone(tmp_path, 
     ] < 8
     for flags in (["--assume-gpu", "12"], ["--model", str(tmp_path), "--assume-gpu", "nan"]):
         assert main(["doctor", *flags]) == 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "name", "has_kernels", "expected"),
+    [
+        ("auto", "smollm2-1.7b", True, True),
+        ("auto", "smollm2-1.7b", False, False),
+        ("auto", "qwen3-8b", True, False),
+        ("int8", "qwen3-8b", False, True),
+        ("none", "smollm2-1.7b", True, False),
+    ],
+)
+def test_auto_rounds_the_cache_only_of_a_model_that_is_known_to_bear_it(asked, name, has_kernels, expected):
+    backend = NativeBackend(1, asked) if has_kernels else TorchBackend(CPU, torch.float32, asked)
+    assert backend.has_int8_cache(SHAPES[name][0]) == expected

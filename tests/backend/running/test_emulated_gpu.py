@@ -1,5 +1,6 @@
 """The whole GPU path in bfloat16, from the self-check to a reply, on an emulated sm_86."""
 
+from copy import copy
 from dataclasses import replace
 
 import pytest
@@ -50,10 +51,13 @@ def gpu():
         yield card, capture, lambda **options: replace(machine, options=replace(machine.options, **options))
 
 
-def load(gpu, target, draft, quant):
+def load(gpu, target, draft, quant, cache_quant="auto"):
     options = {"model": str(target), "draft_model": draft and str(draft), "load_draft": bool(draft)}
     machine = gpu[2](quant=quant, context=320, **options)
+    machine = replace(machine, backends=[copy(machine.backends[0])])
+    machine.backends[0].cache_quant = cache_quant
     engine = load_engine(machine.options, machine=machine)
+    assert ("int8 cache" in engine.info.path) == (cache_quant == "int8")
     assert engine.info.path.endswith("Triton kernels, CUDA graphs")
     assert [each for each in engine.info.notices if "the most that the model allows" not in each] == []
     return engine
@@ -95,7 +99,7 @@ def test_a_family_chats_plainly_with_trees_under_a_grammar_and_after_a_switch(
 ):
     card, capture, _ = gpu
     target, draft = (write_family(tmp_path / f"{noise}", family, noise=noise) for noise in (0, 0.2))
-    engine = load(gpu, target, draft, quant)
+    engine = load(gpu, target, draft, quant, "int8" if family == "gemma4-e" else "auto")
     compiled, captured = set(card.launches), capture.captures
     moves = []
     commit = engine.pair.target.step.commit

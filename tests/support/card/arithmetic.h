@@ -64,6 +64,14 @@ LANEWISE(pack_u64, u32(a) | b << 32)
     }
 UNPACK(u32, 16) UNPACK(u64, 32)
 
+INSTRUCTION(unpack_bytes) {
+    for (int byte = 0; byte < 4; byte++) {
+        Register part;
+        EACH_LANE part[lane] = OPERAND(4)[lane] >> 8 * byte;
+        set(warp, OPERAND(byte), part);
+    }
+}
+
 /* Integers */
 
 #define INTEGER_ARITHMETIC(T) \
@@ -126,3 +134,4 @@ PAIRS(f16) PAIRS(bf16)
 FROM_INTEGERS(u16) FROM_INTEGERS(u32) FROM_INTEGERS(u64)
 FROM_INTEGERS(s8) FROM_INTEGERS(s16) FROM_INTEGERS(s32) FROM_INTEGERS(s64) FROM_INTEGERS(f32)
 CONVERT(f32, f16) CONVERT(f32, bf16) CONVERT(f16, f32) CONVERT(bf16, f32)
+LANEWISE(cvt_rzi_s16_f32, from_s16((int16_t)fminf(fmaxf(f32(a), -32768), 32767)))

@@ -106,6 +106,8 @@ def _function_for(opcode, operands, count):
         return f"cvt_s64_{parts[1]}" if parts[1].startswith("s") else "mov"
     if name == "mov" and count == 3:
         return f"{'unpack' if operands.startswith('{') else 'pack'}_{parts[0]}"
+    if name == "mov" and count == 5 and parts[0] == "u32" and operands.startswith("{"):
+        return "unpack_bytes"
     if name in ("ld", "st"):
         parts[-1] = parts[-1].replace("f", "u")
     return name if name in UNTYPED and count <= 4 else "_".join([name, *parts])

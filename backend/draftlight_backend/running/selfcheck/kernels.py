@@ -14,7 +14,7 @@ from draftlight_backend.steps.stage import Stage
 from draftlight_backend.steps.static import SPARE_SLOTS
 from draftlight_models.config.layers import AttentionSpec, ExpertsSpec, LayerSpec
 from draftlight_models.kernels.interface import AttentionWeights, Matrix, PostNorm
-from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, Backlog, DeltaCache
+from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, MOST_LEVEL, Backlog, DeltaCache, LayerCache
 from draftlight_models.kernels.pytorch import TorchKernels, slotted_tensors
 from draftlight_models.network.transformer import Layer, MixerCache, MixtureWeights, mix
 
@@ -48,13 +48,19 @@ def check_moves(stage: Stage) -> float:
     path = [0, 2, 3]
     tensors = slotted_tensors(stage.cache.own)
     generator = torch.Generator(stage.device).manual_seed(0)
-    before = [tensor[:, : SHORT_START + 4].normal_(generator=generator).clone() for tensor in tensors]
+    before = [_randomised(tensor[:, : SHORT_START + 4], generator).clone() for tensor in tensors]
     stage.keep_path(SHORT_START, path)
     kept = [*range(SHORT_START), *(SHORT_START + offset for offset in path)]
     return max(
         compare(tensor[:, : len(kept)], earlier.cpu()[:, kept], GRAPH_LIMIT)
         for tensor, earlier in zip(tensors, before, strict=True)
     )
+
+
+def _randomised(tensor: Tensor, generator: torch.Generator) -> Tensor:
+    if tensor.is_floating_point():
+        return tensor.normal_(generator=generator)
+    return tensor.random_(-MOST_LEVEL, MOST_LEVEL, generator=generator)
 
 
 def _types_in(part: object) -> tuple[str, ...]:
@@ -75,7 +81,10 @@ class _OperationCheck:
         assert isinstance(network.kernels, TorchKernels)
         self._kernels = network.kernels
         for tensor in Cache([stage.cache]).tensors():
-            tensor.normal_(generator=self._generator)
+            _randomised(tensor, self._generator)
+        for cache in stage.cache.own:
+            if isinstance(cache, LayerCache) and cache.scales is not None:
+                cache.scales.abs_().mul_(2 / MOST_LEVEL)
 
     def matrices(self, rows: int) -> None:
         x = self._noise(rows, self._network.spec.hidden)

@@ -17,6 +17,8 @@ from pathlib import Path
 from draftlight_models.errors import DraftlightError
 from draftlight_models.folders import cache_folder
 
+from .variants import core_family
+
 SOURCES = Path(__file__).with_name("csrc")
 # No contraction: the compiler could fuse differently for different row counts, and change the bits.
 FLAGS = ["-O3", "-std=gnu11", "-shared", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
@@ -89,6 +91,7 @@ def load_library(variant: str, *, rebuild: bool = False) -> ctypes.CDLL:
     With `rebuild` they are built in any case, which shows whether this machine has a working compiler.
     """
     flags = FLAGS + WARNINGS + VARIANT_FLAGS[variant] + ([] if os.name == "nt" else ["-fPIC"])
+    flags += [f"-DFOR_{core_family()}"]
     recipe = [repr((flags, sys.platform, platform.machine())).encode()]
     recipe += [source.read_bytes() for source in sorted(SOURCES.glob("*.[ch]"))]
     prefix = cache_folder() / "kernels" / f"{variant}-{_digest(b''.join(recipe))}"

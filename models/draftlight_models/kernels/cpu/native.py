@@ -30,10 +30,11 @@ from .formats import (
 )
 from .limits import CACHE_LINE_SLOTS, MAX_ROWS, cache_capacity, logged_channels
 from .packing import Packer
-from .pool import Pool, Program
+from .pool import Argument, Pool, Program
+from .variants import core_family
 
 # These mirror csrc/.
-MAX_STREAMS = 4
+MAX_STREAMS = {"INTEL": 4, "ZEN3": 3, "ZEN4": 2}[core_family()]
 ACTIVATION_BYTES = 64  # for a group
 ATTENTION_TILE = 12  # queries, at most
 ROUTES_BYTES = 32 << 10
@@ -51,6 +52,11 @@ DENSE = Routing()
 
 def _outputs(matrix: PackedMatrix) -> int:
     return sum(len(segment.panels) for segment in matrix) * PANEL
+
+
+def _cache_fields(cache: LayerCache) -> tuple[Argument, ...]:
+    kv_heads, lines, head_dim, _ = cache.keys.shape
+    return (*cache, kv_heads, head_dim, lines * CACHE_LINE_SLOTS)
 
 
 class NativeKernels:
@@ -109,14 +115,19 @@ class NativeKernels:
         self.to_host(out := self._buffer("from the host", *buffer.shape), buffer)
         return out
 
-    def new_cache(self, spec: AttentionSpec, capacity: int) -> LayerCache:
-        """Rounds the capacity up. Axis 1 counts lines of slots, in the layout that attention.c describes."""
+    def new_cache(self, spec: AttentionSpec, capacity: int, int8: bool = False) -> LayerCache:
+        """Rounds the capacity up. Axis 1 counts lines of slots, in the layout that attention.h describes."""
         lines = cache_capacity(capacity) // CACHE_LINE_SLOTS
-        size = spec.kv_heads * spec.head_dim * lines * CACHE_LINE_SLOTS * 2
-        keys, values = (untouched_zeros(size).view(torch.float16) for _ in range(2))
+
+        def zeros(dtype: torch.dtype, heads: int, width: int) -> Tensor:
+            shape = (heads, lines, width, CACHE_LINE_SLOTS)
+            return untouched_zeros(math.prod(shape) * dtype.itemsize).view(dtype).view(shape)
+
+        dtype = torch.int8 if int8 else torch.float16
         return LayerCache(
-            keys.view(spec.kv_heads, lines, spec.head_dim, CACHE_LINE_SLOTS),
-            values.view(-1, lines, CACHE_LINE_SLOTS, CACHE_LINE_SLOTS),
+            zeros(dtype, spec.kv_heads, spec.head_dim),
+            zeros(dtype, spec.kv_heads * spec.head_dim // CACHE_LINE_SLOTS, CACHE_LINE_SLOTS),
+            zeros(torch.float32, spec.kv_heads, 2) if int8 else None,
         )
 
     def new_delta_cache(self, spec: DeltaNetSpec, capacity: int) -> DeltaCache:
@@ -135,10 +146,7 @@ class NativeKernels:
             if isinstance(cache, DeltaCache):
                 move_in_rings([cache.log], moves)
             else:
-                kv_heads, lines, head_dim, _ = cache.keys.shape
-                program.add(
-                    "move_slots", *cache, moves[0], start, kv_heads, head_dim, lines * CACHE_LINE_SLOTS
-                )
+                program.add("move_slots", *_cache_fields(cache), moves[0], start)
         program.run(len(sources))
 
     def embed(self, tokens: Tensor, table: PackedMatrix, scale: float = 1.0) -> Tensor:
@@ -289,26 +297,11 @@ class NativeKernels:
         out = self._buffer("attend", len(qkv), spec.width)
         scores = self._buffer("scores", threads * ATTENTION_TILE, mask_width)
         arguments = (
-            *(
-                out,
-                qkv,
-                *weights,
-                *cache,
-                rotations,
-                placement.positions,
-                placement.slots,
-                placement.mask,
-                scores,
-            ),
-            *(spec.heads, spec.kv_heads, spec.head_dim, spec.rope.dims if spec.rope else 0),
-            *(cache.keys.shape[1] * CACHE_LINE_SLOTS, mask_width, threads),
-            *(
-                bool(spec.own_kv_heads),
-                spec.value_norm,
-                spec.gated,
-                float(spec.scale),
-                float(self.spec.norm_epsilon),
-            ),
+            *_cache_fields(cache),
+            *(out, qkv, *weights, rotations, placement.positions, placement.slots, placement.mask, scores),
+            *(spec.heads, spec.rope.dims if spec.rope else 0, mask_width, threads),
+            *(bool(spec.own_kv_heads), spec.value_norm, spec.gated),
+            *(float(spec.scale), float(self.spec.norm_epsilon)),
         )
         self._program.add("write_cache", *arguments)
         if spec.own_kv_heads:

@@ -12,7 +12,7 @@ from ..handoff import Work
 from .build import load_library
 
 Argument = Tensor | int | float | None
-MAX_ARGUMENTS = 24
+MAX_ARGUMENTS = 25
 CALL_WORDS = 1 + MAX_ARGUMENTS  # a Call in pool.c holds the kernel's address and its arguments
 
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import sys
+from typing import Literal
 
 import torch
 
@@ -37,6 +38,15 @@ def best_variant() -> str:
     if variant not in usable:
         raise DraftlightError(f"DRAFTLIGHT_KERNELS is {variant!r}; this CPU can run {' or '.join(usable)}.")
     return variant
+
+
+def core_family() -> Literal["INTEL", "ZEN3", "ZEN4"]:
+    """Each reads memory fastest in its own pattern, which changes no result. ARM takes Intel's.
+
+    AMD's cores count as Zen 4 if they have AVX-512, and else as Zen 3.
+    """
+    has = torch.cpu.get_capabilities().get
+    return "INTEL" if not has("sse4a") else "ZEN4" if has("avx512_f") else "ZEN3"
 
 
 def _has_arm_dot_product() -> bool:

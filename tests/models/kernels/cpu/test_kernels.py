@@ -207,8 +207,8 @@ def test_the_bandwidth_probe_touches_every_cache_line_once(streams, size):
 
 
 def test_a_call_with_too_many_arguments_is_refused():
-    with pytest.raises(ValueError, match="at most 24 arguments, not 25"):
-        Pool(best_variant(), 1).new_program().add("matmul", *range(25))
+    with pytest.raises(ValueError, match="at most 25 arguments, not 26"):
+        Pool(best_variant(), 1).new_program().add("matmul", *range(26))
 
 
 def test_an_unknown_variant_is_refused(monkeypatch):

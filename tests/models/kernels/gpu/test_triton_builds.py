@@ -58,7 +58,7 @@ def route(kernels, name, rows):
     kernels.experts(spec, x, x[0], ExpertWeights(x.new_zeros(129, 1024), *[matrix] * 3, *[x] * 5), x)
 
 
-def launch_layer(kernels, rows):
+def launch_layer(kernels, rows, int8=False):
     """The launches are the product's own, so the constants and alignments are those that a card gets."""
     gain = torch.zeros(kernels.spec.hidden, dtype=kernels.dtype)
     x = gain.repeat(rows, 1)
@@ -70,7 +70,7 @@ def launch_layer(kernels, rows):
         projected = gain.new_zeros(rows, spec.projected)
         placement = kernels.place(layout, 0, MaskSpec(spec.window, spec.window), Backlog(layout[0], 0, 0))
         if isinstance(spec, AttentionSpec):
-            cache = kernels.new_cache(spec, 16)
+            cache = kernels.new_cache(spec, 16, int8)
             weights = AttentionWeights(None, gain, gain if spec.sinks else None)
             kernels.attend(spec, projected, weights, gain, cache, placement)
         else:
@@ -90,6 +90,7 @@ def test_every_kernel_compiles_without_spills_and_within_shared_memory(monkeypat
         for rows in CHECKED_ROWS:
             for shape in shapes:
                 launch_layer(kernels_on(arch, shape), rows)
+            launch_layer(kernels_on(arch), rows, int8=True)
             for name in types:
                 multiply(kernels_on(arch), name, rows)
             for name in (types[0], "floats"):

@@ -101,15 +101,45 @@ def test_attention(dtype, tensor_cores, spec, start, rows, is_tree):
     for each in (kernels, kernels.reference()):
         torch.manual_seed(1)
         cache = each.new_cache(spec, ring or 400)
-        for tensor in cache:
+        for tensor in cache.slotted():
             tensor.normal_()
             if not ring:
                 tensor[:, start + rows * bool(spec.kv_source) :] = torch.nan  # no empty slot may be read
         placement = each.place(layout, start + rows, MaskSpec(window, ring))
         attended = each.attend(spec, qkv.clone(), AttentionWeights(bias, gains), rotations, cache, placement)
-        results.append([attended, *(tensor[:, : start + rows] for tensor in cache)])
+        results.append([attended, *(tensor[:, : start + rows] for tensor in cache.slotted())])
     for actual, expected in zip(*results, strict=True):
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(("dtype", "tensor_cores"), WAYS)
+@pytest.mark.parametrize("window", [None, 30])
+def test_an_int8_cache_is_written_and_read(dtype, tensor_cores, window):
+    """The values are so small that float16 would lose their scales."""
+    kernels = kernels_for(SPEC, dtype, tensor_cores)
+    spec = AttentionSpec(4, 2, 48, None, window=window)
+    qkv = noise(75, spec.projected, dtype=dtype)
+    qkv[:, -96:] /= 1000
+    ring = window and 72
+
+    def attend(kernels):
+        cache, results = kernels.new_cache(spec, ring or 80, int8=True), []
+        for start, end, parents in [(0, 40, None), (40, 70, None), (70, 75, [ROOT, 0, 0, ROOT, 2])]:
+            forward = Pass(qkv[start:end], start, 0, parents)
+            layout = torch.tensor(forward.layout(end - start, window), device=DEVICE)
+            placement = kernels.place(layout, end, MaskSpec(window, ring))
+            results += kernels.attend(
+                spec, qkv[start:end].clone(), AttentionWeights(), None, cache, placement
+            )
+        return torch.stack(results), *cache
+
+    (actual, *ours, our_scales), (expected, *theirs, their_scales) = map(
+        attend, (kernels, kernels.reference())
+    )
+    assert_close(actual, expected)
+    torch.testing.assert_close(our_scales, their_scales, rtol=1e-5, atol=0)
+    for levels, other in zip(ours, theirs, strict=True):
+        assert (levels - other).abs().max() <= 1 and (levels != other).float().mean() < 0.01  # ties
 
 
 @pytest.mark.parametrize(("rows", "window"), [(16, None), (7, 12), (40, None)])
@@ -132,7 +162,7 @@ def test_a_block_drafters_rows_also_see_the_later_ones(rows, window):
 def test_one_launch_moves_a_winning_path_in_every_cache_of_a_shape_and_round_a_ring(card):
     kernels, spec = kernels_for(), AttentionSpec(2, 2, 160, None)
     caches = [kernels.new_cache(spec, 40) for _ in range(3)]
-    expected = [LayerCache(*(tensor.normal_().clone() for tensor in cache)) for cache in caches]
+    expected = [LayerCache(*(tensor.normal_().clone() for tensor in cache.slotted())) for cache in caches]
     moves = 77 + torch.tensor([[0, 2, 3, 9, *range(4, 32)], range(32)], device=DEVICE)
     kernels.move_slots(caches, moves)
     kernels.reference().move_slots(expected, moves)
@@ -183,6 +213,6 @@ def test_sixteen_rows_load_each_weight_and_each_filled_key_once(card):
     qkv = kernels.linear(noise(16, 512, dtype=HALF), matrix)
     placement = kernels.place(torch.tensor(Pass(qkv, 600, 0).layout(16, None)), 0, MaskSpec())
     kernels.attend(spec, qkv, AttentionWeights(), None, cache, placement)
-    levels, keys, values = (card.bytes_touched[each.data_ptr()] for each in (matrix.levels, *cache))
+    levels, keys, values = (card.bytes_touched[each.data_ptr()] for each in (matrix.levels, *cache.slotted()))
     assert levels == matrix.levels.nbytes
     assert keys == values == (616 + 16) * cache.keys[0, 0].nbytes  # the new rows' are also written

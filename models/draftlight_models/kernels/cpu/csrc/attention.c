@@ -1,155 +1,130 @@
-/* Biases, head norms, rotary embedding, cache writes and attention over a float16 cache.
+/* Attention over the cache that attention.h describes.
 
-   Keys are [head][slot / 16][dimension][slot % 16] and values [head][dimension / 16][slot][dimension % 16].
-   Both products then have one form, a weighted sum of 16-wide lines read in order.
-
-   A windowed layer's cache is a ring. It is read in the order of the slots, so no bit depends on where it wraps. */
+   A node of a tree finds its ancestors in other slots than plain decoding would, among slots that it must not see.
+   So each sum is either taken in the order of the slots, with exact zeros for the masked ones, or in integers. */
 #include "activation.h"
-#include "kernel.h"
-#include "line.h"
+#include "attention.h"
+#include "runs.h"
 
-/* A tile is the queries that share a reading of the cache. native.py leaves room for the larger tile. */
-enum { TILE = PARTS == 1 ? 12 : 6, REGISTER_LINES = PARTS == 1 ? 24 : 6, CACHE_PREFETCH_LINES = 48 };
+enum { MAX_TREE_ROWS = 32, SCALE_PREFETCH_SLOTS = 384 };
+/* A weight leaves room for its rounding in an int16, and so many of its products with levels fit 32 bits. */
+enum { MOST_WEIGHT = INT16_MAX - 1, SLOTS_IN_32_BITS = 512 };
+
+/* What one query sees: the slots from `first`, which starts a line, up to `end`. */
+typedef struct {
+    const int8_t *mask;
+    int64_t first, end, position;
+    const uint16_t *upcoming; /* values to fetch during the softmax, which would otherwise leave the memory idle */
+} View;
 
 typedef struct {
-    float *out;  /* [row][head][dimension] */
-    float *qkv;  /* [row][query heads, key heads, value heads, gates][dimension] */
-    const float *bias;       /* like a row of qkv, or null */
-    const float *head_gains; /* [query heads, key heads][dimension], or null for no norm */
-    const float *sinks;      /* [query head], or null */
-    uint16_t *keys, *values;
-    const float *rotations; /* [position][cosines, sines][rotated / 2] */
-    const int64_t *positions, *slots;
-    const int8_t *mask; /* [row][mask_width], 1 where the row may look */
-    float *scores;      /* [thread][TILE][mask_width] */
-    int64_t heads, kv_heads, head_dim, rotated, capacity, mask_width, threads;
-    int64_t has_own_keys, has_value_norm, has_gates;
-    double scale, epsilon;
-} Attention;
+    float top, widest; /* the highest score, and the largest scale of a value */
+} Peaks;
 
-static int64_t first_gate(const Attention *op) { return op->heads + 2 * op->kv_heads * op->has_own_keys; }
-
-static float *head_of(const Attention *op, int64_t row, int64_t head) {
-    return op->qkv + (row * (first_gate(op) + op->heads * op->has_gates) + head) * op->head_dim;
+INLINE float peak_of(Part v) {
+    float peak = v[0];
+    for (int lane = 1; lane < PART_LANES; lane++) peak = v[lane] > peak ? v[lane] : peak;
+    return peak;
 }
 
-static void rotate(float *head, const float *rotation, int64_t half) {
-    for (int64_t i = 0; i < half; i += 8) {
-        f32x8 a = load(head + i), b = load(head + half + i);
-        f32x8 cosine = load(rotation + i), sine = load(rotation + half + i);
-        store(head + i, a * cosine - b * sine);
-        store(head + half + i, b * cosine + a * sine);
-    }
+INLINE int64_t next_place(const KvCache *head, int64_t place) {
+    return place + PART_LANES == head->capacity ? 0 : place + PART_LANES;
 }
 
-static float *biased_head(const Attention *op, int64_t row, int64_t head) {
-    float *x = head_of(op, row, head);
-    if (op->bias)
-        for (int64_t d = 0; d < op->head_dim; d += 8) store(x + d, load(x + d) + load(op->bias + head * op->head_dim + d));
-    return x;
-}
-
-static void normalise(const Attention *op, float *head, const float *gain) {
-    float inverse = inverse_rms(head, op->head_dim, op->epsilon);
-    for (int64_t d = 0; d < op->head_dim; d += 8) store(head + d, load(head + d) * inverse * (gain ? load(gain + d) : splat(1)));
-}
-
-/* Makes a query or key head ready for the product, in place. */
-static float *rotated_head(const Attention *op, int64_t row, int64_t head) {
-    float *x = biased_head(op, row, head);
-    if (op->head_gains) normalise(op, x, op->head_gains + head * op->head_dim);
-    if (op->rotated) rotate(x, op->rotations + op->positions[row] * op->rotated, op->rotated / 2);
-    return x;
-}
-
-/* One unit is a key head with its value head and query heads, for every row. */
-static void run_write_cache(const void *arguments, Pass pass, int64_t kv_head, int thread) {
-    const Attention *op = arguments;
-    int64_t dim = op->head_dim, sharing = op->heads / op->kv_heads;
-    uint16_t *keys = op->keys + kv_head * op->capacity * dim, *values = op->values + kv_head * op->capacity * dim;
-    for (int64_t row = 0; row < pass.rows; row++) {
-        for (int64_t i = 0; i < sharing; i++) rotated_head(op, row, kv_head * sharing + i);
-        if (!op->has_own_keys) continue;
-        float *key = rotated_head(op, row, op->heads + kv_head);
-        float *value = biased_head(op, row, op->heads + op->kv_heads + kv_head);
-        if (op->has_value_norm) normalise(op, value, 0);
-        int64_t slot = op->slots[row] % op->capacity;
-        for (int64_t d = 0; d < dim; d += 8) {
-            f16x8 halves = to_half(load(key + d));
-            for (int i = 0; i < 8; i++) keys[(slot / LINE * dim + d + i) * LINE + slot % LINE] = halves[i];
-            *(f16x8 *)(values + (d / LINE * op->capacity + slot) * LINE + d % LINE) = to_half(load(value + d));
+/* With levels, it also turns the integer scores into floats. */
+INLINE Peaks find_peaks(float *scores, View view, const KvCache *head, int has_levels) {
+    Part top = part_splat(-1e30f), widest = part_splat(LEAST_SCALE);
+    int64_t place = view.first % head->capacity;
+    for (int64_t slot = view.first; slot < view.end; slot += PART_LANES, scores += PART_LANES, place = next_place(head, place)) {
+        Ints is_seen = ints_from_bytes(view.mask + slot) != 0;
+        Part score = part_load(scores);
+        if (has_levels) {
+            prefetch(key_scale(head, place + SCALE_PREFETCH_SLOTS));
+            prefetch(value_scale(head, place + SCALE_PREFETCH_SLOTS));
+            part_store(scores, score = as_floats((Ints)score) * part_load(key_scale(head, place)));
+            widest = part_larger(widest, part_choose(is_seen, part_load(value_scale(head, place)), part_splat(0)));
         }
+        top = part_larger(top, part_choose(is_seen, score, part_splat(-1e30f)));
     }
+    return (Peaks){peak_of(top), peak_of(widest)};
 }
 
-static Split split_write_cache(const void *arguments, Pass pass) {
-    return (Split){((const Attention *)arguments)->kv_heads, 4, 16};
-}
+/* Turns scores into weights, and returns what the weighted sum of the values must be divided by.
 
-EXPORT const Kernel write_cache = {split_write_cache, run_write_cache};
-
-/* Several runs of lines, each of which gives one line of each query's output. */
-typedef struct {
-    const uint16_t *first;
-    int64_t count, length, apart; /* the runs, the lines in each, and the numbers from one's start to the next's */
-    int resumes;                  /* whether the sums go on from what `out` holds */
-} Runs;
-
-/* out[q][16 * r ..] = the sum over i of factors[q][i] * line i of run r. One query's sum is a chain of dependent
-   additions, so as many runs go in step as the registers hold. That changes no sum's order. */
-INLINE void sum_runs(int queries, float *const *out, float *const *factors, Runs runs) {
-    int in_step = 4 * queries <= REGISTER_LINES ? 4 : 2 * queries <= REGISTER_LINES ? 2 : 1;
-    /* Short runs follow one another, so what comes next is the next step's. */
-    int64_t ahead = runs.apart == runs.length * LINE ? in_step * runs.apart : CACHE_PREFETCH_LINES * LINE;
-    for (int64_t first = 0; first < runs.count; first += in_step) {
-        Line sums[TILE][4], lines[4];
-        int64_t run[4];
-        UNROLLED for (int r = 0; r < in_step; r++) {
-            run[r] = first + r < runs.count ? first + r : first; /* one past the end repeats the first */
-            UNROLLED for (int q = 0; q < queries; q++)
-                UNROLLED for (int part = 0; part < PARTS; part++)
-                    sums[q][r].parts[part] = runs.resumes ? ((Part *)out[q])[run[r] * PARTS + part] : (Part){0};
-        }
-        for (int64_t i = 0; i < runs.length; i++) {
-            UNROLLED for (int r = 0; r < in_step; r++) {
-                const uint16_t *line = runs.first + run[r] * runs.apart + i * LINE;
-                prefetch(line + ahead);
-                lines[r] = line_from_half(line);
-            }
-            UNROLLED for (int q = 0; q < queries; q++)
-                UNROLLED for (int r = 0; r < in_step; r++) sums[q][r] = add_scaled(sums[q][r], lines[r], factors[q][i]);
-        }
-        UNROLLED for (int q = 0; q < queries; q++)
-            UNROLLED for (int r = 0; r < in_step; r++)
-                UNROLLED for (int part = 0; part < PARTS; part++) ((Part *)out[q])[run[r] * PARTS + part] = sums[q][r].parts[part];
-    }
-}
-
-/* A constant count lets the compiler keep the sums in registers. */
-static __attribute__((noinline)) void sum_runs_for(int queries, float *const *out, float *const *factors, Runs runs) {
-#define CASE(n) \
-    if (queries == n && n <= TILE) sum_runs(n, out, factors, runs);
-    CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12)
-}
-
-/* Turns scores into unnormalised weights and returns their sum. Masked slots get exactly zero, so the slots
-   that other rows fill change no bit. The sum is taken in fixed point, where order does not matter: a node of a
-   tree finds its ancestors in other lanes than plain decoding would. */
-static float masked_softmax(float *scores, const int8_t *mask, int64_t length, float scale, const float *sink) {
-    f32x8 peak = splat(-1e30f);
-    for (int64_t i = 0; i < length; i += 8) peak = larger(peak, choose(-widen_bytes(mask + i), load(scores + i), peak));
-    float top = largest_of(peak);
-    i32x8 high = {0}, low = {0}; /* 15 bits each, which leaves room for half a million slots */
-    for (int64_t i = 0; i < length; i += 8) {
-        f32x8 weight = choose(-widen_bytes(mask + i), exponential((load(scores + i) - top) * scale), splat(0));
-        store(scores + i, weight);
-        i32x8 fixed = __builtin_convertvector(weight * 0x1p30f + 0.5f, i32x8);
+   With levels, a weight takes in its value's scale and becomes an int16. A long chat has many that would each round
+   to zero, so the rounding is dithered by the slot. It is not for the latest slots, which a tree may have elsewhere. */
+INLINE float softmax(float *scores, View view, const KvCache *head, float scale, const float *sink, int has_levels) {
+    enum { GOLDEN = 20251 }; /* 2^15 over the golden ratio, which spreads the dither most evenly */
+    Peaks peaks = find_peaks(scores, view, head, has_levels);
+    float to_fixed = MOST_WEIGHT * 0x1p15f / peaks.widest;
+    Ints high = {0}, low = {0}, lanes; /* the total has 15 bits in each, which leaves room for a quarter million slots */
+    for (int lane = 0; lane < PART_LANES; lane++) lanes[lane] = lane;
+    Ints dither = (lanes + (int32_t)(view.first & 0x7fff)) * GOLDEN & 0x7fff;
+    int64_t place = view.first % head->capacity;
+    for (int64_t i = 0; i < view.end - view.first; i += PART_LANES, place = next_place(head, place)) {
+        prefetch_far(view.upcoming + 2 * i);
+        Ints is_seen = ints_from_bytes(view.mask + view.first + i) != 0;
+        Part exponent = part_larger(part_splat(-80), (part_load(scores + i) - peaks.top) * (scale * LOG2_E));
+        Part weight = part_choose(is_seen, power_of_two(exponent, has_levels ? 4 : 6), part_splat(0));
+        Ints fixed = __builtin_convertvector(part_multiply_add(weight, part_splat(0x1p30f), part_splat(0.5f)), Ints);
         high += fixed >> 15;
         low += fixed & 0x7fff;
+        if (!has_levels) {
+            part_store(scores + i, weight);
+            continue;
+        }
+        Part scaled = part_choose(is_seen, weight * part_load(value_scale(head, place)) * to_fixed, part_splat(0));
+        Ints is_old = lanes < (int32_t)(view.position - MAX_TREE_ROWS - view.first - i);
+        store_shorts((int16_t *)scores + i, (__builtin_convertvector(scaled, Ints) + (dither & is_old)) >> 15);
+        dither = (dither + PART_LANES * GOLDEN) & 0x7fff;
     }
-    int64_t total = 0;
-    for (int lane = 0; lane < 8; lane++) total += (int64_t)high[lane] * 0x8000 + low[lane];
-    return total * 0x1p-30f + (sink ? exponential(splat(*sink - top * scale))[0] : 0);
+    int64_t sum = 0;
+    for (int lane = 0; lane < PART_LANES; lane++) sum += (int64_t)high[lane] * 0x8000 + low[lane];
+    float total = sum * 0x1p-30f + (sink ? exponential(part_splat(*sink - peaks.top * scale))[0] : 0);
+    return has_levels ? total * MOST_WEIGHT / peaks.widest : total;
+}
+
+/* Rounds a query to int16, or to less where a product with a key could overflow. Returns its scale. */
+static float round_query(int16_t *out, const float *query, int64_t dim) {
+    int levels = INT32_MAX / 127 / dim < INT16_MAX ? (int)(INT32_MAX / 127 / dim) : INT16_MAX;
+    float scale = scale_for(query, dim, levels), inverse = 1 / scale;
+    for (int64_t d = 0; d < dim; d += 8) *(f16x8 *)(out + d) = __builtin_convertvector(rounded(load(query + d) * inverse), f16x8);
+    return scale;
+}
+
+/* Counts the slots from `first` on that lie one after another in the ring. */
+static int64_t unwrapped(const KvCache *head, int64_t first, int64_t end) {
+    int64_t room = head->capacity - first % head->capacity;
+    return end - first < room ? end - first : room;
+}
+
+static void score_keys(int count, float *const *scores, float *const *queries, const KvCache *head, int64_t first, int64_t end) {
+    float *piece[TILE];
+    int64_t cells = head->head_dim / per_cell(head);
+    for (int64_t slot = first, length; (length = unwrapped(head, slot, end)); slot += length) {
+        for (int q = 0; q < count; q++) piece[q] = scores[q] + slot - first;
+        Runs runs = {key_cells(head, slot % head->capacity), ceil_div(length, LINE), cells, cells * LINE, 0};
+        sum_runs_for(count, piece, queries, runs, !!head->scales);
+    }
+}
+
+/* Sums of levels leave their 32 bits for doubles, which hold them exactly, before they can overflow. */
+static void sum_values(int count, float *const *out, float *const *weights, const KvCache *head, int64_t first, int64_t end) {
+    int64_t dim = head->head_dim, has_levels = !!head->scales;
+    float *piece[TILE];
+    double totals[count][dim];
+    for (int64_t slot = first, length; (length = unwrapped(head, slot, end)); slot += length) {
+        if (has_levels && length > SLOTS_IN_32_BITS) length = SLOTS_IN_32_BITS;
+        for (int q = 0; q < count; q++) piece[q] = weights[q] + (slot - first) / per_cell(head);
+        Runs runs = {value_cells(head, slot % head->capacity), dim / LINE, ceil_div(length, per_cell(head)), value_stride(head),
+                     !has_levels && slot > first};
+        sum_runs_for(count, out, piece, runs, has_levels);
+        for (int q = 0; q < count * has_levels; q++)
+            for (int64_t d = 0; d < dim; d++) {
+                totals[q][d] = (slot > first ? totals[q][d] : 0) + ((int32_t *)out[q])[d];
+                out[q][d] = (float)totals[q][d];
+            }
+    }
 }
 
 /* The start of the first line before `limit` in which the mask shows a slot, or else `limit`. */
@@ -162,57 +137,50 @@ static int64_t first_line_seen(const int8_t *mask, int64_t limit) {
     return limit;
 }
 
-static int64_t queries_per_kv_head(const Attention *op, Pass pass) { return pass.rows * (op->heads / op->kv_heads); }
+static int64_t queries_per_kv_head(const Attention *op, Pass pass) { return pass.rows * (op->heads / op->cache.kv_heads); }
 
-/* A model with few key heads gets smaller tiles, so that every thread has one. */
+/* A model with few key heads gets more tiles, so that every thread has one. */
 static int64_t tile_size(const Attention *op, Pass pass) {
-    int64_t size = ceil_div(queries_per_kv_head(op, pass), ceil_div(op->threads, op->kv_heads));
-    return size < TILE ? size : TILE;
-}
-
-/* Counts the slots from `first` on that lie one after another in the ring. */
-static int64_t unwrapped(const Attention *op, int64_t first, int64_t end) {
-    int64_t room = op->capacity - first % op->capacity;
-    return end - first < room ? end - first : room;
+    int64_t all = queries_per_kv_head(op, pass), tiles = ceil_div(all, TILE), least = ceil_div(op->threads, op->cache.kv_heads);
+    return ceil_div(all, tiles > least ? tiles : least);
 }
 
 /* One unit is a tile of queries, from any rows, that share a key head. */
 static void run_attend(const void *arguments, Pass pass, int64_t unit, int thread) {
     const Attention *op = arguments;
-    int64_t dim = op->head_dim, sharing = op->heads / op->kv_heads, all = queries_per_kv_head(op, pass);
+    int64_t dim = op->cache.head_dim, sharing = op->heads / op->cache.kv_heads, all = queries_per_kv_head(op, pass);
     int64_t size = tile_size(op, pass), tiles = ceil_div(all, size), kv_head = unit / tiles, first = unit % tiles * size;
     int count = (int)(all - first < size ? all - first : size);
-    float *queries[TILE], *scores[TILE], *piece[TILE], *out[TILE], totals[TILE];
-    /* Lines that a sliding window has left behind are not read. They would add only zeros, and skipping whole
-       lines keeps each slot in its lane, so no bit depends on which rows share the tile. */
+    KvCache head = head_cache(&op->cache, kv_head);
+    float *queries[TILE], *factors[TILE], *scores[TILE], *out[TILE], scales[TILE], divisors[TILE];
+    int16_t levels[count][dim];
+    /* Lines that a sliding window has left behind are not read. They would add only zeros. */
     int64_t skipped = pass.length;
     for (int q = 0; q < count; q++) {
-        int64_t row = (first + q) / sharing, head = kv_head * sharing + (first + q) % sharing;
+        int64_t row = (first + q) / sharing, own = kv_head * sharing + (first + q) % sharing;
         skipped = first_line_seen(op->mask + row * op->mask_width, skipped);
-        queries[q] = head_of(op, row, head);
+        queries[q] = head_of(op, row, own);
+        factors[q] = head.scales ? (float *)levels[q] : queries[q];
+        scales[q] = (float)op->scale * (head.scales ? round_query(levels[q], queries[q], dim) : 1);
         scores[q] = op->scores + (thread * TILE + q) * op->mask_width;
-        out[q] = op->out + (row * op->heads + head) * dim;
+        out[q] = op->out + (row * op->heads + own) * dim;
     }
 
-    const uint16_t *keys = op->keys + kv_head * op->capacity * dim, *values = op->values + kv_head * op->capacity * dim;
-    for (int64_t slot = skipped, length; (length = unwrapped(op, slot, pass.length)); slot += length) {
-        for (int q = 0; q < count; q++) piece[q] = scores[q] + slot - skipped;
-        sum_runs_for(count, piece, queries, (Runs){keys + slot % op->capacity * dim, ceil_div(length, LINE), dim, dim * LINE, 0});
-    }
+    score_keys(count, scores, factors, &head, skipped, pass.length);
     for (int q = 0; q < count; q++) {
-        const int8_t *mask = op->mask + (first + q) / sharing * op->mask_width;
+        int64_t row = (first + q) / sharing;
+        const uint16_t *upcoming = value_cells(&head, skipped % head.capacity) + q % 2 * value_stride(&head);
+        upcoming += q / 2 * 2 * (pass.length - skipped);
+        View view = {op->mask + row * op->mask_width, skipped, pass.length, op->positions[row], upcoming};
         const float *sink = op->sinks ? op->sinks + kv_head * sharing + (first + q) % sharing : 0;
-        totals[q] = masked_softmax(scores[q], mask + skipped, pass.length - skipped, (float)op->scale, sink);
+        divisors[q] = head.scales ? softmax(scores[q], view, &head, scales[q], sink, 1)
+                                  : softmax(scores[q], view, &head, scales[q], sink, 0);
     }
-    for (int64_t slot = skipped, length; (length = unwrapped(op, slot, pass.length)); slot += length) {
-        for (int q = 0; q < count; q++) piece[q] = scores[q] + slot - skipped;
-        Runs runs = {values + slot % op->capacity * LINE, dim / LINE, length, op->capacity * LINE, slot > skipped};
-        sum_runs_for(count, out, piece, runs);
-    }
+    sum_values(count, out, scores, &head, skipped, pass.length);
     for (int q = 0; q < count; q++)
-        for (int64_t d = 0; d < dim; d += 8) {
-            f32x8 result = load(out[q] + d) / totals[q];
-            store(out[q] + d, op->has_gates ? result * sigmoid(load(queries[q] + first_gate(op) * dim + d)) : result);
+        for (int64_t d = 0; d < dim; d += PART_LANES) {
+            Part result = part_load(out[q] + d) / divisors[q];
+            part_store(out[q] + d, op->has_gates ? result * sigmoid(part_load(queries[q] + first_gate(op) * dim + d)) : result);
         }
 }
 
@@ -220,7 +188,7 @@ static Split split_attend(const void *arguments, Pass pass) {
     const Attention *op = arguments;
     int64_t tiles = ceil_div(queries_per_kv_head(op, pass), tile_size(op, pass));
     /* A head's tiles go to one thread, which then finds the head in its own cache. */
-    return (Split){op->kv_heads * tiles, 1, tiles};
+    return (Split){op->cache.kv_heads * tiles, 1, tiles};
 }
 
 EXPORT const Kernel attend = {split_attend, run_attend};

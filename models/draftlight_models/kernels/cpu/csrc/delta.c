@@ -46,11 +46,11 @@ static int64_t parent_of(const Delta *op, int64_t slot) {
 static void convolve(const Delta *op, float *out, const float *const *taps, int64_t first, int64_t count) {
     const float *weights = op->convolution + first;
     int64_t apart = convolved_channels(op);
-    for (int64_t i = 0; i < count; i += 8) {
-        f32x8 sum = splat(0);
+    for (int64_t i = 0; i < count; i += PART_LANES) {
+        Part sum = {0};
         for (int64_t tap = 0; tap < op->taps; tap++)
-            if (taps[tap]) sum = multiply_add(load(taps[tap] + first + i), load(weights + tap * apart + i), sum);
-        store(out + i, silu(sum));
+            if (taps[tap]) sum = part_multiply_add(part_load(taps[tap] + first + i), part_load(weights + tap * apart + i), sum);
+        part_store(out + i, silu(sum));
     }
 }
 
@@ -73,8 +73,8 @@ static void read_update(const Delta *op, Update *update, int64_t head, int64_t s
     convolve(op, update->value, taps, 2 * keys + head * op->value_dim, op->value_dim);
 
     const float *strengths = own + convolved_channels(op), *steps = strengths + ceil_div(op->value_heads, LINE) * LINE;
-    update->strength = sigmoid(splat(strengths[head]))[0];
-    update->decay = exponential(-op->decay[head] * softplus(splat(steps[head] + op->decay[op->value_heads + head])))[0];
+    update->strength = sigmoid(part_splat(strengths[head]))[0];
+    update->decay = exponential(-op->decay[head] * softplus(part_splat(steps[head] + op->decay[op->value_heads + head])))[0];
 }
 
 /* Columns do not meet, so several registers of them go in step to hide the latency of their sums. */
@@ -138,7 +138,8 @@ static void run_delta_rule(const void *arguments, Pass pass, int64_t head, int t
 
         const float *gate = inputs_of(op, start + row) + op->logged + head * dim;
         float inverse = inverse_rms(out, dim, op->epsilon);
-        for (int64_t i = 0; i < dim; i += 8) store(out + i, load(out + i) * inverse * load(op->gain + i) * silu(load(gate + i)));
+        for (int64_t i = 0; i < dim; i += PART_LANES)
+            part_store(out + i, part_load(out + i) * inverse * part_load(op->gain + i) * silu(part_load(gate + i)));
     }
 }
 

@@ -29,8 +29,6 @@ INLINE f32x8 round_into(int32_t *quads, f32x8 values) {
     return values;
 }
 
-#define LEAST_SCALE 1e-25f /* keeps a row of zeros clear of division by zero and of slow subnormals */
-
 #if defined(USE_VNNI) || defined(USE_NEON)
 #include "dot32.h"
 #else

@@ -91,8 +91,6 @@ INLINE Widened widen(Shorts lanes, const int16_t *scale) {
 #else
 
 typedef Part Widened;
-typedef int16_t SignedShorts __attribute__((vector_size(PART_BYTES)));
-typedef uint32_t UnsignedInts __attribute__((vector_size(PART_BYTES)));
 
 INLINE Shorts add_pairs(Shorts lanes, Shorts levels, int32_t quad) {
     Shorts x = (Shorts)ints_splat(quad);

@@ -60,7 +60,11 @@ INLINE Sum start_sum(const Activations *in, int first_quad, Format format) {
 }
 
 INLINE Sum add_quad(Sum sum, Shorts levels, const Activations *in, int quad, Format format) {
-#ifdef USE_AVX512
+#if defined(__AVX512VNNI__)
+    /* With the intrinsic, GCC 12 spills the sums and the weights although half the registers are free. */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(levels), "v"(ints_splat(in->quads[quad])));
+    return sum;
+#elif defined(USE_AVX512)
     return (Sum)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)levels, (__m512i)ints_splat(in->quads[quad]));
 #else
     return (Sum)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)levels, (__m256i)ints_splat(in->quads[quad]));

@@ -65,7 +65,7 @@ static void choose_likeliest(int32_t *chosen, const float *logits, int64_t exper
 
 static void share_out(float *shares, const int32_t *chosen, const float *logits, const Route *op) {
     float total = 0;
-    for (int64_t i = 0; i < op->active; i++) total += shares[i] = exponential(splat(logits[chosen[i]] - logits[chosen[0]]))[0];
+    for (int64_t i = 0; i < op->active; i++) total += shares[i] = exponential(part_splat(logits[chosen[i]] - logits[chosen[0]]))[0];
     for (int64_t i = 0; i < op->active; i++) shares[i] = shares[i] / total * (op->scales ? op->scales[chosen[i]] : 1);
 }
 
@@ -119,7 +119,7 @@ typedef struct {
 static void run_sum_experts(const void *arguments, Pass pass, int64_t row, int thread) {
     const SumExperts *op = arguments;
     float *out = op->out + row * op->width;
-    f32x8 gate = sigmoid(splat(op->logits[(row + 1) * op->outputs - 1]));
+    float gate = sigmoid(part_splat(op->logits[(row + 1) * op->outputs - 1]))[0];
     const float *results[MAX_ACTIVE];
     for (int64_t i = 0; i < op->active; i++) {
         int64_t pick = op->routes->picks[row][i];

@@ -149,8 +149,6 @@ typedef struct {
     Part scale[2], minimum[2];
 } Factors;
 
-INLINE Part as_floats(Ints numbers) { return __builtin_convertvector(numbers, Part); }
-
 INLINE Factors unpack_factors(Group group, int part, Format format) {
     int first = part * PART_LANES;
     Part scale = format.has_exponent ? (Part)((ints_from_bytes((int8_t *)group.header + first) & 255) << 23)

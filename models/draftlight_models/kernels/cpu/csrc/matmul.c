@@ -24,8 +24,8 @@ typedef struct {
 
 static int64_t panel_count(const Matmul *op) { return op->chosen ? op->chosen[0] : op->panels; }
 
-/* One unit is a few panels that lie far apart, read in step: a core gets a quarter more out of memory from four
-   streams than from one. The next unit carries each stream on. */
+/* One unit is a few panels that lie far apart, read in step: a core gets more out of memory from several streams
+   than from one. The next unit carries each stream on. */
 static int64_t unit_count(const Matmul *op) {
     return ceil_div(panel_count(op), ceil_div(op->streams, TILE_PANELS) * TILE_PANELS);
 }
@@ -55,21 +55,24 @@ INLINE void add_panels(Totals *totals, const char *const *panels, int64_t tiles,
 EACH_FORMAT(FORMAT_FUNCTION)
 static __typeof__(add_Q8_0) *const ADD_PANELS[] = {EACH_FORMAT(FORMAT_POINTER)};
 
-static void finish_panel(const Matmul *op, const Totals *totals, int place_in_tile, int64_t panel, int64_t rows) {
+INLINE float *panel_out(const Matmul *op, int64_t row, int64_t panel) {
+    return op->out + row * op->out_width + op->first_output + panel * PANEL;
+}
+
+static void finish_panel(const Matmul *restrict op, const Totals *totals, int place_in_tile, int64_t panel, int64_t rows) {
     for (int64_t row = 0; row < rows; row++) {
-        const float *line = (const float *)&totals[row] + place_in_tile * PANEL;
-        float *out = op->out + row * op->out_width + op->first_output + panel * PANEL;
         float unit = op->units[row] * level_unit(FORMATS[op->format]);
-        for (int i = 0; i < PANEL; i += 8) {
-            f32x8 product = load(line + i) * unit;
-            if (op->bias) product += load(op->bias + op->first_output + panel * PANEL + i);
-            if (op->finish == ADD) product += load(out + i);
-            if (op->finish == SILU_GATE) product *= silu(load(out + i));
-            if (op->finish == GELU_GATE) product *= gelu(load(out + i));
-            if (op->finish == CLAMPED_GATE) product = clamped_gate(load(out + i), product);
-            if (op->finish == GELU_TIMES) product = gelu(product) * load(out + i);
+        for (int part = 0; part < PARTS; part++) {
+            float *out = panel_out(op, row, panel) + part * PART_LANES;
+            Part product = totals[row].parts[place_in_tile * PARTS + part] * unit;
+            if (op->bias) product += part_load(op->bias + op->first_output + panel * PANEL + part * PART_LANES);
+            if (op->finish == ADD) product += part_load(out);
+            if (op->finish == SILU_GATE) product *= silu(part_load(out));
+            if (op->finish == GELU_GATE) product *= gelu(part_load(out));
+            if (op->finish == CLAMPED_GATE) product = clamped_gate(part_load(out), product);
+            if (op->finish == GELU_TIMES) product = gelu(product) * part_load(out);
             if (op->finish == SOFT_CAP) product = soft_cap(product, (float)op->cap);
-            store(out + i, product);
+            part_store(out, product);
         }
     }
 }
@@ -86,6 +89,8 @@ static void multiply(const Matmul *op, int64_t rows, int64_t unit) {
     Totals totals[MAX_STREAMS / TILE_PANELS * MAX_ROWS] __attribute__((aligned(LINE_BYTES)));
     int64_t tiles = ceil_div(count, TILE_PANELS);
     for (int64_t i = 0; i < tiles * rows; i++) totals[i] = (Totals){0};
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t row = 0; row < rows; row++) prefetch_far(panel_out(op, row, indices[i]));
     ADD_PANELS[op->format](totals, panels, tiles, op, rows);
     for (int64_t i = 0; i < count; i++) finish_panel(op, totals + i / TILE_PANELS * rows, i % TILE_PANELS, indices[i], rows);
 }

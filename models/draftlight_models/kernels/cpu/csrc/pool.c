@@ -19,7 +19,7 @@ enum { SPINS_BEFORE_NAPS = 10000, NAPS_BEFORE_LEAVING = 100 };
 
 typedef struct {
     const Kernel *kernel;
-    int64_t arguments[24];
+    int64_t arguments[25];
 } Call;
 
 typedef struct {

@@ -1,5 +1,6 @@
 /* Reads memory and does next to nothing with it. No kernel can get through the same bytes faster. */
 #include "kernel.h"
+#include "simd.h"
 
 enum { UNIT_BYTES = 32 << 10, STEP_BYTES = 512, CACHE_LINE = 64 };
 
@@ -18,7 +19,7 @@ static void run_read(const void *arguments, Pass pass, int64_t unit, int thread)
     for (int64_t step = first; step < first + UNIT_BYTES && step < apart; step += STEP_BYTES)
         for (int64_t start = step; start < op->bytes; start += apart)
             for (int64_t at = start; at < start + STEP_BYTES && at < op->bytes; at += CACHE_LINE) {
-                __builtin_prefetch(op->data + at + STEP_BYTES);
+                prefetch(op->data + at + PREFETCH_BYTES);
                 sum += *(const uint8_t *)(op->data + at);
             }
     op->sums[8 * thread] += sum;

@@ -21,12 +21,21 @@ typedef int8_t i8x8 __attribute__((vector_size(8), aligned(1)));
 
 /* Weights are fetched a short way ahead into the first-level cache. Cores with AVX-512 VNNI also gain from fetching
    far ahead into the second, which can wait for many more lines at once. A Skylake loses a tenth or more by that. */
-enum { PREFETCH_BYTES = 576, FAR_PREFETCH_BYTES = 1728 };
+#if defined(FOR_ZEN3) /* AMD's cores read fewer streams, each further ahead */
+enum { PREFETCH_BYTES = 864, FAR_PREFETCH_BYTES = 0, FAR_FOR_ONE_ROW = 0 };
+#elif defined(FOR_ZEN4)
+enum { PREFETCH_BYTES = 2304, FAR_PREFETCH_BYTES = 4608, FAR_FOR_ONE_ROW = 0 };
+#else
+enum { PREFETCH_BYTES = 576, FAR_PREFETCH_BYTES = 1728, FAR_FOR_ONE_ROW = 1 };
+#endif
+#if defined(USE_AVX512) && defined(USE_VNNI)
+enum { FETCHES_FAR = 1 };
+#else
+enum { FETCHES_FAR = 0 };
+#endif
 INLINE void prefetch(const void *address) { __builtin_prefetch(address, 0, 3); }
 INLINE void prefetch_far(const void *address) {
-#if defined(USE_AVX512) && defined(USE_VNNI)
-    __builtin_prefetch(address, 0, 2);
-#endif
+    if (FETCHES_FAR) __builtin_prefetch(address, 0, 2);
 }
 
 INLINE f32x8 splat(float x) { return (f32x8){x, x, x, x, x, x, x, x}; }
@@ -116,20 +125,9 @@ INLINE float largest_of(f32x8 v) {
 INLINE f32x8 clamp(f32x8 v, float limit) { return -larger(splat(-limit), -larger(splat(-limit), v)); }
 INLINE f16x8 to_half(f32x8 v) { return to_half_in_range(clamp(v, 65504.0f)); }
 
-/* To the nearest integer, ties to even: adding 1.5 * 2^23 leaves no bits for the fraction. */
-INLINE f32x8 nearest(f32x8 v) { return (v + 12582912.0f) - 12582912.0f; }
+#define ROUNDER 12582912.0f /* adding 1.5 * 2^23 leaves no bits for the fraction */
+#define LEAST_SCALE 1e-25f  /* keeps a row of zeros clear of division by zero and of slow subnormals */
 
-/* e^x as 2^n * e^r with |r| <= ln(2) / 2. The clamp keeps products of the result clear of slow subnormals. */
-INLINE f32x8 exponential(f32x8 x) {
-    x = clamp(x, 60.0f);
-    f32x8 n = nearest(x * 1.44269504f);
-    f32x8 r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
-    f32x8 series = splat(1.0f / 720);
-    series = multiply_add(series, r, splat(1.0f / 120));
-    series = multiply_add(series, r, splat(1.0f / 24));
-    series = multiply_add(series, r, splat(1.0f / 6));
-    series = multiply_add(series, r, splat(0.5f));
-    series = multiply_add(series, r, splat(1.0f));
-    series = multiply_add(series, r, splat(1.0f));
-    return series * (f32x8)((__builtin_convertvector(n, i32x8) + 127) << 23);
-}
+/* To the nearest integer, ties to even. */
+INLINE f32x8 nearest(f32x8 v) { return (v + ROUNDER) - ROUNDER; }
+INLINE i32x8 rounded(f32x8 v) { return __builtin_convertvector(nearest(v), i32x8); }

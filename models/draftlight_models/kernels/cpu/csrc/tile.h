@@ -9,11 +9,12 @@ typedef struct {
     Part parts[TILE_PARTS];
 } Totals;
 
-/* The same group of each of a tile's panels. */
+/* The same group of each of a tile's panels. A single tile of rows unpacks the levels as it goes. */
 typedef struct {
     const uint8_t *levels[TILE_PANELS], *far_ahead[TILE_PANELS];
     const void *codebook;
     Factors factors[TILE_PARTS];
+    Shorts (*unpacked)[TILE_PARTS]; /* for each quad, or null */
 } Weights;
 
 /* Each quad asks for its share of a later group. Asked for all at once, the lines would hold up the arithmetic. */
@@ -22,13 +23,12 @@ INLINE void prefetch_share(const Weights *weights, int quad, Format format) {
         UNROLLED for (int panel = 0; panel < TILE_PANELS; panel++) prefetch_far(weights->far_ahead[panel] + at);
 }
 
-/* `rows` is a constant, so that the sums stay in registers. `layout` is the format that the levels are in. */
-INLINE void add_tile(Totals *totals, const Weights *weights, const Activations *in, int rows, Format format,
-                     Format layout) {
+/* `rows` is a constant, so that the sums stay in registers. */
+INLINE void add_tile(Totals *totals, const Weights *weights, const Activations *in, int rows, int is_first, Format format) {
     const uint8_t *levels[TILE_PANELS];
     UNROLLED for (int panel = 0; panel < TILE_PANELS; panel++) {
         levels[panel] = weights->levels[panel];
-        __asm__ volatile("" : "+r"(levels[panel])); /* or tiles share their loads, by way of the stack */
+        if (!weights->unpacked) __asm__ volatile("" : "+r"(levels[panel])); /* or tiles share their loads, by way of the stack */
     }
     int quads = format.is_split ? HALF_QUADS : QUADS;
     UNROLLED for (int first = 0; first < QUADS; first += quads) {
@@ -37,10 +37,11 @@ INLINE void add_tile(Totals *totals, const Weights *weights, const Activations *
             UNROLLED for (int i = 0; i < TILE_PARTS; i++) sums[row][i] = start_sum(in + row, first, format);
 
         UNROLLED for (int quad = first; quad < first + quads; quad++) {
-            prefetch_share(weights, quad, format);
+            if (is_first) prefetch_share(weights, quad, format);
             Shorts line[TILE_PARTS];
             UNROLLED for (int i = 0; i < TILE_PARTS; i++)
-                line[i] = unpack_levels(levels[i / PARTS], weights->codebook, quad, i % PARTS, layout);
+                line[i] = weights->unpacked ? weights->unpacked[quad][i]
+                                            : unpack_levels(levels[i / PARTS], weights->codebook, quad, i % PARTS, format);
             UNROLLED for (int row = 0; row < rows; row++)
                 UNROLLED for (int i = 0; i < TILE_PARTS; i++) sums[row][i] = add_quad(sums[row][i], line[i], in + row, quad, format);
         }
@@ -60,13 +61,17 @@ INLINE void add_tile(Totals *totals, const Weights *weights, const Activations *
     }
 }
 
-INLINE void add_rows(Totals *totals, const Weights *weights, const Activations *in, int64_t rows, Format format,
-                     Format layout) {
-    for (; rows >= TILE_ROWS; rows -= TILE_ROWS, totals += TILE_ROWS, in += TILE_ROWS)
-        add_tile(totals, weights, in, TILE_ROWS, format, layout);
-    if (rows == 1) add_tile(totals, weights, in, 1, format, layout);
-    else if (rows == 2 && TILE_ROWS > 2) add_tile(totals, weights, in, 2, format, layout);
-    else if (rows == 3 && TILE_ROWS > 3) add_tile(totals, weights, in, 3, format, layout);
+INLINE void add_few_rows(Totals *totals, const Weights *weights, const Activations *in, int64_t rows, int is_first, Format format) {
+    if (rows == 1) add_tile(totals, weights, in, 1, is_first && FAR_FOR_ONE_ROW, format);
+    else if (rows == 2 && TILE_ROWS > 2) add_tile(totals, weights, in, 2, is_first, format);
+    else if (rows == 3 && TILE_ROWS > 3) add_tile(totals, weights, in, 3, is_first, format);
+}
+
+INLINE void add_many_rows(Totals *totals, const Weights *weights, const Activations *in, int64_t rows, Format format) {
+    int64_t done = FETCHES_FAR * TILE_ROWS;
+    if (FETCHES_FAR) add_tile(totals, weights, in, TILE_ROWS, 1, format);
+    for (; rows - done >= TILE_ROWS; done += TILE_ROWS) add_tile(totals + done, weights, in + done, TILE_ROWS, 0, format);
+    add_few_rows(totals + done, weights, in + done, rows - done, 0, format);
 }
 
 /* Adds the products of one group from each of the tile's panels, for every row. */
@@ -74,22 +79,27 @@ INLINE void add_groups(Totals *totals, const Group *groups, const void *codebook
                        Format format) {
     Weights weights;
     weights.codebook = codebook;
+    weights.unpacked = 0;
     UNROLLED for (int i = 0; i < TILE_PARTS; i++) {
         weights.levels[i / PARTS] = groups[i / PARTS].levels;
         weights.far_ahead[i / PARTS] = groups[i / PARTS].levels + FAR_PREFETCH_BYTES;
         weights.factors[i] = unpack_factors(groups[i / PARTS], i % PARTS, format);
     }
-    /* Levels in two fields cost enough to unpack that several tiles had better share the work. */
-    if (format.bits & (format.bits - 1) && rows > TILE_ROWS) {
-        Shorts bytes[TILE_PANELS][QUADS][PARTS] __attribute__((aligned(LINE_BYTES)));
-        Weights unpacked = weights;
-        UNROLLED for (int i = 0; i < TILE_PARTS; i++) {
-            UNROLLED for (int quad = 0; quad < QUADS; quad++)
-                bytes[i / PARTS][quad][i % PARTS] = unpack_levels(weights.levels[i / PARTS], codebook, quad, i % PARTS, format);
-            unpacked.levels[i / PARTS] = (const uint8_t *)bytes[i / PARTS];
-        }
-        add_rows(totals, &unpacked, in, rows, format, FORMATS[Q8_0]);
+    /* AVX-512 has registers for a whole group. Elsewhere it goes by way of the stack, which pays only for levels in
+       two fields. */
+    int shares_unpacking = PARTS == 1 || format.bits & (format.bits - 1);
+    if (rows < TILE_ROWS) {
+        add_few_rows(totals, &weights, in, rows, 1, format);
+    } else if (!shares_unpacking) {
+        add_many_rows(totals, &weights, in, rows, format);
+    } else if (rows == TILE_ROWS) {
+        add_tile(totals, &weights, in, TILE_ROWS, 1, format);
     } else {
-        add_rows(totals, &weights, in, rows, format, format);
+        Shorts unpacked[QUADS][TILE_PARTS] __attribute__((aligned(LINE_BYTES)));
+        UNROLLED for (int quad = 0; quad < QUADS; quad++)
+            UNROLLED for (int i = 0; i < TILE_PARTS; i++)
+                unpacked[quad][i] = unpack_levels(weights.levels[i / PARTS], codebook, quad, i % PARTS, format);
+        weights.unpacked = unpacked;
+        add_many_rows(totals, &weights, in, rows, format);
     }
 }

@@ -13,6 +13,7 @@ from torch import Tensor
 from draftlight_models.config.layers import AttentionSpec
 
 from ...kv_cache import MAX_TREE_ROWS, LayerCache, Placement
+from .fused import LEVELS
 from .matmul import FMA_STEP
 
 PROGRAMS_PER_MULTIPROCESSOR = 2
@@ -32,6 +33,7 @@ def attend_to_split(
     qkv: tl.tensor,
     keys: tl.tensor,
     values: tl.tensor,
+    scales: tl.tensor,
     positions: tl.tensor,
     slots: tl.tensor,
     ancestors: tl.tensor,
@@ -85,7 +87,7 @@ def attend_to_split(
     oldest = tl.load(positions + row).to(tl.int32)[:, None] - window
     ancestor_bits = tl.load(ancestors + row).to(tl.int32)[:, None]
     last_seen = tl.minimum(row + lookahead, rows - 1)[:, None]
-    head_start = kv_head.to(tl.int64) * capacity * HEAD_DIM
+    head_start = kv_head.to(tl.int64) * capacity
     top = tl.full((QUERY_TILE,), -1e30, tl.float32)
     weight = tl.zeros((QUERY_TILE,), tl.float32)
     if sinks is not None:  # the first split starts as if it had seen a key with no value
@@ -94,14 +96,17 @@ def attend_to_split(
     total = tl.zeros((QUERY_TILE, DIM_TILE), tl.float32)
     for tile in range(first, end, KEY_TILE):
         slot = tile + tl.arange(0, KEY_TILE)
-        place = head_start + (slot % capacity if RING else slot)[:, None] * HEAD_DIM
+        cached = head_start + (slot % capacity if RING else slot)
+        place = cached[:, None] * HEAD_DIM
         is_filled = slot[:, None] < end
-        v = tl.load(values + place + dim, mask=is_filled & is_dim, other=0.0)
+        v = tl.load(values + place + dim, mask=is_filled & is_dim, other=0.0).to(q.dtype)
         if DIM_STEP == DIM_TILE:
-            k = tl.load(keys + place + dim, mask=is_filled & is_dim, other=0.0)
+            k = tl.load(keys + place + dim, mask=is_filled & is_dim, other=0.0).to(q.dtype)
             products = tl.dot(q, tl.trans(k), input_precision="ieee")
         else:
             products = _products_in_steps(queries, keys + place, is_filled, HEAD_DIM, DIM_STEP)
+        if scales is not None:
+            products *= tl.load(scales + 2 * cached, slot < end, 0.0)[None, :]
         # Only a chain has rows past the last bit, and in a chain every bit is set.
         offset = slot[None, :] - start
         bit = ancestor_bits >> tl.minimum(tl.maximum(offset, 0), TREE_ROWS - 1) & 1
@@ -111,13 +116,15 @@ def attend_to_split(
         p = tl.exp2(scores - new_top[:, None])
         decay = tl.exp2(top - new_top)
         weight = weight * decay + tl.sum(p, 1)
+        if scales is not None:  # by a value's peak and not its scale, which float16 would flush to zero
+            p *= (tl.load(scales + 2 * cached + 1, slot < end, 0.0) * LEVELS)[None, :]
         total = tl.dot(p.to(v.dtype), v, total * decay[:, None], input_precision="ieee")
         top = new_top
 
     is_real = query < rows * group
     has_keys = weight > 0
     weight = tl.where(has_keys, weight, 1.0)
-    total = total / weight[:, None]
+    total = total / (weight if scales is None else weight * LEVELS)[:, None]
     if GATED:  # a row ends with its gates; they scale each split's result as they would the average
         gates = tl.load(queries + (row_heads - kv_heads * group) * HEAD_DIM + dim, is_dim, 0.0)
         total *= tl.sigmoid(gates.to(tl.float32))
@@ -139,7 +146,7 @@ def _products_in_steps(
     for first in range(0, HEAD_DIM, STEP):
         dim = first + tl.arange(0, STEP)[None, :]
         q = tl.load(queries + dim, mask=dim < HEAD_DIM, other=0.0)
-        k = tl.load(keys + dim, mask=is_filled & (dim < HEAD_DIM), other=0.0)
+        k = tl.load(keys + dim, mask=is_filled & (dim < HEAD_DIM), other=0.0).to(q.dtype)
         products = tl.dot(q, tl.trans(k), products, input_precision="ieee")
     return products
 
@@ -186,6 +193,7 @@ def attend(
     # A tile's results must stay in registers, so wider heads get fewer queries.
     largest = min(max((4096 if is_short_of_registers and is_wide else 16384) // dim_tile, smallest), 64)
     query_tile = min(max(triton.next_power_of_2(rows * group), smallest), largest)
+    most_for_four_warps = 16 if cache.scales is None else 4
     query_tiles = triton.cdiv(rows * group, query_tile)
     # Large tiles have large partial results, so they get half as many programs.
     programs = multiprocessors * PROGRAMS_PER_MULTIPROCESSOR // (2 if rows * group > 32 else 1)
@@ -228,7 +236,7 @@ def attend(
         TREE_ROWS=MAX_TREE_ROWS,
         RING=bool(placement.spec.ring),
         GATED=spec.gated,
-        num_warps=8 if is_wide or (query_tile > 16 and is_short_of_registers) else 4,
+        num_warps=8 if is_wide or (query_tile > most_for_four_warps and is_short_of_registers) else 4,
         num_stages=1 if is_short_of_registers or dim_tile > 256 else 3,
     )
     if splits > 1:

@@ -8,7 +8,11 @@ from torch import Tensor
 from draftlight_models.config.layers import CLAMP, SWISH_SLOPE, AttentionSpec
 
 from ...interface import AttentionWeights, PostNorm
-from ...kv_cache import LayerCache, Placement
+from ...kv_cache import LEAST_SCALE, MOST_LEVEL, LayerCache, Placement
+
+LEAST = tl.constexpr(LEAST_SCALE)
+LEVELS = tl.constexpr(MOST_LEVEL)
+ROUNDER = tl.constexpr(1.5 * 2**23)  # a float32 this large has no bits left for a fraction
 
 GATE_TILE = 1024
 LIMIT = tl.constexpr(CLAMP)
@@ -124,6 +128,7 @@ def rotate_head(
     rotations: tl.tensor,
     keys: tl.tensor,
     values: tl.tensor,
+    scales: tl.tensor,
     positions: tl.tensor,
     slots: tl.tensor,
     heads: tl.tensor,
@@ -171,10 +176,15 @@ def rotate_head(
     is_value = is_real & (head >= heads + kv_heads)
     is_key = is_real & ~is_query & ~is_value
     kv_head = tl.maximum(head - heads, 0) % kv_heads
-    place = (kv_head.to(tl.int64) * capacity + tl.load(slots + row) % capacity) * 2 * HALF
+    place = kv_head.to(tl.int64) * capacity + tl.load(slots + row) % capacity
     _store_pairs(source, low, high, first, second, is_query)
-    _store_pairs(keys + place, low, high, first, second, is_key)
-    _store_pairs(values + place, low, high, first, second, is_value)
+    if scales is not None:
+        scale = tl.max(tl.maximum(tl.maximum(tl.abs(first), tl.abs(second)), LEAST), 0) / LEVELS
+        tl.store(scales + 2 * place + (head >= heads + kv_heads), scale, mask=head >= heads)
+        first = first / scale + ROUNDER - ROUNDER
+        second = second / scale + ROUNDER - ROUNDER
+    _store_pairs(keys + place * 2 * HALF, low, high, first, second, is_key)
+    _store_pairs(values + place * 2 * HALF, low, high, first, second, is_value)
 
 
 @triton.jit

@@ -53,8 +53,8 @@ class TritonKernels(QuantisedKernels):
 
     def move_slots(self, caches: Sequence[LayerCache | DeltaCache], moves: Tensor) -> None:
         tensors = slotted_tensors(caches)
-        for shape in dict.fromkeys(tensor.shape for tensor in tensors):
-            fused.move_slots(tuple(tensor for tensor in tensors if tensor.shape == shape), moves)
+        for kind in dict.fromkeys((each.shape, each.dtype) for each in tensors):
+            fused.move_slots(tuple(each for each in tensors if (each.shape, each.dtype) == kind), moves)
 
     def linear(self, x: Tensor, matrix: Matrix) -> Tensor:
         if isinstance(matrix, Tensor):
