@@ -66,6 +66,7 @@ class Engine:
         rule: str | None = None,
         threshold: float = DEFAULT_THRESHOLD,
         tree: bool = True,
+        history: bool = True,
         max_tokens: int | None = None,
         stop: str | Sequence[str] = (),
         temperature: float | None = None,
@@ -110,7 +111,7 @@ class Engine:
             trace=trace,
             template_arguments=dict(chat_template_kwargs or {}),
         )
-        steering = Steering(Speculation(k, drafter, rule, threshold, tree))
+        steering = Steering(Speculation(k, drafter, rule, threshold, tree, history))
         for event in self._worker.events(request, steering):
             if isinstance(event, Round | Notice | Finished):
                 yield event

@@ -10,6 +10,7 @@ from draftlight_models.progress import Progress
 DRAFTER_NAMES = {
     "model": "the draft model",
     "lookup": "context lookup",
+    "history": "history",
     "mtp": "the MTP head",
     "assistant": "the Gemma assistant",
     "dflash": "DFlash",

@@ -63,6 +63,7 @@ def named_speculation(flags: argparse.Namespace) -> dict[str, Any]:
         "rule": flags.rule,
         "threshold": flags.threshold,
         "tree": flags.tree,
+        "history": flags.history,
     }
     return {name: value for name, value in given.items() if value is not None}
 

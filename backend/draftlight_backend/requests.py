@@ -100,6 +100,7 @@ class Speculation:
     rule: str | None = None  # None leaves it to `with_rule`
     threshold: float = DEFAULT_THRESHOLD  # for the rule of that name
     tree: bool = True  # whether `auto` may draft alternatives
+    history: bool = True  # whether `auto` may copy from earlier replies, and this reply joins them
 
     def __post_init__(self) -> None:
         if self.k != AUTO and (type(self.k) is not int or not 0 <= self.k <= MAX_K):
@@ -108,8 +109,9 @@ class Speculation:
         if self.rule is not None:
             check_choice("rule", self.rule, RULES)
         check_number("threshold", self.threshold, 0.001, 1)
-        if not isinstance(self.tree, bool):
-            raise DraftlightError(f"tree must be true or false, not {self.tree!r}.")
+        for name in ("tree", "history"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise DraftlightError(f"{name} must be true or false, not {value!r}.")
 
     def with_rule(self, sampling: Sampling) -> "Speculation":
         """Only under the coupled rule does a seed give one text, whatever drafts it."""
@@ -126,7 +128,7 @@ class Request:
     raw_prompt: str | tuple[int, ...] | None = None  # text or ids to use in place of the templated messages
     logprobs: int | None = None  # how many alternatives to give with each token's own log-probability
     trace: bool = False  # record why each token came out
-    cold: bool = False  # read the whole prompt, whatever is cached
+    cold: bool = False  # read the whole prompt, whatever is cached, and keep out of history
     thinking: bool | None = None  # None leaves it to the model's template
     continues: tuple[int, ...] = ()  # the ids of a reply that was cut off
     left_to_model: tuple[str, ...] = ()  # the fields of `sampling` that the model's own defaults replace
@@ -137,6 +139,7 @@ class Request:
     echo: bool = False  # give the prompt's tokens first
     effort: str | None = None  # how hard to reason, for a template that has levels
     cache_scope: str = "app"  # a request reuses only what requests of its own scope have cached
+    chat_id: str = ""  # under which the reply can later be forgotten
     template_arguments: dict[str, Any] = field(default_factory=dict, hash=False)  # further variables, as JSON
 
     def __post_init__(self) -> None:

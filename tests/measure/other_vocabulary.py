@@ -39,14 +39,14 @@ def record(engine, text, temperature):
 
 def by_text(pair, tokens, recorded, k):
     """A point mass is accepted just when the target's own token equals it."""
-    drafted = pair.drafters[1].propose(tokens, k, pair.sampler, None).tokens.tolist()
+    drafted = pair.drafters[2].propose(tokens, k, pair.sampler, None).tokens.tolist()
     coming = recorded["reply"][len(tokens) - len(recorded["prompt"]) :]
     matches = [*(a == b for a, b in zip(drafted, coming, strict=False)), False]
-    return matches.index(False), len(pair.drafters[1]._written)
+    return matches.index(False), len(pair.drafters[2]._written)
 
 
 def by_shared_tokens(pair):
-    drafter = pair.drafters[1]
+    drafter = pair.drafters[2]
     ids = {data: token for token, data in enumerate(drafter._draft.speller.bytes_of) if data}
     own_id = [ids.get(data) for data in drafter._target.speller.bytes_of]
     is_shared = torch.zeros(pair.draft.vocabulary, dtype=torch.bool)
@@ -83,7 +83,7 @@ def replay(pair, method, replies, k):
         whole = prompt + recorded["reply"]
         pair.sampler.begin_reply(Sampling(temperature=0), prompt)
         pair.sampler.begin_round(len(prompt), Speculation(k))
-        pair.drafters[1].begin_reply(
+        pair.drafters[2].begin_reply(
             prompt, ChatView((Message("user", recorded["text"]),), False, len(prompt))
         )
         length = len(prompt) + 1

@@ -1,5 +1,6 @@
 """Running replies, on checkpoints or on scripted stand-ins that return chosen logits."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import compress
 from types import MappingProxyType, SimpleNamespace
@@ -10,11 +11,13 @@ from draftlight_backend.events import Finished, Notice, Round
 from draftlight_backend.loading.pipeline import load_engine
 from draftlight_backend.machine.findings import Findings
 from draftlight_backend.planning.budget import Setting
+from draftlight_backend.planning.costs import CostModel, DraftCosts
 from draftlight_backend.planning.plan import Plan
 from draftlight_backend.reply.engine import ReplyEngine
-from draftlight_backend.requests import LoadOptions, Request, Sampling, Speculation, Steering
+from draftlight_backend.requests import MAX_K, LoadOptions, Request, Sampling, Speculation, Steering
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.speculation.auto.policy import Policy
+from draftlight_backend.speculation.auto.tracker import CostTracker
 from draftlight_backend.speculation.pair import Pair
 from draftlight_backend.steps.interface import Scores
 from draftlight_models.text.markers import THINK
@@ -25,6 +28,7 @@ from tests.support.backends import FLOAT32
 END = 256
 VOCABULARY = 257
 PROMPT = "?"
+NO_COSTS = defaultdict(DraftCosts)
 
 
 @dataclass
@@ -49,9 +53,9 @@ def request(prompt=PROMPT, limit=None, stop=(), trace=False, **sampling):
     return Request(messages, Sampling(**{"temperature": 0, **sampling}), limit, tuple(stop), trace=trace)
 
 
-def reply(engine, prompt=PROMPT, k=0, drafter="auto", rule=None, tree=True, **options):
+def reply(engine, prompt=PROMPT, k=0, drafter="auto", rule=None, tree=True, history=False, **options):
     rule = rule or (None if k == "auto" else "exact")  # tests seed their draws, and still mean this rule
-    steering = Steering(Speculation(k, drafter, rule, tree=tree))
+    steering = Steering(Speculation(k, drafter, rule, tree=tree, history=history))
     return Reply(list(engine.reply(request(prompt, **options), steering)))
 
 
@@ -136,6 +140,13 @@ def always_branching(monkeypatch, k, most_nodes=16):
     monkeypatch.setattr(Policy, "should_continue", lambda self, confidence: True)
     monkeypatch.setattr(
         Policy, "rows_that_pay", lambda self, length, size, chances: min(size - length, most_nodes)
+    )
+
+
+def always_copying(monkeypatch):
+    """Takes the timings out of `auto`: a row costs next to nothing, so any match is worth trying."""
+    monkeypatch.setattr(
+        CostTracker, "forecast", lambda self, context: CostModel([1.0] * (MAX_K + 1), NO_COSTS)
     )
 
 

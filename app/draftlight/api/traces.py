@@ -35,7 +35,7 @@ def _verdict(token: Token) -> str:
     """Says what became of the guess at this place. An alternative that wins may follow a rejected one."""
     assert token.trace
     if token.trace.guess is None:
-        return "alternative" if token.origin == "accepted" else "undrafted"
+        return {"accepted": "alternative", "resampled": "rejected"}.get(token.origin, "undrafted")
     if any(each.won for each in token.trace.alternatives):
         return "alternative"
     return "accepted" if token.origin == "accepted" else "rejected"

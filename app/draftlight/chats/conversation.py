@@ -173,6 +173,7 @@ class Conversation:
         for place in (turn.id, turn.id + REPLY_BOX):
             self.composer.discard(place)
         self._keeper.withdraw(self.record, turn)
+        self._worker.forget(self.record.id)
 
     def wait_again(self) -> None:
         """Queues a last message that was still waiting for a model when the app quit."""
@@ -259,7 +260,7 @@ class Conversation:
             check_room(self._worker, turn, settings)
             record = self.record
             history = self.record.branch(turn.parent)
-            request = replace(reply_request(history, turn, settings), suggested=suggested)
+            request = replace(reply_request(history, turn, settings), suggested=suggested, chat_id=record.id)
             turn.settings = asdict(settings) | {
                 "stop": list(settings.stop),
                 "speculation": asdict(speculation),

@@ -36,6 +36,7 @@ def controls() -> dict[str, str]:
         "advanced": [
             _choice("drafter", "Drafter", drafters, "Lookup copies from earlier in the chat."),
             _switch("tree", "Tree", "Auto may try several guesses for one place. A fixed k never does."),
+            _switch("history", "History", "Auto may copy from earlier replies. Wrong guesses stay hidden."),
             _choice("rule", "Acceptance rule", RULES, "The lossy rules change what the model would say."),
             _slider("threshold", "Threshold", 0.01, 1, 0.01, "The least q at which a guess is kept."),
         ],

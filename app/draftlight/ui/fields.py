@@ -95,6 +95,7 @@ FIELDS = {
     "auto_k": Field(True, _switch),
     "k": Field(USUAL_K, partial(_slider, lambda k: check_number("k", k, 1, MAX_K, whole=True))),
     "tree": Field(Speculation().tree, _switch),
+    "history": Field(Speculation().history, _switch),
     "drafter": Field("auto", partial(_choice, "The drafter", DRAFTERS)),
     "rule": Field(USUAL, partial(_choice, "The rule", (USUAL, *(r for r in RULES if r != "exact")))),
     "threshold": Field(DEFAULT_THRESHOLD, partial(_slider, lambda value: Speculation(threshold=value))),

@@ -155,6 +155,7 @@ class TabSettings:
             self._value("rule"),
             self._value("threshold"),
             tree=self._value("tree"),
+            history=self._value("history"),
         )
 
     def reply(self, system: str | None, preset: ChatPreset | None = None) -> ReplySettings:

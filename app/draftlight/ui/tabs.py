@@ -129,6 +129,7 @@ class Tabs:
             self.keeper.delete(chat_id)
             if conversation := self._open.pop(chat_id, None):
                 conversation.stop()
+            self.worker.forget(chat_id)
             for tab in self._by_id.values():
                 if tab.conversation is conversation:
                     tab.show(self.new_chat())

@@ -59,8 +59,11 @@ def decode_tok_s(runs: Iterable[Run]) -> float | None:
 
 
 def lanes_for(chosen: Speculation, lengths: Iterable[int], sampling: Sampling) -> list[Lane]:
-    """Gives plain decoding, the fixed lengths, and then the chosen one. All share one rule."""
-    chosen = chosen.with_rule(sampling)
+    """Gives plain decoding, the fixed lengths, and then the chosen one. All share one rule.
+
+    None has history, or it could copy another lane's reply to the same prompt.
+    """
+    chosen = replace(chosen.with_rule(sampling), history=False)
     return [*(Lane(replace(chosen, k=k)) for k in sorted({0, *lengths}) if k != chosen.k), Lane(chosen)]
 
 

@@ -18,6 +18,7 @@ from draftlight_backend.requests import MAX_K, LoadOptions, Sampling
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.speculation.decode import fixed_rounds
 from draftlight_backend.speculation.drafters.interface import Drafter
+from draftlight_backend.speculation.drafters.model import NetworkDrafter
 from draftlight_backend.speculation.pair import Pair
 from draftlight_backend.steps.interface import Pass
 from draftlight_backend.steps.step import Step
@@ -130,7 +131,7 @@ def time_shape(
     prefills = _time_prefills(target)
 
     report(Progress("Timing rounds"))
-    _, draft, *trained = pair.drafters
+    draft, *trained = (each for each in pair.drafters if isinstance(each, NetworkDrafter))
     plain_ms = _round_ms(pair, draft, 0, sampling)
     rounds = [round_cost(k, _round_ms(pair, draft, k, sampling), plain_ms) for k in SWEPT_LENGTHS]
     drafters = [_drafter_cost(pair, each, sampling, plain_ms) for each in (draft, *trained)]

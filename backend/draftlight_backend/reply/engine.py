@@ -51,7 +51,7 @@ class ReplyEngine:
             can_switch_thinking=self.template.can_switch_thinking,
             on_cpu=paths.plan.uses_cpu,
             reason=paths.plan.reason,
-            drafters=tuple(drafter.name for drafter in self.pair.drafters),
+            drafters=tuple(each.name for each in self.pair.drafters if not each.quotes_other_chats),
             reasons=self.template.reasoning_tags is not None,
             call_format=self.template.call_format,
             efforts=self.template.efforts,
@@ -68,6 +68,9 @@ class ReplyEngine:
     def whole_prompt(self, request: Request) -> tuple[int, ...]:
         """Checks a request, and gives its prompt's ids with nothing left out. Any thread may call it."""
         return tuple(self._preparer.prepare(request, self.pair.target.context, may_leave_out=False).prompt)
+
+    def forget(self, chat_id: str) -> None:
+        self.pair.history.forget(chat_id)
 
     @torch.inference_mode()
     def reply(self, request: Request, steering: Steering) -> Iterator[Event]:
@@ -88,6 +91,7 @@ class ReplyEngine:
             self.pair.invalidate_caches()
         for runner in self.pair.runners:
             runner.enter_scope(request.cache_scope)
+        self.pair.history.enter_scope(None if request.cold else request.cache_scope)
         yield Started(tuple(prompt), prepared.left_out, sampling, self._num_cached(request, prompt))
         if prepared.left_out:
             yield Notice(LEFT_OUT_NOTICE.format(prepared.left_out))
@@ -96,7 +100,7 @@ class ReplyEngine:
             yield from echo(self.pair, self.tokenizer, prompt, request.logprobs, steering)
 
         limit = min(context if request.max_tokens is None else request.max_tokens, context - len(prompt))
-        length = len(prompt)
+        written: list[int] = []
         shown = ReplyTokens(self.tokenizer, self.template, self.end_tokens, prepared.request, prepared.tail)
         events = decode(
             self.pair,
@@ -118,11 +122,14 @@ class ReplyEngine:
             if event.num_drafted and is_lossy and not tally.lossy_rule:
                 tally.lossy_rule = event.speculation.rule
                 yield Notice(LOSSY_NOTICE.format(tally.lossy_rule))
-            length += len(event.judgement.committed)
-            yield self._round_event(event, shown, tally, len(prompt), length)
+            written += event.judgement.committed
+            yield self._round_event(event, shown, tally, len(prompt), len(prompt) + len(written))
             if shown.has_ended:
                 break
 
+        if steering.speculation.history:
+            self.pair.history.keep(request.chat_id, written)
+        length = len(prompt) + len(written)
         tokens = shown.finish()
         tally.add_tokens(tokens)
         reason: FinishReason = "length" if length == len(prompt) + limit else "cancelled"

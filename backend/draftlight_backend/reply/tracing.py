@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from draftlight_backend.sampling.readout import Evidence, TopTokens
+from draftlight_backend.speculation.drafters.history import HISTORY
 from draftlight_backend.speculation.outcome import Outcome
 from draftlight_backend.traces import Alternative, Candidate, Guess, Trace, spelling
 
@@ -33,11 +34,15 @@ def traces(
         return Guess(spelt(token), evidence.guess_p, evidence.guess_q, chance, number, token)
 
     def alternatives(position: int) -> tuple[Alternative, ...]:
-        """On a GPU a branch may repeat the chain or another branch, and is then named once."""
+        """On a GPU a branch may repeat the chain or another branch, and is then named once.
+
+        A wrong guess from history is left out, since it may quote another chat.
+        """
         *before, token = judgement.committed[: position + 1]
         drafters: dict[int, str] = {}
         for (*ancestors, last), drafter in judgement.alternatives:
-            if ancestors == before and [*before, last] != judgement.drafted[: position + 1]:
+            is_here = ancestors == before and [*before, last] != judgement.drafted[: position + 1]
+            if is_here and (drafter != HISTORY or last == token):
                 drafters.setdefault(last, drafter)
         return tuple(Alternative(spelt(each), name, each == token, each) for each, name in drafters.items())
 

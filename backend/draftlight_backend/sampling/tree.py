@@ -20,6 +20,7 @@ class Node(NamedTuple):
     token: Tensor  # [1], on the device
     lineage: tuple[int, ...]  # the numbers of its ancestors, then its own
     drafter: str
+    estimate: float = 1.0  # the drafter's, of its chance once the reply has come that way
 
 
 class Tried(NamedTuple):
@@ -35,6 +36,12 @@ class Tree(NamedTuple):
 
     def tokens(self) -> Tensor:
         return torch.cat([self.chain.tokens, *(node.token for node in self.nodes)])
+
+    def without_chain(self, drafter: str) -> "Tree":
+        """Makes alternatives of the chain's tokens too. A point mass is accepted just as often that way."""
+        tokens, probabilities = self.chain
+        nodes = [Node(token, tuple(range(n + 1)), drafter) for n, token in enumerate(tokens.split(1))]
+        return Tree(Draft(tokens[:0], probabilities[:0]), [*nodes, *self.nodes])
 
     def parents(self) -> list[int] | None:
         """Gives each token's parent, where -1 is the text so far, or None if there is only the chain."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from draftlight_backend.events import Closed, EngineInfo, Event, Failed, Finished, Stats, Unavailable
 from draftlight_backend.loading.loader import Loader
-from draftlight_backend.requests import Request, Steering
+from draftlight_backend.requests import Request, Speculation, Steering
 from draftlight_models.errors import Cancelled, DraftlightError
 
 from .slot import CLOSED, POLL_S, Attempt, Slot, Status, message_of
@@ -96,6 +96,10 @@ class Worker:
                 return result.result(POLL_S)
         raise Cancelled("Cancelled.")
 
+    def forget(self, chat_id: str) -> None:
+        """Drops what is held of a chat. That waits for the replies before it, since one may be the chat's."""
+        self._queue.put(Task(lambda engine: engine.forget(chat_id), Steering(Speculation()), Future()))
+
     def wait_until_loaded(self) -> EngineInfo:
         return self.slot.wait_until_loaded()
 
@@ -130,7 +134,7 @@ class Worker:
             else:
                 self._run_task(work)
             with self._lock:
-                self._unfinished.remove(work)
+                self._unfinished.discard(work)
             self.slot.plan_again_if_needed()
         self.slot.engine = None
 

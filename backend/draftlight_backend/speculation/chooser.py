@@ -11,8 +11,9 @@ from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.tree import Node, Tree
 from draftlight_backend.sampling.verify import Draft
 
-from .auto.policy import Policy, Situation, choose_nodes, merged
+from .auto.policy import LEAST_READ, Policy, Situation
 from .auto.tracker import CostTracker
+from .auto.trees import choose_nodes, merged
 from .drafters.interface import Drafter, Offer, ShouldContinue
 from .outcome import Generation, Outcome
 from .timings import PlainSpeed
@@ -42,8 +43,10 @@ class DraftChoice:
     def propose(self, tokens: list[int], sampler: Sampler) -> Tree:
         if not self.offer:
             return Tree(sampler.draft(0))
-        chain = self.offer.drafter.propose(tokens, self.k, sampler, self.should_continue)
-        return Tree(chain, self.branch_out(chain) if self.branch_out else ())
+        drafter = self.offer.drafter
+        chain = drafter.propose(tokens, self.k, sampler, self.should_continue)
+        tree = Tree(chain, self.branch_out(chain) if self.branch_out else ())
+        return tree.without_chain(drafter.name) if drafter.quotes_other_chats else tree
 
 
 class Chooser:
@@ -88,7 +91,7 @@ class Chooser:
         branch_out = partial(self._branch_out, generation, offers, chosen) if is_tree and chosen else None
         return DraftChoice(chosen, k, should_continue, to_prefill, given_up + notices, branch_out)
 
-    def learn(self, generation: Generation, choice: DraftChoice, outcome: Outcome) -> None:
+    def learn(self, generation: Generation, choice: DraftChoice, tree: Tree, outcome: Outcome) -> None:
         """Takes note of a round, before its tokens are added to the generation."""
         if not outcome.num_drafted:
             self.plain_speed.record(outcome.context, outcome.timing.total_s)
@@ -105,9 +108,11 @@ class Chooser:
                 outcome.context, offer.drafter.name, k, backlog, outcome.timing.draft_s
             )
         policy.learn(choice.offer, k, outcome.judgement.num_passed, outcome.timing.total_s)
+        if k and not self._sampler.constraint:  # a grammar drops the nodes that it knows to be wrong
+            policy.branch_rates.learn(tree.nodes, outcome.judgement)
         for drafter in self._drafters:
             for match_length, was_right in drafter.hindsight(generation.tokens, outcome.judgement.committed):
-                policy.learn_match(match_length, was_right)
+                policy.learn_match(drafter.name, match_length, was_right)
 
     def _branch_out(
         self, generation: Generation, offers: Sequence[Offer], chosen: Offer, chain: Draft
@@ -123,6 +128,7 @@ class Chooser:
         return choose_nodes(
             policy.chain_chances(chosen, k),
             merged(branches) if can_read else branches,
+            policy.branch_rates,
             generation.max_draft_length,
             partial(policy.rows_that_pay, k, generation.max_tree_size),
         )
@@ -141,17 +147,30 @@ class Chooser:
     ) -> tuple[list[Offer], list[Notice]]:
         """Asks the drafter that is named, or all of them if none is. A reply gets each notice once."""
         named = [drafter for drafter in self._drafters if drafter.answers_to(speculation.drafter)]
-        left_out = self._given_up if speculation.k == AUTO else ()
-        asked = [drafter for drafter in named or self._drafters if drafter.name not in left_out]
-        answers = [drafter.offer(generation.tokens) for drafter in asked]
+        own = [drafter for drafter in self._drafters if not drafter.quotes_other_chats]
+        is_auto = speculation.k == AUTO
+        usual = self._drafters if is_auto and speculation.history else own
+        asked = [drafter for drafter in named or usual if not (is_auto and drafter.name in self._given_up)]
+        answers = [self._ask(drafter, generation, may_skip=is_auto) for drafter in asked]
         if not named and speculation.drafter in NOT_LOADED:
-            source = "the other drafters" if len(self._drafters) > 1 else "context lookup"
+            source = "the other drafters" if len(own) > 1 else "context lookup"
             answers.append(Notice(NOT_LOADED[speculation.drafter].format(source)))
         notices = [
             each for each in answers if isinstance(each, Notice) and each not in generation.notices_given
         ]
         generation.notices_given.update(notices)
         return [each for each in answers if isinstance(each, Offer)], notices
+
+    def _ask(self, drafter: Drafter, generation: Generation, may_skip: bool) -> Offer | Notice:
+        """Under a fixed k a drafter reads everything, since its draft must not hang on what is cached."""
+        tokens = generation.tokens
+        answer = drafter.offer(tokens)
+        if may_skip and isinstance(answer, Offer) and (backlog := answer.num_uncached or 0) > LEAST_READ:
+            most_unread = self.policy().worth_reading(drafter.name, len(tokens), generation.num_remaining)
+            if backlog > most_unread:
+                drafter.skip_ahead(tokens, most_unread)
+                return drafter.offer(tokens)
+        return answer
 
     def _to_prefill(
         self, generation: Generation, offers: list[Offer], chosen: Offer | None, policy: Policy | None

@@ -76,7 +76,7 @@ def play_round(
         drafter = choice.offer.drafter.name
     timing = stopwatch.stop()._replace(host_s=decoder.target.step.host_s)
     outcome = Outcome(judgement, speculation, drafter, len(tokens), timing)
-    decoder.chooser.learn(generation, choice, outcome)
+    decoder.chooser.learn(generation, choice, tree, outcome)
     tokens += judgement.committed
     if constraint:
         constraint.advance(judgement.committed)

@@ -68,8 +68,15 @@ class Outcome:
         origins: list[Origin] = ["accepted"] * self.num_accepted
         if not self.num_drafted:
             origins.append("plain")
-        elif self.num_accepted == self.judgement.num_passed < self.chain_length:
+        elif self._ends_in_rejection:
             origins.append("resampled")
         else:
             origins.append("bonus")
         return origins
+
+    @property
+    def _ends_in_rejection(self) -> bool:
+        """Where there is no chain, the alternatives stand for it."""
+        if self.chain_length:
+            return self.num_accepted == self.judgement.num_passed < self.chain_length
+        return any(list(each.tokens[:-1]) == self.judgement.accepted for each in self.judgement.alternatives)

@@ -13,6 +13,7 @@ from draftlight_backend.running.runner import Runner
 from draftlight_backend.sampling.sampler import Sampler
 
 from .chooser import Chooser
+from .drafters.history import HistoryDrafter
 from .drafters.interface import Drafter
 from .drafters.lookup import LookupDrafter
 from .drafters.model import ModelDrafter
@@ -63,10 +64,11 @@ class Pair(Decoder):
         self.runners = runners
         self.expert_cache = expert_cache
         self.draft = runners[1] if len(runners) > 1 else None
+        self.history = HistoryDrafter()
         models = [model_drafter(self.draft, target, languages)] if self.draft else []
         sampler = Sampler(target.vocabulary, plan.backend.device.place)
         fast_paths = FastPaths(plan, runners, sampler, findings, [each.step for each in trained])
-        super().__init__(target, [LookupDrafter(), *models, *trained], sampler, fast_paths)
+        super().__init__(target, [LookupDrafter(), self.history, *models, *trained], sampler, fast_paths)
 
     def invalidate_caches(self) -> None:
         for runner in self.runners:

@@ -42,7 +42,7 @@ def test_a_draft_with_two_tokens_swapped_counts_as_having_another_vocabulary(pai
     vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
     write_json(path, content)
     engine = load(pair[0], tmp_path)
-    assert type(engine.pair.drafters[1]).__name__ == "TextDrafter"
+    assert type(engine.pair.drafters[-1]).__name__ == "TextDrafter"
     assert reply(engine, "a bab", k=3, limit=20).ids == reply(engine, "a bab", limit=20).ids
 
 

@@ -17,7 +17,7 @@ from draftlight_backend.speculation.auto.policy import Policy
 from draftlight_backend.speculation.drafters import text
 from draftlight_backend.speculation.drafters.retelling import Language
 from draftlight_backend.speculation.drafters.spelling import Speller
-from tests.support.replies import Bytes, always_branching, markov, reply, scripted
+from tests.support.replies import Bytes, always_branching, always_copying, markov, reply, scripted
 
 TOKENS, LENGTH, SAMPLES = 4, 4, 2500
 FEWER = 1000  # a fault that shows in this many samples shows all the more in the rest
@@ -43,10 +43,10 @@ def oracle(logits, tokens, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, repet
     return generation.LogitsProcessorList(stages)(torch.tensor([tokens]), logits[None]).softmax(-1)[0]
 
 
-def fit(drafter, settings, k=2, rule="exact", engine=None, samples=SAMPLES):
+def fit(drafter, settings, k=2, rule="exact", engine=None, samples=SAMPLES, history=False):
     """The chi-square p-value of whole replies against the target, and how many tokens had each origin."""
     engine = engine or scripted(TARGET, DRAFT, vocabulary=TOKENS)
-    options = {"k": k, "rule": rule, "drafter": drafter, "limit": LENGTH, **settings}
+    options = {"k": k, "rule": rule, "drafter": drafter, "limit": LENGTH, "history": history, **settings}
     replies = [reply(engine, bytes(PROMPT).decode(), seed=seed, **options) for seed in range(samples)]
     counts = Counter(tuple(result.ids) for result in replies)
     cells, rare = [], [0, 0.0]
@@ -63,7 +63,10 @@ def fit(drafter, settings, k=2, rule="exact", engine=None, samples=SAMPLES):
     observed, expected = zip(*cells, *([rare] if rare[1] else []), strict=True)
     origins = Counter(origin for result in replies for origin in result.origins)
     origins.update(
-        "won" for result in replies for event in result.events if getattr(event, "alternatives_won", 0)
+        "history" if event.drafter == "history" else "won"
+        for result in replies
+        for event in result.events
+        if getattr(event, "alternatives_won", 0)
     )
     return chisquare(observed, expected, sum_check=False).pvalue, origins
 
@@ -103,7 +106,7 @@ class Letters(Bytes):
 def test_a_draft_with_another_vocabulary_is_exact_unless_its_p_is_misreported(monkeypatch):
     engine = scripted(TARGET, DRAFT, vocabulary=TOKENS)
     languages = [Language(Speller(each, TOKENS), each) for each in (Letters("ab"), Letters("bc"))]
-    engine.pair.drafters[1] = text.TextDrafter(engine.pair.draft, *languages)
+    engine.pair.drafters[-1] = text.TextDrafter(engine.pair.draft, *languages)
     p_value, origins = fit("model", SETTINGS["untruncated"], engine=engine, samples=800)
     assert p_value > 0.01 and min(origins.values()) > 30
     monkeypatch.setattr(text, "point_masses", lambda tokens, size: torch.full((len(tokens), size), 1 / size))
@@ -129,6 +132,17 @@ def test_trees_are_exact(monkeypatch, rule, settings):
     always_branching(monkeypatch, k=1, most_nodes=4)
     p_value, origins = fit("auto", SETTINGS[settings], k="auto", rule=rule)
     assert p_value > 0.01 and origins["won"] > 300
+
+
+def test_drafts_from_history_are_exact(monkeypatch):
+    always_copying(monkeypatch)
+    engine = scripted(TARGET, vocabulary=TOKENS)
+    engine.pair.history.enter_scope("app")
+    for earlier in itertools.product(range(3), repeat=2):
+        engine.pair.history.keep("", [*PROMPT, *earlier, *earlier])
+    monkeypatch.setattr(engine.pair.history, "keep", lambda chat, reply: None)
+    p_value, origins = fit("auto", SETTINGS["truncated"], "auto", engine=engine, history=True)
+    assert p_value > 0.01 and origins["history"] > 300
 
 
 def resampling_from_q(draft, target, uniforms):

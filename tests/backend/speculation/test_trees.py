@@ -5,8 +5,10 @@ import torch
 
 from draftlight_backend.events import Round
 from draftlight_backend.requests import Speculation
-from draftlight_backend.speculation.auto.policy import choose_nodes, merged
+from draftlight_backend.speculation.auto import acceptance
+from draftlight_backend.speculation.auto.trees import BranchRates, choose_nodes, merged
 from draftlight_backend.speculation.drafters.interface import Branch
+from draftlight_backend.speculation.drafters.model import USUAL_SHARES
 from draftlight_backend.traces import Alternative
 from draftlight_models.errors import DraftlightError
 from tests.support.replies import PROMPT, VOCABULARY, always_branching, markov, reply, says, scripted
@@ -95,9 +97,23 @@ def test_the_likeliest_nodes_come_first_and_after_their_parents():
         Branch(1, torch.tensor([20, 21, 22]), [0.4, 0.9, 0.1], "lookup"),  # 0.45 * 0.4, and so on
         Branch(2, torch.tensor([30, 31]), [0.2, 1.0], "lookup"),  # 0.45 * 0.2; the second is too deep
     ]
-    nodes = choose_nodes([0.9, 0.5], branches, 3, len)
+    nodes = choose_nodes([0.9, 0.5], branches, BranchRates(), 3, len)
     expected = [(20, (0, 2)), (21, (0, 2, 3)), (30, (0, 1, 4)), (10, (5,))]
     assert [(int(node.token), node.lineage) for node in nodes] == expected
+
+
+def test_the_chances_of_branches_are_learnt_from_the_rounds(monkeypatch):
+    """The draft's second guess is never right, and its third always is."""
+    monkeypatch.setattr(acceptance, "HOPELESS_ACCEPTANCE", 0)
+    always_branching(monkeypatch, k=1, most_nodes=2)
+    engine = scripted(says("c" * 90), guesses("a" * 90, "b" * 90, "c" * 90))
+    engine.pair.sampler.host_reads_are_free = False
+    reply(engine, k="auto", drafter="model")
+    rates = engine.pair.chooser.policy().branch_rates
+    second, third = (rates.chances(Branch(0, None, [share], "model"))[0] for share in USUAL_SHARES[:2])
+    assert second < 0.1 and third > 0.5
+    always_branching(monkeypatch, k=1, most_nodes=1)
+    assert sum(each.alternatives_won for each in rounds(reply(engine, k="auto", drafter="model"))) > 40
 
 
 def test_two_drafters_that_agree_share_a_row():

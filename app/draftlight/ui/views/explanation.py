@@ -103,6 +103,8 @@ def _verdict(origin: Origin, trace: Trace) -> str:
         chose = "took its likeliest token" if trace.greedy else f"drew this one, which had {share(trace.q)}"
         if trace.alternatives:
             return f"Only alternatives were tried here. The target {chose}."
+        if origin == "resampled" and trace.drafter == "history":
+            return f"History guessed wrong. It may quote another chat, so it is hidden. The target {chose}."
         if origin == "bonus":
             return f"The guesses ran out here, and the same pass gave one more token. The target {chose}."
         return f"Nothing was drafted in this round. The target {chose}."

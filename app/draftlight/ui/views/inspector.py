@@ -90,7 +90,7 @@ def _winner(trace: Trace) -> str:
 def _alternatives(trace: Trace, offer: Offer) -> str:
     items = ""
     for each in trace.alternatives:
-        source = f"<small>{'from lookup' * (each.drafter == 'lookup')}</small>"
+        source = f"<small>{f'from {each.drafter}' * (each.drafter in ('lookup', 'history'))}</small>"
         html = f"<code>{escape(visible(each.text))}</code>{source}{'<b>won</b>' * each.won}"
         items += f"<li{' data-won' * each.won}>{offer(each, html)}</li>"
     return f'<div class="dl-alternatives"><h4>Alternatives tried</h4><ol>{items}</ol></div>' if items else ""

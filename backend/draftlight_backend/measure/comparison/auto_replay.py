@@ -20,12 +20,7 @@ from draftlight_backend.sampling.verify import Draft
 from draftlight_backend.speculation.chooser import Chooser
 from draftlight_backend.speculation.drafters.interface import Branch, ChatView, Drafter, Offer, ShouldContinue
 from draftlight_backend.speculation.drafters.lookup import LookupDrafter
-from draftlight_backend.speculation.drafters.model import (
-    CONTEXT_IS_FULL,
-    MODEL_ACCEPTANCE,
-    RUNNER_UP_ACCEPTANCE,
-    USUAL_SHARES,
-)
+from draftlight_backend.speculation.drafters.model import CONTEXT_IS_FULL, MODEL_ACCEPTANCE, USUAL_SHARES
 from draftlight_backend.speculation.outcome import Generation, Outcome
 from draftlight_backend.speculation.pair import Decoder
 
@@ -80,7 +75,7 @@ class ReplayedDrafter(Drafter):
         drafted = self._drafted[len(tokens) - self._start :][: len(chain.tokens) * is_own]
         for depth, token in enumerate(drafted):
             for (other, share), usual in zip(token.runners_up.items(), USUAL_SHARES, strict=False):
-                chance = RUNNER_UP_ACCEPTANCE * (share if can_read else usual)
+                chance = share if can_read else usual
                 yield Branch(depth, upload([other], chain.tokens.device), [chance], self.name)
 
 
@@ -124,9 +119,8 @@ def auto_speedup(
             draft_s = costs.drafts[offer.drafter.name].seconds(k, offer.num_uncached or 0) if offer else 0
             timing = Timing(draft_s, verify[k + len(draft.nodes)])
             seconds += 0 if generation.at_first_token else timing.total_s
-            chooser.learn(
-                generation, choice, Outcome(judgement, speculation, None, len(generation.tokens), timing)
-            )
+            outcome = Outcome(judgement, speculation, None, len(generation.tokens), timing)
+            chooser.learn(generation, choice, draft, outcome)
             generation.tokens += judgement.committed
     return verify[0] * sum(len(each.reply) - 1 for each in replies) / seconds
 

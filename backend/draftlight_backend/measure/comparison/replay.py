@@ -20,8 +20,8 @@ from draftlight_backend.sampling.probabilities import (
 )
 from draftlight_backend.speculation.chooser import LEAST_ACCEPTANCE
 from draftlight_backend.speculation.decode import fixed_rounds
+from draftlight_backend.speculation.drafters.copying import match_acceptance
 from draftlight_backend.speculation.drafters.interface import ChatView
-from draftlight_backend.speculation.drafters.lookup import match_acceptance
 from draftlight_backend.speculation.drafters.retelling import Languages, RetokenizedChat
 from draftlight_backend.speculation.drafters.spelling import whole_characters
 from draftlight_backend.speculation.drafters.suffixes import SuffixIndex

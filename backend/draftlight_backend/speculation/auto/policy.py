@@ -6,21 +6,27 @@ exact. Of the drafters that run a network, the one with the best rate leads, and
 Copying is weighed against the leader in every round.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
-from operator import attrgetter, mul
+from operator import attrgetter
 from typing import NamedTuple
 
-from draftlight_backend.planning.costs import DraftCosts, Prospect, stop_chances
+from draftlight_backend.planning.costs import DraftCosts, Prospect
 from draftlight_backend.requests import MAX_K
-from draftlight_backend.sampling.tree import Node
 
-from ..drafters.interface import Branch, Offer
-from ..drafters.lookup import MATCH_ACCEPTANCES, MATCH_BORDERS
+from ..drafters.copying import MATCH_ACCEPTANCES, MATCH_BORDERS
+from ..drafters.interface import Offer
 from .acceptance import DrafterStats, GroupedRates, NetworkRates
 from .tracker import CostTracker
+from .trees import BranchRates
 
 BACKLOG_ROUNDS = 32  # a drafter takes the lead only if this many rounds would repay reading its backlog
+# A drafter's reading may take this share of the time that plain decoding would take over a usual reply.
+READING_SHARE = 0.25
+USUAL_REPLY = 256  # tokens
+LEAST_READ = 256
 
 
 class Situation(NamedTuple):
@@ -34,9 +40,11 @@ class Policy:
     def __init__(self, tracker: CostTracker) -> None:
         self.tracker = tracker
         self.stats: dict[str, DrafterStats] = {}  # by the drafter's name
-        self._match_rates = {
-            greedy: GroupedRates(MATCH_BORDERS, MATCH_ACCEPTANCES, 60) for greedy in (False, True)
-        }
+        # Rates are kept apart for greedy replies, and those of matches for each drafter.
+        self._match_rates: defaultdict[tuple[str, bool], GroupedRates] = defaultdict(
+            partial(GroupedRates, MATCH_BORDERS, MATCH_ACCEPTANCES, 60)
+        )
+        self._branch_rates = {greedy: BranchRates() for greedy in (False, True)}
         self._leader: str | None = None
         # `choose` sets the rest for each round.
         self._greedy = True
@@ -46,6 +54,10 @@ class Policy:
         self._confidences: list[float] = []
         self.is_probing = False
 
+    @property
+    def branch_rates(self) -> BranchRates:
+        return self._branch_rates[self._greedy]
+
     def choose(self, offers: Sequence[Offer], situation: Situation) -> tuple[Offer | None, int]:
         """Returns the offer to take and the longest draft to ask for. A length of 0 decodes plainly."""
         networks = [offer for offer in offers if offer.runs_network]
@@ -54,7 +66,7 @@ class Policy:
         if self.tracker.plain_is_stale() or not longest:
             return None, 0
 
-        copies = [(offer, self._best_copy(offer, leader, longest)) for offer in offers if offer.match_length]
+        copies = [(offer, self._best_copy(offer, leader, longest)) for offer in _with_matches(offers)]
         chosen, prospect = max(
             copies, key=lambda copy: self._value(copy[1]), default=(None, self._costs.plain)
         )
@@ -71,6 +83,12 @@ class Policy:
             return chosen, prospect.k
         self._running = leader
         return leader, min(longest, leader.max_length) if situation.reads_confidence else prospect.k
+
+    def worth_reading(self, drafter: str, context: int, num_remaining: int) -> int:
+        """Says how many tokens of its backlog a drafter should read."""
+        costs = self.tracker.forecast(context)
+        seconds = READING_SHARE * min(num_remaining, USUAL_REPLY) * costs.verify[0]
+        return max(int(seconds / max(costs.drafts[drafter].read_s, 1e-9)), LEAST_READ)
 
     def should_continue(self, confidence: float) -> bool:
         """Takes the drafter's confidence in its latest token, and says whether another would pay."""
@@ -96,7 +114,7 @@ class Policy:
     def chain_chances(self, offer: Offer, k: int) -> list[float]:
         """Gives the chance that each token of the offer's chain passes, once those before it have."""
         if not offer.runs_network:
-            rates = self._match_rates[self._greedy]
+            rates = self._match_rates[offer.drafter.name, self._greedy]
             return [rates.at(offer.match_length + index).value for index in range(k)]
         known = [self._rates(offer).by_confidence.at(each).value for each in self._confidences[:k]]
         return known + [self._rates(offer).overall.value] * (k - len(known))
@@ -121,9 +139,9 @@ class Policy:
                 stats.probe_budget_s += cost_s
         stats.count(self._greedy, num_drafted, num_accepted, self._confidences)
 
-    def learn_match(self, length: int, was_right: bool) -> None:
+    def learn_match(self, drafter: str, length: int, was_right: bool) -> None:
         """Whether a copy would have been right costs nothing to see, so copying needs no probes."""
-        self._match_rates[self._greedy].at(length).add(was_right)
+        self._match_rates[drafter, self._greedy].at(length).add(was_right)
 
     def _begin_round(self, networks: Sequence[Offer], situation: Situation) -> Offer | None:
         """Works out the best rate on offer, and returns its drafter if that beats plain decoding."""
@@ -154,7 +172,8 @@ class Policy:
     def _best_copy(self, offer: Offer, leader: Offer | None, longest: int) -> Prospect:
         # Copying is free, but the leader will have to read the copied tokens later.
         copying = DraftCosts(step_s=self._draft_costs(leader).read_s if leader else 0)
-        return max(self._costs.prospects(copying, self.chain_chances(offer, longest)), key=self._value)
+        chances = self.chain_chances(offer, min(longest, offer.max_length))
+        return max(self._costs.prospects(copying, chances), key=self._value)
 
     def _start_probe(self, offer: Offer, longest: int) -> int:
         """Spends the drafter's budget on a probe if it is enough for one, and gives that one's length."""
@@ -194,39 +213,7 @@ class Policy:
         return self._stats_of(offer).rates_by_greedy[self._greedy]
 
 
-def choose_nodes(
-    chain_chances: Sequence[float],
-    branches: Sequence[Branch],
-    max_depth: int,
-    rows_that_pay: Callable[[Sequence[float]], int],
-) -> list[Node]:
-    """Grows a tree from a chain, likeliest alternative first, for as long as another row pays."""
-    ends_at = stop_chances(chain_chances)
-    # Chances fall along a branch and the sort is stable, so a node never comes before its parent.
-    ranked = [
-        (ends_at[branch.depth] * chance, which, index)
-        for which, branch in enumerate(branches)
-        for index, chance in enumerate(accumulate(branch.chances[: max_depth - branch.depth], mul))
-    ]
-    ranked.sort(key=lambda candidate: -candidate[0])
-
-    lineages = [tuple(range(branch.depth)) for branch in branches]
-    nodes: list[Node] = []
-    for _, which, index in ranked[: rows_that_pay([chance for chance, _, _ in ranked])]:
-        lineages[which] += (len(chain_chances) + len(nodes),)
-        branch = branches[which]
-        nodes.append(Node(branch.tokens[index : index + 1], lineages[which], branch.drafter))
-    return nodes
-
-
-def merged(branches: Iterable[Branch]) -> list[Branch]:
-    """Joins branches that start alike, which reads their tokens. Drafters that agree are likelier right."""
-    by_start: dict[tuple[int, int], Branch] = {}
-    for branch in branches:
-        start = (branch.depth, branch.tokens.tolist()[0])
-        if other := by_start.get(start):
-            chance = 1 - (1 - branch.chances[0]) * (1 - other.chances[0])
-            longer = max(branch, other, key=lambda each: len(each.chances))
-            branch = longer._replace(chances=[chance, *longer.chances[1:]])
-        by_start[start] = branch
-    return list(by_start.values())
+def _with_matches(offers: Sequence[Offer]) -> list[Offer]:
+    """History also holds the chat's own replies. Those are left to lookup, whose guesses may be shown."""
+    own = max((offer.match_length for offer in offers if not offer.drafter.quotes_other_chats), default=0)
+    return [offer for offer in offers if offer.match_length > own * offer.drafter.quotes_other_chats]

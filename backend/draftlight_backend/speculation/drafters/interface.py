@@ -51,6 +51,7 @@ class Branch(NamedTuple):
     depth: int  # how many of the chain's tokens come before it
     tokens: Tensor
     # Each token's chance, if the chain ends or fails just at `depth` and the branch is right up to the token.
+    # They need only be rough, since `auto` corrects them by how such branches fare.
     chances: Sequence[float]
     drafter: str
 
@@ -59,6 +60,9 @@ class Drafter(Protocol):
     """A drafter that inherits from this class need only write `name`, `offer` and `propose`."""
 
     name: str  # as the events spell it
+    # If so, its tokens are only ever alternatives, which no rule can let into the text, and a wrong one is
+    # never shown. Only `auto` asks it, since a fixed k must repeat a seed's text.
+    quotes_other_chats: bool = False
 
     def answers_to(self, wanted: str) -> bool:
         """Says whether this value of `--drafter` names it."""
@@ -78,6 +82,10 @@ class Drafter(Protocol):
 
     def offer(self, tokens: list[int]) -> Offer | Notice:
         """Says what it could draft after `tokens`, or why it cannot draft at all."""
+
+    def skip_ahead(self, tokens: list[int], most_unread: int) -> None:
+        """Leaves out enough of the chat, for the rest of this reply, to have about that much to read."""
+        return
 
     def prefill(self, tokens: list[int]) -> Iterable[int]:
         """Reads a backlog of tokens, and yields before each chunk so that the reply can be cancelled."""

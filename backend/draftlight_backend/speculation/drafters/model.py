@@ -13,14 +13,14 @@ from draftlight_backend.speculation.drafters.interface import ChatView
 from draftlight_backend.speculation.timings import measure_draft_model
 from draftlight_backend.steps.interface import Scores
 
+from .excerpt import Excerpt
 from .interface import Branch, Drafter, Offer, ShouldContinue
 from .shortlist import Shortlist
 
 MODEL_ACCEPTANCE = 0.72
 CONTEXT_IS_FULL = Notice("The draft model's context is full, so the reply goes on without it.")
-# Once the draft token is rejected, a runner-up is right about this often for each unit of its share of the
-# remaining probability. On a GPU, where shares cannot be read, the usual share of each rank stands in.
-RUNNER_UP_ACCEPTANCE = 0.9
+# A runner-up's estimate is its share of the probability that the draft token leaves. On a GPU, where shares
+# cannot be read, the usual share of each rank stands in.
 USUAL_SHARES = (0.45, 0.14, 0.07)
 
 
@@ -50,7 +50,7 @@ class NetworkDrafter(Drafter):
             shares = (top[:, 1::2] / others.sum(1, keepdim=True)).nan_to_num(0).tolist()
         for depth, (row, row_shares) in enumerate(zip(runners_up, shares, strict=True)):
             for token, share in zip(row.split(1), row_shares, strict=True):
-                yield Branch(depth, token, [RUNNER_UP_ACCEPTANCE * share], self.name)
+                yield Branch(depth, token, [share], self.name)
 
     def commit(self, judgement: Judgement, scores: Scores) -> None:
         if self._shortlist:
@@ -63,25 +63,35 @@ class ModelDrafter(NetworkDrafter):
     def __init__(self, runner: Runner, shortlist: Shortlist | None = None) -> None:
         super().__init__(shortlist)
         self._runner = runner
+        self._excerpt = Excerpt(runner)
         self._has_run = False  # in this round
 
     def measure_costs(self) -> DraftCosts:
         return measure_draft_model(self._runner)
 
+    def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
+        self._excerpt.num_skipped = 0
+        super().begin_reply(prompt, chat)
+
     def offer(self, tokens: list[int]) -> Offer | Notice:
+        tokens = self._excerpt.of(tokens)
         if len(tokens) > self._runner.context:
             return CONTEXT_IS_FULL
         return Offer(self, MODEL_ACCEPTANCE, num_uncached=self._runner.num_uncached(tokens))
 
+    def skip_ahead(self, tokens: list[int], most_unread: int) -> None:
+        self._excerpt.shorten(tokens, most_unread)
+
     def prefill(self, tokens: list[int]) -> Iterator[int]:
-        return self._runner.prefill(tokens)
+        return self._runner.prefill(self._excerpt.to_read(tokens))
 
     def propose(
         self, tokens: list[int], k: int, sampler: Sampler, should_continue: ShouldContinue | None
     ) -> Draft:
-        longest = min(k, self._runner.context - len(tokens) + 1)
         if self._shortlist:
             self._shortlist.update(tokens)
+        tokens = self._excerpt.to_read(tokens)
+        longest = min(k, self._runner.context - len(tokens) + 1)
         self._has_run = False
         length = num_read = 0
         while True:

@@ -25,7 +25,7 @@ from draftlight_backend.sampling.verify import Draft
 from draftlight_backend.steps.interface import Scores
 
 from .interface import Branch, ChatView, Offer, ShouldContinue
-from .model import CONTEXT_IS_FULL, RUNNER_UP_ACCEPTANCE, ModelDrafter
+from .model import CONTEXT_IS_FULL, ModelDrafter
 from .retelling import Language, RetokenizedChat
 from .shortlist import Shortlist
 from .spelling import LOOK_BACK, whole_characters
@@ -76,13 +76,16 @@ class TextDrafter(ModelDrafter):
         super().begin_reply(prompt, chat)
 
     def offer(self, tokens: list[int]) -> Offer | Notice:
-        ids = self._own_chat(tokens).follow(tokens)
+        ids = self._excerpt.of(self._own_chat(tokens).follow(tokens))
         if len(ids) >= self._runner.context:
             return CONTEXT_IS_FULL
         return Offer(self, TEXT_ACCEPTANCE, num_uncached=self._runner.num_uncached(ids))
 
+    def skip_ahead(self, tokens: list[int], most_unread: int) -> None:
+        super().skip_ahead(self._own_chat(tokens).follow(tokens), most_unread)
+
     def prefill(self, tokens: list[int]) -> Iterator[int]:
-        return self._runner.prefill(self._to_read(tokens)[0])
+        return super().prefill(self._to_read(tokens)[0])
 
     def propose(
         self, tokens: list[int], k: int, sampler: Sampler, should_continue: ShouldContinue | None
@@ -96,6 +99,7 @@ class TextDrafter(ModelDrafter):
             self._own_chat(tokens).settle(len(ids))
         if self._shortlist:
             self._shortlist.update(ids)
+        ids = self._excerpt.to_read(ids)
         room = self._runner.context - len(ids) + 1
         logits = self._runner.score(ids).logits
         if owed:
@@ -126,8 +130,7 @@ class TextDrafter(ModelDrafter):
                         chances[depth, spelt[depth]] = chances.get((depth, spelt[depth]), 0) + share
             text += data
         for (depth, token), share in chances.items():
-            chance = RUNNER_UP_ACCEPTANCE * min(share, 1)
-            yield Branch(depth, upload([token], chain.tokens.device), [chance], self.name)
+            yield Branch(depth, upload([token], chain.tokens.device), [min(share, 1)], self.name)
 
     def commit(self, judgement: Judgement, scores: Scores) -> None:
         """Keeps those of the model's tokens with which the committed text will be spelt."""
