@@ -176,7 +176,7 @@ def _add_reply_flags(parser: argparse.ArgumentParser) -> None:
     add("--drafter", choices=DRAFTERS, help=drafter_help)
     tree_help = "let -k auto also try other likely tokens in the same pass (default: on)"
     add("--tree", action=argparse.BooleanOptionalAction, help=tree_help)
-    history_help = "let -k auto also copy from earlier replies, which are held in memory (default: on)"
+    history_help = "let -k auto also copy from earlier replies, which are held in memory (default: off)"
     add("--history", action=argparse.BooleanOptionalAction, help=history_help)
     rule_help = "default: exact, or coupled with a seed; threshold and strict are lossy"
     add("--rule", choices=RULES, help=rule_help)

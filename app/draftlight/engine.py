@@ -66,7 +66,7 @@ class Engine:
         rule: str | None = None,
         threshold: float = DEFAULT_THRESHOLD,
         tree: bool = True,
-        history: bool = True,
+        history: bool = False,
         max_tokens: int | None = None,
         stop: str | Sequence[str] = (),
         temperature: float | None = None,

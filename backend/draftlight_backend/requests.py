@@ -100,7 +100,7 @@ class Speculation:
     rule: str | None = None  # None leaves it to `with_rule`
     threshold: float = DEFAULT_THRESHOLD  # for the rule of that name
     tree: bool = True  # whether `auto` may draft alternatives
-    history: bool = True  # whether `auto` may copy from earlier replies, and this reply joins them
+    history: bool = False  # whether `auto` may copy from earlier replies, and this reply joins them
 
     def __post_init__(self) -> None:
         if self.k != AUTO and (type(self.k) is not int or not 0 <= self.k <= MAX_K):

@@ -1,8 +1,7 @@
 """Decode and prefill speed of OpenAI-compatible servers on this machine, which take turns at each prompt.
 
 Start the servers first. A lane is a port, followed by any JSON to add to its requests. A lane that shares its
-port with an earlier one finds the prompt cached, so its prefill means nothing. Start Draftlight with
-`--no-history` if two of its lanes use `auto`, or the second would copy the first one's reply.
+port with an earlier one finds the prompt cached, so its prefill means nothing.
 
     python -m tests.measure.against_servers 7860 '7860 {"speculation": {"k": 0}}' 8080
 """

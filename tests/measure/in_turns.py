@@ -1,8 +1,8 @@
 """Decode speed of this checkout and perhaps another, which take turns at each prompt.
 
 Each runs in a process of its own, through the public Python interface. A lane is the JSON of a reply's
-keywords, and the first lane's prefill is the one that is timed. At most one lane may turn history on. Keep
-the machine otherwise quiet.
+keywords, and the first lane's prefill is the one that is timed. At most one lane may turn history on, or
+the second would copy the first one's replies. Keep the machine otherwise quiet.
 
     python -m tests.measure.in_turns --other ../released '{"k": "auto"}' '{"k": 0}' '{"temperature": 0.7}'
 """
@@ -18,8 +18,6 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-# With history, a lane could copy the reply that an earlier lane gave to the same prompt.
-USUAL = {"temperature": 0, "seed": 1, "max_tokens": 96, "history": False}
 
 
 def serve(options):
@@ -33,7 +31,7 @@ def serve(options):
                 print("null", flush=True)
                 continue
             began = time.perf_counter()
-            events = engine.reply(prompt, **{name: USUAL[name] for name in USUAL.keys() & known} | keywords)
+            events = engine.reply(prompt, **{"temperature": 0, "seed": 1, "max_tokens": 96} | keywords)
             stamped = [(time.perf_counter(), each) for each in events if isinstance(each, Round | Finished)]
             rounds = [each for _, each in stamped[1:-1]]
             ids = [token.id for _, each in stamped for token in each.tokens]

@@ -72,7 +72,7 @@ def test_history_forgets_what_is_deleted(tmp_path, monkeypatch, deleted):
 
     def new_chat():
         chat = tabs.new_chat()
-        chat.send("?", [], ReplySettings({"temperature": 0}), Speculation())
+        chat.send("?", [], ReplySettings({"temperature": 0}), Speculation(history=True))
         wait_for(lambda: not chat.running)
         return chat
 

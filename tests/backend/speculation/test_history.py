@@ -13,14 +13,15 @@ from draftlight_backend.speculation.drafters.history import ReplyIndex
 from draftlight_models.errors import DraftlightError
 from tests.support.replies import Reply, always_copying, markov, request, says, scripted
 
+WITH_HISTORY = Speculation(history=True)
 FIRST = "The code is §ZYXWV, so keep it"
 SECOND = "The code is unknown, so keep it"
 
 
-def ask(engine, text, speculation=None, **fields):
+def ask(engine, text, speculation=WITH_HISTORY, **fields):
     engine.pair.target.step.logits_after = says(text)
     asked = replace(request(trace=True), **fields)
-    result = Reply(list(engine.reply(asked, Steering(speculation or Speculation()))))
+    result = Reply(list(engine.reply(asked, Steering(speculation))))
     assert result.text == text
     return result
 
@@ -47,7 +48,7 @@ def test_a_reply_is_drafted_from_an_earlier_one(engine):
 def test_a_wrong_guess_is_counted_but_stands_nowhere_in_the_events(engine, rule):
     ask(engine, FIRST)
     sampling = request(temperature=0.5).sampling
-    result = ask(engine, SECOND, Speculation(rule=rule, threshold=0.001), sampling=sampling)
+    result = ask(engine, SECOND, replace(WITH_HISTORY, rule=rule, threshold=0.001), sampling=sampling)
     at = SECOND.index("unknown")
     assert result.origins[at - 1 : at + 1] == ["accepted", "resampled"]
     assert result.stats.drafted > result.stats.accepted > 10
@@ -66,7 +67,7 @@ def test_a_wrong_branch_from_history_is_hidden_beside_another_drafters_chain(eng
 
 @pytest.mark.parametrize(
     "speculation",
-    [Speculation(history=False), Speculation(4), Speculation(drafter="lookup")],
+    [Speculation(), Speculation(4, history=True), Speculation(drafter="lookup", history=True)],
     ids=["turned off", "a fixed k", "another drafter named"],
 )
 def test_only_auto_asks_it(engine, speculation):
@@ -74,9 +75,7 @@ def test_only_auto_asks_it(engine, speculation):
     assert not from_history(ask(engine, FIRST, speculation))
 
 
-@pytest.mark.parametrize(
-    "first", [{"speculation": Speculation(history=False)}, {"cold": True}, {"cache_scope": "api"}]
-)
+@pytest.mark.parametrize("first", [{"speculation": Speculation()}, {"cold": True}, {"cache_scope": "api"}])
 def test_some_replies_are_out_of_reach(engine, first):
     ask(engine, FIRST, **first)
     assert not from_history(ask(engine, FIRST))
@@ -103,8 +102,7 @@ def test_the_text_is_that_of_plain_decoding(monkeypatch, can_read):
     for seed in range(8):
         asked = request("\0\1", limit=40, temperature=0.6, presence_penalty=0.2, seed=seed)
         auto, plain = (
-            Reply(list(engine.reply(asked, Steering(each))))
-            for each in (Speculation(), Speculation(0, history=False))
+            Reply(list(engine.reply(asked, Steering(each)))) for each in (WITH_HISTORY, Speculation(0))
         )
         assert auto.ids == plain.ids
         copied += from_history(auto)

@@ -95,8 +95,7 @@ class Comparison:
 
     def _answered(self, sample: Sample, pause: Pause) -> Sample:
         run = Run()
-        steering = Steering(Speculation(history=False))
-        for event in self._engine.reply(replace(sample.request, trace=True), steering):
+        for event in self._engine.reply(replace(sample.request, trace=True), Steering(Speculation())):
             pause()
             run.receive(event)
         q = tuple(token.trace.q if token.trace else 1.0 for token in run.tokens)
