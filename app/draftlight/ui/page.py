@@ -65,5 +65,6 @@ def frame() -> gr.Blocks:
 
     with Frame(title="Draftlight", fill_width=True, analytics_enabled=False) as blocks:
         script = f"import('{scripts_route()}/main.js')"
-        gr.HTML(html_template=filled("<!--page.html-->"), apply_default_css=False, js_on_load=script)
+        html = filled("<!--page.html-->").replace("\\", "&#92;")  # the template would take it for an escape
+        gr.HTML(html_template=html, apply_default_css=False, js_on_load=script)
     return blocks  # type: ignore[no-any-return]

@@ -89,6 +89,10 @@ def test_the_settings_begin_with_the_system_prompt_and_the_temperature(page):
     assert ids[:2] == ["system", "temperature"] and not {"rule", "tree", "drafter"} & set(ids)
 
 
+def test_a_hint_keeps_its_backslash(page):
+    expect(page.locator("#stops")).to_contain_text(r"\n is a line break")
+
+
 def test_a_race_reads_the_settings_as_a_message_does(page, app):
     visit(page, app, ChatRecord("A race"))
     page.locator("#message textarea").fill("an ox?")
