@@ -14,11 +14,12 @@ from draftlight_backend.steps.stage import Stage
 from draftlight_backend.steps.static import SPARE_SLOTS
 from draftlight_models.config.layers import AttentionSpec, ExpertsSpec, LayerSpec
 from draftlight_models.kernels.interface import AttentionWeights, Matrix, PostNorm
-from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, MOST_LEVEL, Backlog, DeltaCache, LayerCache
+from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS, Backlog, DeltaCache
 from draftlight_models.kernels.pytorch import TorchKernels, slotted_tensors
 from draftlight_models.network.transformer import Layer, MixerCache, MixtureWeights, mix
 
 from .compare import GRAPH_LIMIT, KERNEL_LIMITS, compare
+from .noise import level_scales, randomised
 
 # These meet every size of tile, so that no kernel is left to compile in the middle of a reply.
 CHECKED_ROWS = (1, 2, 3, 7, 16, MAX_TREE_ROWS, 129)
@@ -48,19 +49,13 @@ def check_moves(stage: Stage) -> float:
     path = [0, 2, 3]
     tensors = slotted_tensors(stage.cache.own)
     generator = torch.Generator(stage.device).manual_seed(0)
-    before = [_randomised(tensor[:, : SHORT_START + 4], generator).clone() for tensor in tensors]
+    before = [randomised(tensor[:, : SHORT_START + 4], generator).clone() for tensor in tensors]
     stage.keep_path(SHORT_START, path)
     kept = [*range(SHORT_START), *(SHORT_START + offset for offset in path)]
     return max(
         compare(tensor[:, : len(kept)], earlier.cpu()[:, kept], GRAPH_LIMIT)
         for tensor, earlier in zip(tensors, before, strict=True)
     )
-
-
-def _randomised(tensor: Tensor, generator: torch.Generator) -> Tensor:
-    if tensor.is_floating_point():
-        return tensor.normal_(generator=generator)
-    return tensor.random_(-MOST_LEVEL, MOST_LEVEL, generator=generator)
 
 
 def _types_in(part: object) -> tuple[str, ...]:
@@ -81,10 +76,8 @@ class _OperationCheck:
         assert isinstance(network.kernels, TorchKernels)
         self._kernels = network.kernels
         for tensor in Cache([stage.cache]).tensors():
-            _randomised(tensor, self._generator)
-        for cache in stage.cache.own:
-            if isinstance(cache, LayerCache) and cache.scales is not None:
-                cache.scales.abs_().mul_(2 / MOST_LEVEL)
+            randomised(tensor, self._generator)
+        level_scales(stage.cache.own)
 
     def matrices(self, rows: int) -> None:
         x = self._noise(rows, self._network.spec.hidden)

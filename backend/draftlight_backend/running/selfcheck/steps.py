@@ -21,6 +21,7 @@ from draftlight_models.network.transformer import Layer, run_layer
 
 from .compare import GRAPH_LIMIT, LAYER_LIMITS, NETWORK_LIMITS, compare, compare_logits
 from .kernels import check_moves
+from .noise import level_scales, randomised
 
 SHORT_START = 19
 
@@ -111,11 +112,12 @@ def check_compiled(step: Step, rows: int) -> float:
 
 
 def _passes(step: Step, rows: int, starts: list[int]) -> Iterator[Pass]:
-    """Chains and trees take turns. The cache is random, since zeros would hide a wrong mask."""
+    """Chains and trees take turns."""
     starts = [max(min(start, step.context - rows), 0) for start in starts]
     for seed, tensor in enumerate(step.cache.tensors(), rows):
         generator = torch.Generator(tensor.device).manual_seed(seed)
-        tensor[:, : max(starts)].normal_(generator=generator)
+        randomised(tensor[:, : max(starts)], generator)
+    level_scales(step.cache.layers)
     chance = random.Random(rows)
     for turn, start in enumerate(starts):
         tokens = upload([chance.randrange(step.vocab_rows) for _ in range(rows)], step.device)
