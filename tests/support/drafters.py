@@ -233,10 +233,14 @@ def write_dflash(root, family="qwen3.5", config=DFLASH):
 
 
 def _near_identity(file):
-    """Convolutions that are wholly random would multiply each rounding error by another."""
+    """Convolutions that are wholly random would multiply each rounding error by another.
+
+    The selector is made strong enough to part its candidates, whose spread is the measure of an error.
+    """
     tensors = {name: each / 4 if "_conv." in name else each.clone() for name, each in load_file(file).items()}
     for name in filter(lambda name: name.endswith("base_kernel"), tensors):
         tensors[name][:, 0] += 1
+    tensors[SELECTOR_TABLES[1]] *= 4
     save_file(tensors, file)
 
 
