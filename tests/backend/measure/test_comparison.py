@@ -82,12 +82,12 @@ def test_auto_is_predicted_as_it_really_plays_on_the_same_clock(monkeypatch):
     costs = CostModel(verify, {"lookup": DraftCosts(), "model": drafting})
     clock, learn = [], Chooser.learn
 
-    def learn_by_the_costs(self, generation, choice, outcome):
+    def learn_by_the_costs(self, generation, choice, tree, outcome):
         k, offer = outcome.chain_length, choice.offer
         draft_s = costs.drafts[offer.drafter.name].seconds(k, offer.num_uncached or 0) if offer else 0
         timing = Timing(draft_s, verify[k + len(outcome.judgement.alternatives)])
         clock.append(timing.total_s)
-        learn(self, generation, choice, replace(outcome, timing=timing))
+        learn(self, generation, choice, tree, replace(outcome, timing=timing))
 
     options = {"limit": 200, "temperature": 0, "frequency_penalty": 0.4}
     predicted, real = {}, {}

@@ -108,7 +108,8 @@ def test_the_chances_of_branches_are_learnt_from_the_rounds(monkeypatch):
     always_branching(monkeypatch, k=1, most_nodes=2)
     engine = scripted(says("c" * 90), guesses("a" * 90, "b" * 90, "c" * 90))
     engine.pair.sampler.host_reads_are_free = False
-    reply(engine, k="auto", drafter="model")
+    for _ in range(4):
+        reply(engine, k="auto", drafter="model")
     rates = engine.pair.chooser.policy().branch_rates
     second, third = (rates.chances(Branch(0, None, [share], "model"))[0] for share in USUAL_SHARES[:2])
     assert second < 0.1 and third > 0.5

@@ -14,8 +14,10 @@ from ..drafters.interface import Branch
 
 # A drafter's estimates fall into groups with these borders. Each rank's usual share is in one of its own.
 ESTIMATE_BORDERS = (0.1, 0.25, 0.5, 0.75)
-PRIOR_WINS = 4.0  # until a group has been expected to win this often, the drafter's word counts for more
-MOST_EXPECTED_WINS = 60.0  # older trials fade
+# Until a group has been expected to win this often, the drafter's word counts for more. With fewer, chance
+# alone moves the rates enough to cost a percent of speed.
+PRIOR_WINS = 16.0
+MOST_EXPECTED_WINS = 120.0  # older trials fade
 
 
 class WinRatio:
