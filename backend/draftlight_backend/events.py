@@ -142,6 +142,7 @@ class Finished:
     reason: FinishReason
     tokens: tuple[Token, ...]  # those that were still held back
     stats: Stats
+    stop: str | None = None  # the stop string that ended it
 
 
 @dataclass(frozen=True)

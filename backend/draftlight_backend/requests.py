@@ -139,6 +139,8 @@ class Request:
     echo: bool = False  # give the prompt's tokens first
     effort: str | None = None  # how hard to reason, for a template that has levels
     cache_scope: str = "app"  # a request reuses only what requests of its own scope have cached
+    prediction: str = ""  # text that lookup may copy from, like `suggested`
+    suffix: str = ""  # with this, the reply is what stands between the raw prompt's text and it
     chat_id: str = ""  # under which the reply can later be forgotten
     template_arguments: dict[str, Any] = field(default_factory=dict, hash=False)  # further variables, as JSON
 
@@ -170,7 +172,7 @@ class Request:
 
     def texts(self) -> list[str]:
         if isinstance(self.raw_prompt, str):
-            return [self.raw_prompt]
+            return [self.raw_prompt, self.suffix]
         messages = [*self.messages, *filter(None, [self.begun])]
         return [text for message in messages for text in message.texts()]
 

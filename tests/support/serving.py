@@ -1,8 +1,11 @@
 """The real server in this process, with a tap on the decoder's events."""
 
+import json
 import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
+
+import httpx
 
 from draftlight.chats.storage.keeper import Keeper
 from draftlight.settings import ReplySettings
@@ -42,6 +45,24 @@ class Tap:
             self.replies[-1].append(event)
             yield event
             wait_for(lambda: len(self.rounds()) != self.hold_at or steering.cancelled)
+
+
+@contextmanager
+def serving_puppet(puppet, **options):
+    with serving(lambda report: puppet.engine, **options) as app:
+        app.worker.wait_until_loaded()
+        app.puppet = puppet
+        yield app
+
+
+def stream_of(app, route, body):
+    """Gives the data of each named event, as it stands on the wire."""
+    with httpx.Client(trust_env=False) as client:
+        frames = client.post(app.address + route, json=body | {"stream": True}).text.split("\n\n")
+    named = [frame.split("\n") for frame in frames if frame and not frame.startswith(":")]
+    events = [json.loads(data.removeprefix("data: ")) for _, data in named]
+    assert [name for name, _ in named] == [f"event: {event['type']}" for event in events]
+    return events
 
 
 @contextmanager

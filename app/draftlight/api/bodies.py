@@ -2,15 +2,15 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError
 
-from draftlight.settings import MAX_STOP_LENGTH, MAX_STOPS, ReplySettings
-from draftlight.validation import Items, StrictModel, first_fault, or_else
+from draftlight.settings import ReplySettings
+from draftlight.validation import first_fault, or_else
 from draftlight_backend.events import EngineInfo
 from draftlight_backend.requests import Request, Sampling, Speculation
 from draftlight_backend.structure import Structure
@@ -19,33 +19,16 @@ from draftlight_models.text.efforts import NO_EFFORT
 from draftlight_models.text.message import Message
 
 from .errors import ApiError
+from .fields import ApiModel, Options, without_nulls
 
 MAX_CHOICES = 128  # for one prompt
 MAX_MESSAGES = 4096
 UNSET = -1  # as llama.cpp's clients write no seed, no top-k and no limit
+STORED_STATE = ("previous_response_id", "conversation")
+NOT_STORED = " No response is stored, so send the whole input each time."
+HOSTED_NOTICE = "The tool {!r} is left out, since only its provider can run it."
 NO_SWITCH_NOTICE = "This model has no thinking switch, so it may reason all the same."
-
-
-def without_nulls(value: object) -> object:
-    return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
-
-
-Json = dict[str, Any]
-Options = Annotated[Json, BeforeValidator(without_nulls), Field(default_factory=dict)]
-Stops = Annotated[
-    Items[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]],
-    Field(max_length=MAX_STOPS),
-    BeforeValidator(lambda given: given if isinstance(given, list) else [given]),
-    or_else(f"should be at most {MAX_STOPS} texts of at most {MAX_STOP_LENGTH} characters each"),
-]
 Checked = TypeVar("Checked", Request, Sampling, Speculation, Structure)
-
-
-class ApiModel(StrictModel):
-    @model_validator(mode="before")
-    @classmethod
-    def _null_is_absent(cls, value: object) -> object:
-        return without_nulls(value)
 
 
 class StreamOptions(ApiModel):
@@ -57,6 +40,13 @@ class Body(ApiModel):
 
     # Fields that would change the answer, with the values that ask for nothing. Unknown fields are ignored.
     UNSUPPORTED: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    PROMPT_FIELD: ClassVar[str] = "messages"
+    FORMAT_FIELD: ClassVar[str] = "response_format"
+    # Clients know an overflow by the provider's own words.
+    OVERFLOW: ClassVar[str] = (
+        "This model's maximum context length is {context} tokens. However, your {field} resulted in {size}, "
+        "which leaves no room to reply."
+    )
 
     n: int = Field(1, ge=1, le=MAX_CHOICES)
     stream: bool = False
@@ -76,6 +66,10 @@ class Body(ApiModel):
     @abstractmethod
     def prompts(self, request: Request, system: str | None) -> tuple[Request, ...]:
         """Adds the protocol's own fields to the request, and gives one for each prompt."""
+
+    def notices(self) -> list[str]:
+        """Says what of the request is left out."""
+        return []
 
     def sampling(self, sampling: Sampling) -> Sampling:
         unset = {"top_k": 0, "seed": None}
@@ -125,7 +119,7 @@ def parse_call(
         raise ApiError(400, f"'speculation' has no field {min(unknown)!r}.", "speculation")
     always_thinks = info.reasons and not info.can_switch_thinking and NO_EFFORT not in info.efforts
     thinks_anyway = always_thinks and prompts[0].messages and prompts[0].thinking is False
-    notices = (NO_SWITCH_NOTICE,) if thinks_anyway else ()
+    notices = (*body.notices(), *([NO_SWITCH_NOTICE] if thinks_anyway else ()))
     return Call(body, prompts, changed(speculation, "speculation", **body.speculation), notices)
 
 
@@ -139,7 +133,8 @@ def _read_body(data: bytes, protocol: type[Body], info: EngineInfo) -> Body:
     check_model(fields.get("model", "default"), info)
     for name, harmless in protocol.UNSUPPORTED.items():
         if name in fields and fields[name] not in harmless:
-            raise ApiError(400, f"'{name}' is not supported on this route.", name, "unsupported_parameter")
+            message = f"'{name}' is not supported on this route.{NOT_STORED * (name in STORED_STATE)}"
+            raise ApiError(400, message, name, "unsupported_parameter")
     try:
         return protocol.model_validate(fields)
     except ValidationError as error:
@@ -163,6 +158,22 @@ def changed(checked: Checked, param: str, /, **changes: Any) -> Checked:
         return replace(checked, **changes)
     except DraftlightError as error:
         raise ApiError(400, str(error), param) from error
+
+
+def left_out_notices(hosted: Iterable[str]) -> list[str]:
+    return [HOSTED_NOTICE.format(kind[:100]) for kind in dict.fromkeys(hosted)]
+
+
+def joined_turns(messages: Iterable[Message]) -> list[Message]:
+    """Some protocols send a turn in pieces, and a template takes it as one message."""
+    chat: list[Message] = []
+    for role, group in groupby(messages, lambda message: message.role):
+        run = list(group)
+        content = "\n\n".join(each.content for each in run if each.content)
+        reasoning = "\n\n".join(each.reasoning for each in run if each.reasoning)
+        calls = tuple(call for each in run for call in each.tool_calls)
+        chat += run if role == "tool" else [Message(role, content, calls, reasoning=reasoning)]
+    return chat
 
 
 def as_chat(messages: list[Message], system: str | None) -> list[Message]:

@@ -1,72 +1,53 @@
-"""This puts the events of a call's replies into OpenAI's shapes, whole or as chunks."""
+"""This puts a call's replies into the shapes of OpenAI's chat and text completions."""
 
 import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from draftlight.figures import stats_json, text_of
-from draftlight_backend.events import Echo, EngineInfo, Event, Finished, Notice, Round, Started, Token
+from draftlight.figures import text_of
+from draftlight_backend.events import Echo, EngineInfo, Event, Finished, Round, Token
 from draftlight_backend.traces import spelling
 
-from .bodies import Call, Json
-from .call_reader import CallPiece, CallReader, Part
-from .traces import logprob_json, traced_json
+from .answers import Answer, Reply
+from .bodies import Call
+from .call_reader import CallPiece
+from .errors import ApiError
+from .fields import Json
+from .traces import logprob_json
 
 
-class Completion(ABC):
-    """A completion is one of an answer's choices. It is given each event of its reply once, in order."""
+class Completion(Reply, ABC):
+    """A completion is one of an answer's choices."""
 
     ID_PREFIX = WHOLE = CHUNK = ""
 
     def __init__(self, call: Call, info: EngineInfo, index: int) -> None:
-        self.tokens: list[Token] = []
-        self.cached = 0
+        super().__init__(call, info)
         self._call = call
         self._index = index
-        self._notices = list(call.notices)
-        self._finished: Finished | None = None
 
     def first_deltas(self) -> list[Json]:
         return []
 
     def deltas(self, event: Event) -> list[Json]:
         """Takes note of the event, and gives the choices of the chunks that tell of it."""
-        match event:
-            case Started():
-                self.cached = event.cached
-            case Notice(text):
-                self._notices.append(text)
-            case Round() | Finished():
-                is_last = isinstance(event, Finished)
-                self.tokens += event.tokens
-                deltas = self._deltas_of(event.tokens, is_last)
-                if isinstance(event, Finished):
-                    self._finished = event
-                    deltas.append(self._choice(self._no_delta(), None, is_last=True))
-                return deltas
-        return []
-
-    def speculation(self) -> Json:
-        assert self._finished
-        figures = stats_json(self._finished.stats) | {"notices": self._notices}
-        del figures["tokens"]  # here that name is the trace's; the count is in `usage`
-        return figures | (
-            {"tokens": list(map(traced_json, self.tokens))} if self._call.body.token_trace else {}
-        )
+        tokens = self.note(event)
+        deltas = self._deltas_of(tokens) if isinstance(event, Round | Finished) else []
+        return deltas + ([self._choice(self._no_delta(), None, is_last=True)] if self.finished else [])
 
     @abstractmethod
     def whole(self) -> Json: ...
 
     @abstractmethod
-    def _deltas_of(self, tokens: Sequence[Token], is_last: bool) -> list[Json]: ...
+    def _deltas_of(self, tokens: Sequence[Token]) -> list[Json]: ...
 
     @abstractmethod
     def _no_delta(self) -> Json: ...
 
     def _reason(self) -> str:
-        assert self._finished
-        return self._finished.reason
+        assert self.finished
+        return self.finished.reason
 
     def _choice(self, fields: Json, logprobs: Json | None, is_last: bool = False) -> Json:
         reason = self._reason() if is_last else None
@@ -81,10 +62,6 @@ class ChatCompletion(Completion):
 
     def __init__(self, call: Call, info: EngineInfo, index: int) -> None:
         super().__init__(call, info, index)
-        structure = call.request.structure
-        self._reader = (
-            CallReader(info.call_format, structure) if structure.callable and info.call_format else None
-        )
         self._content: list[str] = []
         self._calls: list[Json] = []
 
@@ -97,10 +74,8 @@ class ChatCompletion(Completion):
         message = {"role": "assistant", "content": content, **_present(more), "refusal": None}
         return self._choice({"message": message}, self._logprobs(self.tokens), is_last=True)
 
-    def _deltas_of(self, tokens: Sequence[Token], is_last: bool) -> list[Json]:
-        parts: list[Part] = [text_of(tokens)]
-        if self._reader:
-            parts = self._reader.push(text_of(tokens)) + (self._reader.finish() if is_last else [])
+    def _deltas_of(self, tokens: Sequence[Token]) -> list[Json]:
+        parts = self.parts(tokens)
         self._content.append("".join(part for part in parts if isinstance(part, str)))
         texts = _present({"reasoning_content": text_of(tokens, reasoning=True), "content": self._content[-1]})
         deltas = [self._choice({"delta": texts}, self._logprobs(tokens))] if tokens or texts else []
@@ -143,14 +118,14 @@ class TextCompletion(Completion):
     def deltas(self, event: Event) -> list[Json]:
         if isinstance(event, Echo):
             self._echoed = event.tokens
-            return self._deltas_of(event.tokens, is_last=False)
+            return self._deltas_of(event.tokens)
         return super().deltas(event)
 
     def whole(self) -> Json:
         tokens = [*self._echoed, *self.tokens]
         return self._choice({"text": text_of(tokens)}, self._logprobs(tokens, self._start), is_last=True)
 
-    def _deltas_of(self, tokens: Sequence[Token], is_last: bool) -> list[Json]:
+    def _deltas_of(self, tokens: Sequence[Token]) -> list[Json]:
         text = text_of(tokens)
         logprobs = self._logprobs(tokens, self._start + self._streamed)
         self._streamed += len(text)
@@ -174,12 +149,13 @@ class TextCompletion(Completion):
         }
 
 
-class Answer:
+class CompletionAnswer(Answer):
+    LAST_FRAME = "data: [DONE]\n\n"
+
     def __init__(self, kind: type[Completion], call: Call, info: EngineInfo, prompt_tokens: int) -> None:
+        super().__init__(call, info, prompt_tokens)
         self.completions = [kind(call, info, index) for index in range(call.num_choices)]
         self._kind = kind
-        self._call = call
-        self._prompt_tokens = prompt_tokens
         self._head = {
             "id": kind.ID_PREFIX + secrets.token_hex(12),
             "created": int(time.time()),
@@ -205,6 +181,9 @@ class Answer:
                 chunks.append(self._chunk([]) | {"usage": self._usage()})
             chunks[-1]["speculation"] = self.completions[0].speculation()
         return chunks
+
+    def failure(self, error: ApiError) -> Json:
+        return error.body
 
     def _chunk(self, choices: list[Json]) -> Json:
         usage = {"usage": None} if self._call.body.stream_options.include_usage else {}

@@ -10,8 +10,9 @@ from draftlight_backend.requests import MAX_TOP_LOGPROBS, Request
 from draftlight_models.text.efforts import EFFORTS, NO_EFFORT
 from draftlight_models.text.message import Message
 
-from .bodies import MAX_MESSAGES, UNSET, ApiModel, Body, Options, Stops, as_chat, changed
+from .bodies import MAX_MESSAGES, UNSET, Body, as_chat, changed
 from .errors import ApiError
+from .fields import ApiModel, Options, Stops, Words
 from .openai_messages import OpenAiMessage
 from .openai_structure import StructureFields
 
@@ -21,7 +22,6 @@ COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions
 VERBOSITIES = {"low": "Answer very briefly.", "high": "Give thorough and detailed answers."}
 NEVER_SUPPORTED: dict[str, tuple[Any, ...]] = {
     "best_of": (1,),
-    "suffix": ("",),
     "function_call": ("none", "auto"),
     "modalities": (["text"],),
     "typical_p": (1,),
@@ -32,6 +32,7 @@ NEVER_SUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("allowed_token_ids", "chat_template", "grammar", "json_schema", "structural_tag"), ()),
 }
 
+Verbosity = Literal["low", "medium", "high"]
 TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 
 
@@ -39,11 +40,17 @@ class TemplateArguments(ApiModel, extra="allow"):
     enable_thinking: bool | None = None
 
 
+class Prediction(ApiModel):
+    type: Literal["content"] = "content"
+    content: Words = ""
+
+
 class OpenAiBody(Body, StructureFields):
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
     stop: Stops | None = None
     logit_bias: Options
+    prediction: Prediction = Prediction()
     reasoning_effort: Literal[EFFORTS] | None = None  # type: ignore[valid-type]
     chat_template_kwargs: TemplateArguments = TemplateArguments()
 
@@ -56,7 +63,8 @@ class OpenAiBody(Body, StructureFields):
             if (limit := getattr(self, name)) is not None:
                 request = changed(request, name, max_tokens=None if limit == UNSET else limit)
         stop = request.stop if self.stop is None else tuple(filter(None, self.stop))
-        return replace(self._with_thinking(request), stop=stop, structure=self.structure())
+        request = replace(self._with_thinking(request), stop=stop, prediction=self.prediction.content)
+        return replace(request, structure=self.structure())
 
     def _with_thinking(self, request: Request) -> Request:
         """`chat_template_kwargs` is how vLLM and llama.cpp spell it, and that wins."""
@@ -71,20 +79,25 @@ class OpenAiBody(Body, StructureFields):
         return changed(request, "chat_template_kwargs", template_arguments=arguments)
 
 
+def with_verbosity(chat: list[Message], verbosity: Verbosity) -> list[Message]:
+    if not (note := VERBOSITIES.get(verbosity)):
+        return chat
+    first, *rest = chat if chat[0].role == "system" else [Message("system", ""), *chat]
+    return [replace(first, content=f"{first.content}\n\n{note}".lstrip()), *rest]
+
+
 class ChatBody(OpenAiBody):
-    UNSUPPORTED = NEVER_SUPPORTED | {"echo": (False,)}
+    UNSUPPORTED = NEVER_SUPPORTED | {"echo": (False,), "suffix": ("",)}
 
     messages: Items[OpenAiMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
-    verbosity: Literal["low", "medium", "high"] = "medium"
+    verbosity: Verbosity = "medium"
     continue_final_message: bool = False
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
 
     def prompts(self, request: Request, system: str | None) -> tuple[Request, ...]:
         chat = as_chat([each.message(f"messages[{at}]") for at, each in enumerate(self.messages)], system)
-        if note := VERBOSITIES.get(self.verbosity):
-            first = chat.pop(0) if chat[0].role == "system" else Message("system", "")
-            chat.insert(0, replace(first, content=f"{first.content}\n\n{note}".lstrip()))
+        chat = with_verbosity(chat, self.verbosity)
         begun = chat.pop() if self.continue_final_message else None
         if begun and (begun.role != "assistant" or begun.tool_calls or not chat):
             fault = "needs the chat to end with an assistant's reply that calls no tool"
@@ -103,6 +116,7 @@ def _listed(prompt: object) -> object:
 
 
 class TextBody(OpenAiBody):
+    PROMPT_FIELD = "prompt"
     UNSUPPORTED = NEVER_SUPPORTED | {
         "tools": ([],),
         "continue_final_message": (False,),
@@ -116,13 +130,16 @@ class TextBody(OpenAiBody):
     ]
     logprobs: Annotated[TopLogprobs | None, BeforeValidator(lambda top: None if top is False else top)] = None
     echo: bool = False
+    suffix: str = ""
 
     def prompts(self, request: Request, system: str | None) -> tuple[Request, ...]:
         if len(self.prompt) * self.n > MAX_REPLIES:
             raise ApiError(400, f"The number of prompts times 'n' must be at most {MAX_REPLIES:,}.", "prompt")
+        if self.suffix and (self.echo or not all(isinstance(each, str) for each in self.prompt)):
+            raise ApiError(400, "'suffix' needs a prompt of text, and cannot stand beside 'echo'.", "suffix")
         limit = request.max_tokens or COMPLETION_TOKENS
         request = self._with_shared_fields(
-            replace(request, max_tokens=limit, logprobs=self.logprobs, echo=self.echo)
+            replace(request, max_tokens=limit, logprobs=self.logprobs, echo=self.echo, suffix=self.suffix)
         )
         prompts = [each if isinstance(each, str) else tuple(each) for each in self.prompt]
         return tuple(changed(request, "prompt", raw_prompt=prompt) for prompt in prompts)

@@ -2,52 +2,19 @@
 
 from typing import Annotated, Literal
 
-import pydantic_core
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from draftlight.validation import Items, or_else
-from draftlight_backend.structure import BadSchema, checked_json
 from draftlight_models.text.message import Message, ToolCall
 
-from .bodies import ApiModel, Json
 from .errors import ApiError
+from .fields import ApiModel, Arguments, Words
 
 FunctionType = Annotated[Literal["function"], or_else("is not supported: only the type 'function' is")]
 
 
-def _joined(content: object) -> object:
-    return "\n".join(map(_text_of_part, content)) if isinstance(content, list) else content
-
-
-def _text_of_part(part: object) -> str:
-    match part:
-        case {"type": "text", "text": str(words)} | {"type": "refusal", "refusal": str(words)}:
-            return words
-        case {"type": str(kind)} if kind not in ("text", "refusal"):
-            raise ValueError(f"has a part of the type {kind!r}, and only text is supported")
-    raise ValueError('should have parts such as {"type": "text", "text": "…"}')
-
-
-def _arguments(given: object) -> object:
-    """A model's broken call must not stop its chat, but templates take only an object."""
-    arguments = given or {}
-    if isinstance(arguments, str):
-        written = arguments
-        try:
-            arguments = pydantic_core.from_json(written)
-        except ValueError as error:
-            arguments = {"arguments": written}
-            if str(error).startswith("EOF") and written.lstrip().startswith("{"):  # it was cut off
-                arguments = pydantic_core.from_json(written, allow_partial="trailing-strings")
-    try:
-        checked_json(arguments, "it")
-    except BadSchema as error:
-        raise ValueError(f"cannot be used: {error}".removesuffix(".")) from error
-    return arguments
-
-
 class CalledFunction(ApiModel):
-    arguments: Annotated[Json, BeforeValidator(_arguments)] = Field(default_factory=dict)
+    arguments: Arguments
     name: str
 
 
@@ -59,7 +26,7 @@ class OpenAiCall(ApiModel):
 
 class OpenAiMessage(ApiModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[str | None, BeforeValidator(_joined)] = None
+    content: Words | None = None
     name: str = ""
     tool_call_id: str = ""
     tool_calls: Items[OpenAiCall] = Field(default_factory=list)

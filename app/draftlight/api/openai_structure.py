@@ -4,15 +4,15 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from draftlight.validation import Items, or_else
 from draftlight_backend.structure import MAX_TOOLS, Structure
 from draftlight_models.text.message import Tool
-from draftlight_models.text.schemas.reading import KINDS
 
-from .bodies import ApiModel, Json, Options, changed
+from .bodies import changed
 from .errors import ApiError
+from .fields import ApiModel, Json, Options, Parameters
 from .openai_messages import FunctionType
 
 ANY_OBJECT = {"type": "object"}
@@ -29,14 +29,8 @@ VLLM_FORMS = {
 VLLM_SWITCHES = ("json_object", "disable_any_whitespace", "disable_additional_properties")
 
 
-def _object_schema(schema: object) -> object:
-    if isinstance(schema, dict) and schema.get("type") in tuple(KINDS - {"object"}):
-        raise ValueError("should be the schema of an object")
-    return schema or {"type": "object", "properties": {}}
-
-
 class DeclaredFunction(ApiModel):
-    parameters: Annotated[Json, BeforeValidator(_object_schema)] = Field({}, validate_default=True)
+    parameters: Parameters
     description: str = ""
     name: str
     strict: bool = False

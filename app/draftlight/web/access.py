@@ -57,8 +57,8 @@ class Access:
         names = {origin, origin.partition("://")[0] + "://*"}
         return bool(ORIGIN.fullmatch(origin) and names & set(map(_as_sent, self.allowed_origins)))
 
-    def admits_to_api(self, bearer_token: str) -> bool:
-        return self.api_key is None or is_same(bearer_token, self.api_key)
+    def admits_to_api(self, offered: str) -> bool:
+        return self.api_key is None or is_same(offered, self.api_key)
 
 
 def name_in(host_header: str) -> str:

@@ -19,6 +19,9 @@ MAX_FILE_BYTES = 256 << 20  # a long chat with its traces
 API_ROUTES = {
     "/v1/chat/completions": "POST",
     "/v1/completions": "POST",
+    "/v1/responses": "POST",
+    "/v1/messages": "POST",
+    "/v1/messages/count_tokens": "POST",
     "/v1/models": "GET",
     "/health": "GET",
 }
@@ -85,7 +88,7 @@ class Guard:
                 _check_unicode(body)
             receive = _replaying(body, receive)
         except ApiError as error:
-            app = error.response()
+            app = error.response(path)
         await app(scope, receive, send_with_headers)
 
     def _check_source(self, path: str, headers: Headers, is_guest: bool) -> None:
@@ -119,10 +122,10 @@ class Guard:
         method = API_ROUTES.get("/v1/models" if path.startswith("/v1/models/") else path)
         if method is None:
             routes = ", ".join(f"{method} {route}" for route, method in API_ROUTES.items())
-            raise ApiError(
-                404, f"There is no such route. The API has {routes}. A client's base URL must end in /v1."
-            )
-        if not self._access.admits_to_api(_bearer(request)):
+            advice = "A client's base URL must end in /v1, unless it speaks Anthropic's API."
+            raise ApiError(404, f"There is no such route. The API has {routes}. {advice}")
+        offered = (_bearer(request), request.headers.get("x-api-key", ""))
+        if not any(map(self._access.admits_to_api, offered)):
             raise _unauthorised("The API key is missing or wrong.", "invalid_api_key")
         if request.method != method:
             error = ApiError(405, f"This route takes {method} requests.")

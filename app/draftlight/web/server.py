@@ -60,7 +60,7 @@ def create_server(
 
     @app.exception_handler(ApiError)
     async def refuse(request: Request, error: ApiError) -> JSONResponse:
-        return error.response()
+        return error.response(request.url.path)
 
     @app.get("/health")
     async def health() -> JSONResponse:

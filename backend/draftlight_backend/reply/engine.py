@@ -23,6 +23,7 @@ from .prompt import LEFT_OUT_NOTICE
 from .reply_tokens import ReplyTokens
 from .stats import Tally
 
+MOST_COUNTED = 2**22  # tokens
 LOSSY_NOTICE = "The {} rule is lossy: this reply may not follow the model's own distribution."
 
 
@@ -68,6 +69,10 @@ class ReplyEngine:
     def whole_prompt(self, request: Request) -> tuple[int, ...]:
         """Checks a request, and gives its prompt's ids with nothing left out. Any thread may call it."""
         return tuple(self._preparer.prepare(request, self.pair.target.context, may_leave_out=False).prompt)
+
+    def count_tokens(self, request: Request) -> int:
+        """Unlike `whole_prompt`, it also takes a prompt that is far too long, for a client to cut."""
+        return len(self._preparer.prepare(request, MOST_COUNTED, may_leave_out=False).prompt)
 
     def forget(self, chat_id: str) -> None:
         self.pair.history.forget(chat_id)
@@ -137,7 +142,7 @@ class ReplyEngine:
             reason = "stop"
         elif length == context:
             yield Notice(f"The reply was cut off because the context of {context} tokens is full.")
-        yield Finished(reason, tuple(tokens), self._stats(tally, len(prompt), length))
+        yield Finished(reason, tuple(tokens), self._stats(tally, len(prompt), length), shown.stop_string)
 
     def _num_cached(self, request: Request, prompt: list[int]) -> int:
         """The last token is always read again, for its logits, and so is each whose logits are asked for."""

@@ -14,10 +14,12 @@ from draftlight_models.text.message import Message
 from draftlight_models.text.template import ChatTemplate
 from draftlight_models.text.tokenizer import Tokenizer
 
+from .infill import ENDINGS, infill_ids
 from .prompt import Prompt, check_characters, fit_prompt, with_room_to_reply
 from .structuring import Structurer, with_schema_shown
 
 TAIL_TOKENS = 24  # enough to hold a tag that ends the prompt
+PREDICTED_CHARACTERS = 8  # for each token of the context; no reply could get further into a prediction
 
 
 class Prepared(NamedTuple):
@@ -47,6 +49,11 @@ class Preparer:
 
     def prepare(self, request: Request, context: int, may_leave_out: bool) -> Prepared:
         request = replace(request, messages=with_schema_shown(request))
+        if request.suffix:
+            endings = tuple(
+                name for name in ENDINGS if name in self._tokenizer.controls | self._tokenizer.added
+            )
+            request = replace(request, stop=request.stop + endings)
         is_whole = request.raw_prompt is not None or not may_leave_out
         if is_whole and not isinstance(request.raw_prompt, tuple):
             check_characters(request.texts(), context)
@@ -64,6 +71,9 @@ class Preparer:
         num_system = sum(message.role == "system" for message in request.messages[:1])
         kept = request.messages[:num_system] + request.messages[num_system + left_out :]
         suggested = tuple(self._in_vocabulary(request.suggested))
+        if request.prediction:
+            predicted = self._tokenizer.encode([request.prediction[: PREDICTED_CHARACTERS * context]])
+            suggested += tuple(token for token in predicted[:context] if token < self._vocabulary)
         chat = ChatView(kept, self._thinking(request), reply_start, suggested, request.structure.tools)
         self._in_vocabulary([token for token, _ in request.logit_bias], "The token ids of logit_bias")
         constraint, notices = self._structurer.constraint(request, tail, self._thinking(request))
@@ -75,6 +85,8 @@ class Preparer:
             return self._in_vocabulary(request.raw_prompt)
         if request.raw_prompt is None:
             return self._chat_ids(request, request.messages)
+        if request.suffix:
+            return infill_ids(self._tokenizer, request.raw_prompt, request.suffix)
         return self._template.raw_ids(request.raw_prompt)
 
     def _chat_ids(self, request: Request, messages: Sequence[Message]) -> list[int]:

@@ -47,6 +47,10 @@ class ReplyTokens:
     def has_ended(self) -> bool:
         return self.met_end_token or self._turn_end.stopped or self._stops.stopped
 
+    @property
+    def stop_string(self) -> str | None:
+        return self._stops.found
+
     def read(self, outcome: Outcome, round_number: int, greedy: bool) -> Shown:
         tokens: list[Token] = []
         spell = self._tokenizer.token_bytes

@@ -9,10 +9,14 @@ from draftlight_backend.events import Token
 class StopStrings:
     def __init__(self, stop: Sequence[str], controls: Mapping[str, int]) -> None:
         """A control token has no text, but it matches its name if a stop string holds that name."""
-        self.stopped = False
+        self.found: str | None = None
         self._stop = stop
         self._names = {token: name for name, token in controls.items() if any(name in each for each in stop)}
         self._held: list[Token] = []
+
+    @property
+    def stopped(self) -> bool:
+        return self.found is not None
 
     def push(self, token: Token) -> list[Token]:
         """Returns the tokens whose text is now final.
@@ -39,12 +43,13 @@ class StopStrings:
 
     def finish(self) -> list[Token]:
         """Returns what was held back, up to any stop string."""
-        room = self._earliest_stop(self._held_text())
+        text = self._held_text()
+        room = self._earliest_stop(text)
         held = self._held
         self._held = []
         if room is None:
             return held
-        self.stopped = True
+        self.found = next(stop for stop in self._stop if text.startswith(stop, room))
         released = []
         for token in held:
             if room > 0:

@@ -20,7 +20,7 @@ from tests.support.serving import serving
 HI = {"role": "user", "content": "Hi"}
 TOOLS = [WEATHER.declaration()]
 # OpenAI's fields that leave the reply as it is.
-WITHOUT_EFFECT = {"metadata", "prediction", "safety_identifier", "service_tier", "store", "user"}
+WITHOUT_EFFECT = {"metadata", "safety_identifier", "service_tier", "store", "user"}
 
 
 @pytest.fixture(scope="module")
