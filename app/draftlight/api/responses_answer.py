@@ -43,7 +43,7 @@ class ResponseAnswer(BlockAnswer):
 
     def _opened(self, block: Block) -> list[Json]:
         self._num_sent = 0
-        item = self._item(block, "in_progress") | ({} if block.kind == "call" else {"content": []})
+        item: Json = self._item(block, "in_progress") | ({} if block.kind == "call" else {"content": []})
         added = self._event("output_item.added", output_index=block.index, item=item)
         if block.kind == "call":
             return [added]
