@@ -18,7 +18,7 @@ from .traces import traced_json
 BlockKind = Literal["reasoning", "text", "call"]
 
 
-class Reply:
+class ReplySoFar:
     """What is known so far of one reply."""
 
     def __init__(self, call: Call, info: EngineInfo) -> None:
@@ -106,7 +106,7 @@ class BlockAnswer(Answer):
 
     def __init__(self, call: Call, info: EngineInfo, prompt_tokens: int) -> None:
         super().__init__(call, info, prompt_tokens)
-        self._reply = Reply(call, info)
+        self._reply = ReplySoFar(call, info)
         self._blocks: list[Block] = []
 
     def chunks(self, index: int, event: Event) -> list[Json]:

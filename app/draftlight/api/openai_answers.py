@@ -9,7 +9,7 @@ from draftlight.figures import text_of
 from draftlight_backend.events import Echo, EngineInfo, Event, Finished, Round, Token
 from draftlight_backend.traces import spelling
 
-from .answers import Answer, Reply
+from .answers import Answer, ReplySoFar
 from .bodies import Call
 from .call_reader import CallPiece
 from .errors import ApiError
@@ -17,7 +17,7 @@ from .fields import Json
 from .traces import logprob_json
 
 
-class Completion(Reply, ABC):
+class Completion(ReplySoFar, ABC):
     """A completion is one of an answer's choices."""
 
     ID_PREFIX = WHOLE = CHUNK = ""
