@@ -12,7 +12,7 @@ from draftlight_backend.structure import MAX_TOOLS, Structure
 from draftlight_models.text.efforts import EFFORTS
 from draftlight_models.text.message import Message, Tool, ToolCall
 
-from .bodies import MAX_MESSAGES, Body, as_chat, changed, joined_turns, left_out_notices
+from .bodies import MAX_MESSAGES, Body, as_chat, changed, joined_turns, left_out_notices, with_tool_choice
 from .errors import ApiError
 from .fields import ApiModel, Arguments, Json, Parameters, Stops, Words, only_types
 
@@ -23,6 +23,7 @@ BLOCKS_BY_ROLE = {
     "user": ("text", "tool_result"),
     "assistant": ("text", "thinking", "redacted_thinking", "tool_use"),
 }
+CHOICE_MODES = {"auto": "auto", "any": "required", "tool": "named", "none": "none"}
 BUDGET_NOTICE = "'budget_tokens' is not enforced. Only 'max_tokens' limits the reasoning."
 
 
@@ -145,11 +146,7 @@ class MessagesBody(Body):
             if tool.type == "custom"
         )
         choice = self.tool_choice
-        is_single = choice.disable_parallel_tool_use or choice.type == "tool"
-        return changed(
-            changed(structure, "tools", tools=tools),
-            "tool_choice",
-            must_call=choice.type in ("any", "tool"),
-            allowed={"none": (), "tool": (choice.name,)}.get(choice.type),
-            parallel_calls=False if is_single else None,
-        )
+        parallel_calls = False if choice.disable_parallel_tool_use else None
+        structure = changed(structure, "tools", tools=tools, parallel_calls=parallel_calls)
+        names = [choice.name] if choice.type == "tool" else None
+        return with_tool_choice(structure, CHOICE_MODES[choice.type], names)

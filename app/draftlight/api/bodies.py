@@ -160,6 +160,18 @@ def changed(checked: Checked, param: str, /, **changes: Any) -> Checked:
         raise ApiError(400, str(error), param) from error
 
 
+def with_tool_choice(structure: Structure, mode: str, names: Iterable[str] | None = None) -> Structure:
+    """`mode` is none, auto or required, or "named" for exactly one call. `names` narrows the tools."""
+    allowed = None if names is None else tuple(dict.fromkeys(names))
+    return changed(
+        structure,
+        "tool_choice",
+        must_call=mode in ("required", "named"),
+        allowed=() if mode == "none" else allowed,
+        parallel_calls=False if mode == "named" else structure.parallel_calls,
+    )
+
+
 def left_out_notices(hosted: Iterable[str]) -> list[str]:
     return [HOSTED_NOTICE.format(kind[:100]) for kind in dict.fromkeys(hosted)]
 

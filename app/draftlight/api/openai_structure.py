@@ -10,7 +10,7 @@ from draftlight.validation import Items, or_else
 from draftlight_backend.structure import MAX_TOOLS, Structure
 from draftlight_models.text.message import Tool
 
-from .bodies import changed
+from .bodies import changed, with_tool_choice
 from .errors import ApiError
 from .fields import ApiModel, Json, Options, Parameters
 from .openai_messages import FunctionType
@@ -57,6 +57,13 @@ class NamedSchema(ApiModel):
     description: str = ""
     strict: bool = False
 
+    def structure(self, param: str, place: str) -> Structure:
+        """`place` says where this stands within the field `param`, if not at its top."""
+        if self.definition is None:
+            raise ApiError(400, f"'{param}{place}.schema' is missing.", param)
+        details = {"name": self.name, "description": self.description, "strict": self.strict}
+        return changed(Structure(), param, schema=self.definition, **details)
+
 
 class ResponseFormat(ApiModel):
     type: object = None
@@ -65,17 +72,13 @@ class ResponseFormat(ApiModel):
 
     def structure(self) -> Structure:
         param = "response_format"
-        named = self.json_schema
         match self.type:
             case "text":
                 return Structure()
             case "json_object":
                 return changed(Structure(), param, schema=self.definition, strict=False)
-            case "json_schema" if named.definition is None:
-                raise ApiError(400, f"'{param}.json_schema.schema' is missing.", param)
             case "json_schema":
-                details = named.model_dump(exclude={"definition"})
-                return changed(Structure(), param, schema=named.definition, **details)
+                return self.json_schema.structure(param, ".json_schema")
         raise ApiError(400, f"The type of '{param}' must be text, json_object or json_schema.", param)
 
 
@@ -92,17 +95,15 @@ class StructureFields(ApiModel, extra="allow"):
         structure = self._with_vllm_fields(self.response_format.structure())
         tools = tuple(Tool(**dict(tool.function)) for tool in self.tools)
         structure = changed(structure, "tools", tools=tools, parallel_calls=self.parallel_tool_calls)
-        return changed(structure, "tool_choice", **self._chosen_tools())
-
-    def _chosen_tools(self) -> Json:
         match self.tool_choice:
             case OpenAiTool(function=function):
-                return {"must_call": True, "allowed": (function.name,), "parallel_calls": False}
+                return with_tool_choice(structure, "named", [function.name])
             case AllowedChoice(allowed_tools=allowed):
-                names = dict.fromkeys(tool.function.name for tool in allowed.tools)
-                return {"must_call": allowed.mode == "required", "allowed": tuple(names)}
+                return with_tool_choice(
+                    structure, allowed.mode, (each.function.name for each in allowed.tools)
+                )
             case mode:
-                return {"must_call": mode == "required", "allowed": () if mode == "none" else None}
+                return with_tool_choice(structure, mode)
 
     def _with_vllm_fields(self, structure: Structure) -> Structure:
         """Its older fields, such as `guided_json`, are the same as those in `structured_outputs`."""

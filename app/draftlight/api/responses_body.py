@@ -12,7 +12,7 @@ from draftlight_backend.structure import MAX_TOOLS, Structure
 from draftlight_models.text.efforts import EFFORTS, NO_EFFORT
 from draftlight_models.text.message import Message, Tool, ToolCall
 
-from .bodies import MAX_MESSAGES, Body, as_chat, changed, joined_turns, left_out_notices
+from .bodies import MAX_MESSAGES, Body, as_chat, changed, joined_turns, left_out_notices, with_tool_choice
 from .errors import ApiError
 from .fields import ApiModel, Arguments, Options, Parameters, Words, only_types
 from .openai_bodies import Verbosity, with_verbosity
@@ -179,14 +179,13 @@ class ResponsesBody(Body):
         structure = changed(self._form(), "tools", tools=tools, parallel_calls=self.parallel_tool_calls)
         match self.tool_choice:
             case NamedChoice(namespace=namespace, name=name):
-                only = (full_name(namespace, name),)
-                return changed(structure, "tool_choice", must_call=True, allowed=only, parallel_calls=False)
+                return with_tool_choice(structure, "named", [full_name(namespace, name)])
             case AllowedSet(mode=mode, tools=chosen):
-                names = tuple(dict.fromkeys(full_name(each.namespace, each.name) for each in chosen))
-                return changed(structure, "tool_choice", must_call=mode == "required", allowed=names)
+                return with_tool_choice(
+                    structure, mode, (full_name(each.namespace, each.name) for each in chosen)
+                )
             case word:
-                allowed = () if word == "none" else None
-                return changed(structure, "tool_choice", must_call=word == "required", allowed=allowed)
+                return with_tool_choice(structure, word)
 
     def _form(self) -> Structure:
         form = self.text.format
@@ -194,7 +193,4 @@ class ResponsesBody(Body):
             return Structure()
         if form.type == "json_object":
             return Structure(ANY_OBJECT, strict=False)
-        if form.definition is None:
-            raise ApiError(400, "'text.format.schema' is missing.", "text.format.schema")
-        details = form.model_dump(exclude={"definition", "type"})
-        return changed(Structure(), "text.format", schema=form.definition, **details)
+        return form.structure("text.format", "")
