@@ -18,9 +18,18 @@ class NoInfill(DraftlightError):
     pass
 
 
+def _whole_names(tokenizer: Tokenizer) -> set[str]:
+    return tokenizer.added.keys() | tokenizer.controls.keys()
+
+
+def infill_endings(tokenizer: Tokenizer) -> tuple[str, ...]:
+    names = _whole_names(tokenizer)
+    return tuple(name for name in ENDINGS if name in names)
+
+
 def infill_ids(tokenizer: Tokenizer, prefix: str, suffix: str) -> list[int]:
     """The name of a control token stays text in both."""
-    names = tokenizer.added.keys() | tokenizer.controls.keys()
+    names = _whole_names(tokenizer)
 
     def filled(part: str | int) -> str | int:
         return tokenizer.controls.get(part, part) if isinstance(part, str) else (prefix, suffix)[part]

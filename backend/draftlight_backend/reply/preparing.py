@@ -14,7 +14,7 @@ from draftlight_models.text.message import Message
 from draftlight_models.text.template import ChatTemplate
 from draftlight_models.text.tokenizer import Tokenizer
 
-from .infill import ENDINGS, infill_ids
+from .infill import infill_endings, infill_ids
 from .prompt import Prompt, check_characters, fit_prompt, with_room_to_reply
 from .structuring import Structurer, with_schema_shown
 
@@ -50,10 +50,7 @@ class Preparer:
     def prepare(self, request: Request, context: int, may_leave_out: bool) -> Prepared:
         request = replace(request, messages=with_schema_shown(request))
         if request.suffix:
-            endings = tuple(
-                name for name in ENDINGS if name in self._tokenizer.controls | self._tokenizer.added
-            )
-            request = replace(request, stop=request.stop + endings)
+            request = replace(request, stop=request.stop + infill_endings(self._tokenizer))
         is_whole = request.raw_prompt is not None or not may_leave_out
         if is_whole and not isinstance(request.raw_prompt, tuple):
             check_characters(request.texts(), context)

@@ -110,7 +110,7 @@ class Chooser:
         policy.learn(choice.offer, k, outcome.judgement.num_passed, outcome.timing.total_s)
         if k and not self._sampler.constraint:  # a grammar drops the nodes that it knows to be wrong
             policy.branch_rates.learn(tree.nodes, outcome.judgement)
-        for drafter in self._drafters:
+        for drafter in self._allowed(outcome.speculation):
             for match_length, was_right in drafter.hindsight(generation.tokens, outcome.judgement.committed):
                 policy.learn_match(drafter.name, match_length, was_right)
 
@@ -147,19 +147,23 @@ class Chooser:
     ) -> tuple[list[Offer], list[Notice]]:
         """Asks the drafter that is named, or all of them if none is. A reply gets each notice once."""
         named = [drafter for drafter in self._drafters if drafter.answers_to(speculation.drafter)]
-        own = [drafter for drafter in self._drafters if not drafter.quotes_other_chats]
         is_auto = speculation.k == AUTO
-        usual = self._drafters if is_auto and speculation.history else own
+        usual = self._allowed(speculation)
         asked = [drafter for drafter in named or usual if not (is_auto and drafter.name in self._given_up)]
         answers = [self._ask(drafter, generation, may_skip=is_auto) for drafter in asked]
         if not named and speculation.drafter in NOT_LOADED:
-            source = "the other drafters" if len(own) > 1 else "context lookup"
+            num_own = sum(not drafter.quotes_other_chats for drafter in usual)
+            source = "the other drafters" if num_own > 1 else "context lookup"
             answers.append(Notice(NOT_LOADED[speculation.drafter].format(source)))
         notices = [
             each for each in answers if isinstance(each, Notice) and each not in generation.notices_given
         ]
         generation.notices_given.update(notices)
         return [each for each in answers if isinstance(each, Offer)], notices
+
+    def _allowed(self, speculation: Speculation) -> list[Drafter]:
+        has_history = speculation.k == AUTO and speculation.history
+        return [drafter for drafter in self._drafters if has_history or not drafter.quotes_other_chats]
 
     def _ask(self, drafter: Drafter, generation: Generation, may_skip: bool) -> Offer | Notice:
         """Under a fixed k a drafter reads everything, since its draft must not hang on what is cached."""
