@@ -25,28 +25,19 @@
 #define _mm512_cvtepi8_epi16 emulated_cvtepi8_epi16
 #define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
 
-static inline __m512 emulated_cvtph_ps(__m256i halves) {
-    union {
-        __m256 parts[2];
-        __m512 whole;
-    } out = {{_mm256_cvtph_ps(_mm256_castsi256_si128(halves)), _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))}};
-    return out.whole;
+#define IN_HALVES(Whole, Half, convert, low, high) \
+    ((union { Half parts[2]; Whole whole; }){{convert(low), convert(high)}}.whole)
+
+static inline __m512 emulated_cvtph_ps(__m256i x) {
+    return IN_HALVES(__m512, __m256, _mm256_cvtph_ps, _mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
 }
 
-static inline __m512i emulated_cvtepi8_epi16(__m256i bytes) {
-    union {
-        __m256i parts[2];
-        __m512i whole;
-    } out = {{_mm256_cvtepi8_epi16(_mm256_castsi256_si128(bytes)), _mm256_cvtepi8_epi16(_mm256_extracti128_si256(bytes, 1))}};
-    return out.whole;
+static inline __m512i emulated_cvtepi8_epi16(__m256i x) {
+    return IN_HALVES(__m512i, __m256i, _mm256_cvtepi8_epi16, _mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
 }
 
-static inline __m512i emulated_cvtepi8_epi32(__m128i bytes) {
-    union {
-        __m256i parts[2];
-        __m512i whole;
-    } out = {{_mm256_cvtepi8_epi32(bytes), _mm256_cvtepi8_epi32(_mm_srli_si128(bytes, 8))}};
-    return out.whole;
+static inline __m512i emulated_cvtepi8_epi32(__m128i x) {
+    return IN_HALVES(__m512i, __m256i, _mm256_cvtepi8_epi32, x, _mm_srli_si128(x, 8));
 }
 
 /* These take a 16-bit lane at a time. */
