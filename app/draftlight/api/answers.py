@@ -29,7 +29,9 @@ class ReplySoFar:
         self._notices = list(call.notices)
         structure = call.request.structure
         calls = info.call_format
-        self._reader = CallReader(calls, structure) if calls and structure.callable else None
+        self._reader = (
+            CallReader(calls, structure, call.body.stream) if calls and structure.callable else None
+        )
 
     def note(self, event: Event) -> Sequence[Token]:
         """Gives the event's tokens."""

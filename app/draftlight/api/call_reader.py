@@ -1,10 +1,14 @@
 """This takes the tool calls out of an answer as it streams. What is no well-formed call stays text."""
 
 import contextlib
+import math
 from typing import NamedTuple
 
 from draftlight_backend.structure import BadSchema, Structure, checked_json
 from draftlight_models.text.calls.interface import CallFormat
+
+LONG_CALL = 200  # characters; a shorter call comes whole, unless it is required
+REREAD_SHARE = 64  # a call is read again once it has grown by this part, so that time grows with its length
 
 
 class CallPiece(NamedTuple):
@@ -17,16 +21,17 @@ Part = str | CallPiece
 
 
 class CallReader:
-    def __init__(self, calls: CallFormat, structure: Structure) -> None:
+    def __init__(self, calls: CallFormat, structure: Structure, is_streamed: bool = False) -> None:
         self.num_calls = 0
         self._format = calls
         self._tools = {tool.name: tool for tool in structure.callable}
-        # A call that the grammar holds cannot turn out malformed, so it is given out as it grows.
-        self._is_held = structure.must_call
+        # The grammar holds every call, so one that is given out as it grows can only be cut short.
+        self._least_growing = 0 if structure.must_call else LONG_CALL if is_streamed else math.inf
         self._pending = ""
         self._follows_call = False
         self._has_text = False
-        self._num_sent: int | None = None  # characters of the arguments of a call that is still growing
+        self._num_sent: list[int] = []  # characters of the arguments of each call in the pending body
+        self._num_read = 0  # characters of that body
         self._searched = 0  # no closer before this place ends the pending call
 
     def push(self, text: str) -> list[Part]:
@@ -58,7 +63,8 @@ class CallReader:
                 parts += self._take_text(len(self._pending) if self._format.starts_reply else body_start)
             else:
                 return parts
-            self._searched = 0
+            self._searched = self._num_read = 0
+            self._num_sent = []
         if is_final:
             return parts + self._take_text(len(self._pending))
         starts = (each[:size] for each in self._format.openers for size in range(len(each)))
@@ -78,39 +84,44 @@ class CallReader:
     def _read_call(self, opener: str, start: int, is_final: bool) -> tuple[list[CallPiece], int | None]:
         """Gives what is new of the call whose body starts there, and where it ends once that is known."""
         closer = self._format.closer
-        if self._is_held and (begun := self._format.read_begun(self._pending[start:])):
-            return self._read_growing(*begun, is_final)
         # A closer may also stand within a string, so each is tried in turn.
         ending = closer or opener
         while (end := self._pending.find(ending, max(start, self._searched))) >= 0:
             self._searched = end + len(ending)
-            if pieces := self._whole(self._pending[start:end]):
-                return pieces, end + len(closer)
-        # Small models often end their turn without the closer.
-        pieces = self._whole(self._pending[start:]) if is_final else []
-        return pieces, len(self._pending) if pieces else None
+            if calls := self._whole(self._pending[start:end]):
+                return self._news(calls), end + len(closer)
+        length = len(self._pending) - start
+        if is_final:  # small models often end their turn without the closer
+            pieces = self._news(self._whole(self._pending[start:]) or self._begun(self._pending[start:]))
+            return pieces, len(self._pending) if self._num_sent else None
+        if length - self._num_read <= length // REREAD_SHARE:
+            return [], None
+        self._num_read = length
+        return self._news(self._begun(self._pending[start:])), None
 
-    def _read_growing(self, name: str, arguments: str, is_final: bool) -> tuple[list[CallPiece], int | None]:
-        pieces = []
-        if self._num_sent is None:
-            pieces.append(CallPiece(self.num_calls, name, ""))
-            self.num_calls += 1
-        if new := arguments[self._num_sent :]:
-            pieces.append(CallPiece(self.num_calls - 1, None, new))
-        self._num_sent = len(arguments)
-        ending = "\n" + self._format.closer  # the arguments hold no line break
-        if ending in self._pending:
-            self._num_sent = None
-            return pieces, self._pending.index(ending) + len(ending)
-        return pieces, len(self._pending) if is_final else None
-
-    def _whole(self, body: str) -> list[CallPiece]:
-        calls = []
-        with contextlib.suppress(ValueError, RecursionError, BadSchema):
+    def _whole(self, body: str) -> list[tuple[str, str]]:
+        """A call that has begun to go out must keep its spelling."""
+        try:
             read = self._format.read(body, self._tools)
             calls = [(call.name, checked_json(call.arguments, "The call")) for call in read]
+        except (ValueError, RecursionError, BadSchema):
+            return []
+        return self._begun(body) if self._num_sent else calls
+
+    def _begun(self, body: str) -> list[tuple[str, str]]:
+        if self._num_sent or len(body) >= self._least_growing:
+            with contextlib.suppress(ValueError, RecursionError):
+                return list(self._format.read_begun(body, self._tools))
+        return []
+
+    def _news(self, calls: list[tuple[str, str]]) -> list[CallPiece]:
         pieces = []
-        for name, arguments in calls:
-            pieces += [CallPiece(self.num_calls, name, ""), CallPiece(self.num_calls, None, arguments)]
-            self.num_calls += 1
+        for index, (name, arguments) in enumerate(calls):
+            if index == len(self._num_sent):
+                pieces.append(CallPiece(self.num_calls, name, ""))
+                self.num_calls += 1
+                self._num_sent.append(0)
+            if new := arguments[self._num_sent[index] :]:
+                pieces.append(CallPiece(self.num_calls - 1, None, new))
+                self._num_sent[index] = len(arguments)
         return pieces

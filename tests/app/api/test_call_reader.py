@@ -8,7 +8,7 @@ import pytest
 from draftlight.api.call_reader import CallReader
 from draftlight_backend.structure import Structure
 from draftlight_models.text.message import Tool
-from draftlight_models.text.tool_support import TAGGED_FORMATS
+from draftlight_models.text.tool_support import FORMATS, TAGGED_FORMATS
 from tests.support.chat_formats import CLOCK, WEATHER
 from tests.support.schemas import TEXT, matching, or_null
 
@@ -126,3 +126,31 @@ def test_a_call_that_the_grammar_holds_streams_as_it_grows():
         found = [["weather", '{"city": {"a": {"b": "}</tool_call>"}}}'], ["weather", '{"city": "Oslo"}']]
         assert read(JSON, f"{nested}\n{OSLO}", seed, must_call=True) == ("", found)
         assert read(JSON, OSLO[:58], seed, must_call=True) == ("", [["weather", '{"city": "Osl']])
+
+
+FILE = 'def f(a: "b"):\n    return {"é": a}  # </param <|" \\n\n' * 40
+ARGUMENTS = json.dumps({"city": FILE, "days": 3})
+ENTRY = f'{{"name": "weather", "arguments": {ARGUMENTS}'
+LONG_CALLS = [
+    f'<|tool_call>call:weather{{city:<|"|>{FILE}<|"|>,days:3}}<tool_call|>' * 2,
+    "\n".join([xml(city=FILE, days=3)] * 2),
+    "\n".join([f"<tool_call>\n{ENTRY}}}\n</tool_call>"] * 2),
+    FORMATS[3].head("weather") + ARGUMENTS,
+    f'{{"name": "weather", "parameters": {ARGUMENTS}}}',
+    f"[TOOL_CALLS]weather[CALL_ID]a1b2c3d4e[ARGS]{ARGUMENTS}" * 2,
+    f"[TOOL_CALLS]weather[ARGS]{ARGUMENTS}" * 2,
+    f'[TOOL_CALLS] [{ENTRY}, "id": "a1b2c3d4e"}}, {ENTRY}}}]',
+    f"<|tool_call|>[{ENTRY}}}, {ENTRY}}}]",
+]
+
+
+@pytest.mark.parametrize(("calls", "text"), zip(FORMATS, LONG_CALLS, strict=True), ids=range(len(FORMATS)))
+def test_a_long_call_streams_in_every_format_though_it_was_not_required(calls, text):
+    reader = CallReader(calls, Structure(None, (WEATHER, CLOCK)), is_streamed=True)
+    early = [part for character in text[:1500] for part in reader.push(character)]
+    assert early[0].name == "weather" and len("".join(part.arguments for part in early)) > 1300
+    parts = early + [part for character in text[1500:] for part in reader.push(character)] + reader.finish()
+    assert reader.num_calls == 2 - calls.starts_reply
+    for number in range(reader.num_calls):
+        written = "".join(part.arguments for part in parts if part.number == number)
+        assert json.loads(written) == {"city": FILE, "days": 3}

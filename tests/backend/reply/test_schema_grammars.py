@@ -70,8 +70,13 @@ class Grammar:
     def read(self, text):
         if not self.structure.tools:
             return json.loads(text)
-        reader = CallReader(self.calls, self.structure)
-        return json.loads("".join(piece.arguments for piece in reader.push(text) + reader.finish()))
+        read = []
+        for pieces in ([text], text):  # whole, and as it grows
+            reader = CallReader(self.calls, self.structure)
+            parts = [part for piece in pieces for part in reader.push(piece)] + reader.finish()
+            read.append(json.loads("".join(part.arguments for part in parts)))
+        assert read[0] == read[1]
+        return read[0]
 
     def sample(self, chance):
         """Gives a random text that the grammar allows, or None if it grows too long."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..lark import ANY_TEXT, Rules, literal, possible, text_of_length
 from ..markers import GEMMA_CALL_TAGS, GEMMA_QUOTE
@@ -10,13 +10,17 @@ from ..message import Schema, Tool, ToolCall
 from ..schemas.members import Order
 from ..schemas.reading import Part, PlainSchema
 from ..schemas.values import ValueGrammar
-from .interface import JSON, CallFormat, call_of, tool_named
+from .interface import JSON, CallFormat, call_of, json_so_far, tool_named, without_start_of
 
 CALL = re.compile(r"\s*call:([^\s{]+)\s*(\{.*)", re.DOTALL)
 BARE_KEY = r"[\w$@.-]+"
 QUOTE = re.escape(GEMMA_QUOTE)
 # A string in Gemma's quotes, one in JSON's, a bare key, or any other word. Only the first and third change.
-PIECE = re.compile(rf'{QUOTE}(.*?){QUOTE}|"(?:[^"\\]|\\.)*"|({BARE_KEY})(?=\s*:)|{BARE_KEY}', re.DOTALL)
+PIECE = re.compile(
+    rf'{QUOTE}(?P<text>.*?)(?P<end>{QUOTE}|\Z)|"(?:[^"\\]|\\.)*+(?:"|\\?\Z)'
+    rf"|(?P<key>{BARE_KEY})(?=\s*:)|(?P<word>{BARE_KEY})",
+    re.DOTALL,
+)
 
 
 class GemmaCalls(CallFormat):
@@ -30,14 +34,22 @@ class GemmaCalls(CallFormat):
             raise ValueError("the call names no function")
         return [call_of(tool_named(call[1], tools), JSON.decode(PIECE.sub(_as_json, call[2])))]
 
+    def read_begun(self, body: str, tools: Mapping[str, Tool]) -> Iterator[tuple[str, str]]:
+        if call := CALL.fullmatch(without_start_of(GEMMA_QUOTE, body)):
+            yield tool_named(call[1], tools).name, json_so_far(PIECE.sub(_as_json, call[2]))
+
     def body_grammar(self, name: str, parameters: PlainSchema, order: Order, rules: Rules) -> str:
         values = _Values(parameters, rules, order)
         return f"{literal(f'call:{name}')} {possible(values.value(values.arguments()))}"
 
 
 def _as_json(piece: re.Match[str]) -> str:
-    text = piece[2] if piece[1] is None else piece[1]
-    return piece[0] if text is None else json.dumps(text)
+    """A string may be unfinished, and a last word may yet turn out to be a key."""
+    if piece["text"] is not None:
+        return json.dumps(piece["text"], ensure_ascii=False)[: None if piece["end"] else -1]
+    if piece["key"]:
+        return json.dumps(piece["key"], ensure_ascii=False)
+    return "" if piece["word"] and piece.end() == len(piece.string) else piece[0]
 
 
 class _Values(ValueGrammar):

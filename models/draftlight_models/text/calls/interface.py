@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..lark import Rules, literal
@@ -35,6 +35,13 @@ class CallFormat(ABC):
         """Raises ValueError if the body is malformed, or calls none of the tools."""
 
     @abstractmethod
+    def read_begun(self, body: str, tools: Mapping[str, Tool]) -> Iterator[tuple[str, str]]:
+        """Takes any start of a body that the grammar holds, and gives each call's name and JSON so far.
+
+        More of the body only ever adds to them. It raises ValueError where the body strays.
+        """
+
+    @abstractmethod
     def body_grammar(self, name: str, parameters: PlainSchema, order: Order, rules: Rules) -> str:
         """Allows only bodies that `read` turns into arguments which follow the parameters."""
 
@@ -51,12 +58,18 @@ class CallFormat(ABC):
         gap = literal(self.separator)
         return f"{rest} ({gap} {literal(self.opener)} {rest})* {gap}?"
 
-    def read_begun(self, text: str) -> tuple[str, str] | None:
-        """Takes what follows an opener under the grammar, and gives the name and the arguments' JSON so far.
 
-        It gives None if they cannot be told before the call is whole.
-        """
-        return None
+def json_so_far(text: str, start: int = 0) -> str:
+    """Gives the object, list or string that starts there, or as much of it as there is."""
+    try:
+        return text[start : JSON.raw_decode(text, start)[1]]
+    except ValueError:
+        return text[start:]
+
+
+def without_start_of(tag: str, text: str) -> str:
+    """Holds back an ending that may turn out to be the tag."""
+    return text.removesuffix(max((tag[:n] for n in range(len(tag)) if text.endswith(tag[:n])), key=len))
 
 
 def tool_named(name: Any, tools: Mapping[str, Tool]) -> Tool:

@@ -5,7 +5,7 @@ Granite 3 and the earlier Mistrals write one list of such objects.
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..lark import Rules, literal, possible
@@ -14,10 +14,11 @@ from ..message import Tool, ToolCall
 from ..schemas.members import Order
 from ..schemas.reading import PlainSchema
 from ..schemas.values import ValueGrammar
-from .interface import JSON, CallFormat, call_of, tool_named
+from .interface import JSON, CallFormat, call_of, json_so_far, tool_named
 from .named_calls import ID_PATTERN
 
-HEAD = re.compile(r'\n\{"name": "([^"]+)", "arguments": ')
+# What leads to a call's arguments from the opener, or in a list from the arguments before.
+HEAD = re.compile(r'(?:\n| ?\[|(?:, "id": "\w+")?\}, )\{"name": "([^"]+)", "arguments": ')
 TAIL = "}\n"
 
 
@@ -38,12 +39,12 @@ class JsonCalls(CallFormat):
         values = ValueGrammar(parameters, rules, order)
         return f"{literal(head)} {possible(values.value(values.arguments()))} {literal(TAIL)}"
 
-    def read_begun(self, text: str) -> tuple[str, str] | None:
-        if not (head := HEAD.match(text)):
-            return None
-        # The arguments hold no line break, so the first tail is the call's own.
-        arguments, tail, _ = text[head.end() :].partition(TAIL)
-        return head[1], arguments if tail else arguments.removesuffix("}")
+    def read_begun(self, body: str, tools: Mapping[str, Tool]) -> Iterator[tuple[str, str]]:
+        at = 0
+        while head := HEAD.match(body, at):
+            arguments = json_so_far(body, head.end())
+            yield tool_named(head[1], tools).name, arguments
+            at = head.end() + len(arguments)
 
 
 class ListedCalls(JsonCalls):
@@ -66,9 +67,6 @@ class ListedCalls(JsonCalls):
     def calls_grammar(self, body: str, may_repeat: bool) -> str:
         more = f'(", " {body})*' if may_repeat else ""
         return f'" "? "[" {body} {more} "]"'
-
-    def read_begun(self, text: str) -> None:
-        return None
 
 
 def _written(call: ToolCall) -> str:

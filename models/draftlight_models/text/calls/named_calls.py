@@ -1,7 +1,6 @@
 """Llama 3, gpt-oss and the later Mistrals write a tool's name, and then its arguments as JSON."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ..lark import Rules, literal, possible
@@ -10,7 +9,7 @@ from ..message import Tool, ToolCall
 from ..schemas.members import Order
 from ..schemas.reading import PlainSchema
 from ..schemas.values import ValueGrammar
-from .interface import JSON, CallFormat, call_of, tool_named
+from .interface import JSON, CallFormat, call_of, json_so_far, tool_named
 
 ID_PATTERN = "[a-zA-Z0-9]{9}"
 
@@ -34,8 +33,12 @@ class NamedCalls(CallFormat):
         head, found, rest = body.partition(self.after_name)
         if not found or not (rest := rest.rstrip()).endswith(self.tail):
             raise ValueError("the call is not whole")
-        name = re.sub(f"{re.escape(MISTRAL_ID)}.*", "", head)
-        return [call_of(tool_named(name, tools), JSON.decode(rest.removesuffix(self.tail)))]
+        return [call_of(_tool(head, tools), JSON.decode(rest.removesuffix(self.tail)))]
+
+    def read_begun(self, body: str, tools: Mapping[str, Tool]) -> Iterator[tuple[str, str]]:
+        head, found, rest = body.partition(self.after_name)
+        if found:
+            yield _tool(head, tools).name, json_so_far(rest)
 
     def head(self, name: str) -> str:
         return self.opener + name + self.after_name
@@ -46,6 +49,10 @@ class NamedCalls(CallFormat):
         if self.writes_ids:
             head = f"{literal(name)} ({literal(MISTRAL_ID)} /{ID_PATTERN}/)? {literal(self.after_name)}"
         return f"{head} {possible(values.value(values.arguments()))} {literal(self.tail)}"
+
+
+def _tool(head: str, tools: Mapping[str, Tool]) -> Tool:
+    return tool_named(head.partition(MISTRAL_ID)[0], tools)
 
 
 LLAMA_CALLS = NamedCalls(

@@ -4,8 +4,9 @@ A string stands there bare, so only the tool's schema tells the text 42 from the
 """
 
 import contextlib
+import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..lark import ANY_TEXT, NOTHING, Rules, literal, one_of, possible, text_of_length
@@ -15,9 +16,11 @@ from ..schemas.enforceable import enforceable
 from ..schemas.members import Order
 from ..schemas.reading import Part, PlainSchema, kind_of
 from ..schemas.values import ValueGrammar
-from .interface import JSON, CallFormat, call_of, tool_named
+from .interface import JSON, CallFormat, call_of, json_so_far, tool_named, without_start_of
 
-FUNCTION = re.compile(r"\s*<function=([^>\n]+)>\s*(.*)</function>\s*", re.DOTALL)
+HEAD = re.compile(r"\s*<function=([^>\n]+)>\s*")
+FUNCTION_END = "</function>"
+FUNCTION = re.compile(rf"{HEAD.pattern}(.*){FUNCTION_END}\s*", re.DOTALL)
 PARAMETER = re.compile(r"<parameter=([^>\n]+)>\n?")
 PARAMETER_END = "</parameter>"
 AFTER_VALUE = re.compile(rf"\s*{PARAMETER_END}\s*")
@@ -45,6 +48,17 @@ class XmlCalls(CallFormat):
                 raise ValueError("something else stands among the parameters")
             arguments[parameter[1]], at = parameters.read(parameter[1], text, parameter.end())
         return [call_of(tool, arguments)]
+
+    def read_begun(self, body: str, tools: Mapping[str, Tool]) -> Iterator[tuple[str, str]]:
+        if not (head := HEAD.match(body)):
+            return
+        tool = tool_named(head[1], tools)
+        text = body[head.end() :]
+        parameters = _Parameters(enforceable(tool.parameters).document, Rules(), Order.ANY)
+        yield (
+            tool.name,
+            json_so_far(text) if text.startswith("{") else "".join(parameters.as_json_so_far(text)),
+        )
 
     def body_grammar(self, name: str, parameters: PlainSchema, order: Order, rules: Rules) -> str:
         head = literal(f"\n<function={name}>\n")
@@ -119,6 +133,28 @@ class _Parameters(ValueGrammar):
         value = (PYTHON_WORDS | {"null": None}).get(bare, bare)
         return value if kind_of(value) in kinds or "string" not in kinds else bare, after.end()
 
+    def as_json_so_far(self, text: str) -> Iterator[str]:
+        at: int | None = 0
+        while at is not None and (parameter := PARAMETER.match(text, at)):
+            yield f"{', ' if at else '{'}{_dumped(parameter[1])}: "
+            value, at = self._value_so_far(parameter[1], text, parameter.end())
+            yield value
+        if at is not None and text.startswith(FUNCTION_END, at):
+            yield "}" if at else "{}"
+
+    def _value_so_far(self, name: str, text: str, start: int) -> tuple[str, int | None]:
+        """Like `read`, it also gives where the next parameter may begin, once the value has ended."""
+        is_bare = self._wording(self._property(name)) is not None
+        if not is_bare and text.startswith(("{", "[", '"'), start):
+            value = json_so_far(text, start)
+            after = AFTER_VALUE.match(text, start + len(value))
+            return value, after and after.end()
+        if text.find(PARAMETER_END, start) >= 0:
+            value, end = self.read(name, text, start)
+            return _dumped(value), end
+        begun = without_start_of(PARAMETER_END, text[start:]).removesuffix("\n")
+        return _dumped(begun)[:-1] if is_bare and len(begun) > max(map(len, PYTHON_WORDS)) else "", None
+
     def _property(self, name: str) -> Part:
         """Where the arguments have several forms, a parameter may be what it is in any of them."""
         options = (self._schema, *self._schema.get("anyOf", ()), *self._schema.get("oneOf", ()))
@@ -127,6 +163,10 @@ class _Parameters(ValueGrammar):
         if len(found) > 1:
             return {"anyOf": found}
         return found[0] if found else self._schema.get("additionalProperties", {})
+
+
+def _dumped(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _start(name: str) -> str:
