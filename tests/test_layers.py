@@ -20,7 +20,8 @@ PARTS = {
         "commands",
         "web desktop",
         "ui",
-        "api lab chats",
+        "api",
+        "lab chats",
         "settings figures inputs validation addresses",
     ],
     "draftlight_backend": [

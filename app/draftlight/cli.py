@@ -37,6 +37,11 @@ def add_model_actions(parser: argparse.ArgumentParser) -> None:
     listing = action("list", "Show the catalogue and the models on disk, LM Studio's and Ollama's too.")
     listing.add_argument("--json", action="store_true", help="print the list as JSON")
 
+    _add_folder_flag(listing)
+
+    forget = action("forget", "Stop listing a model folder, or a model that was loaded by its path.")
+    forget.add_argument("model", metavar="PATH", help="nothing is deleted")
+
     pull = action("pull", "Download a model and its known draft, or check and mend the copies on disk.")
     pull.add_argument("model", metavar="ID", help="hub id, OWNER/REPO:Q4_K_M or URL")
     pull.add_argument("--no-draft", action="store_true", help="leave out the catalogue's draft for it")
@@ -88,6 +93,10 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--allow-host", action="append", default=[], metavar="NAME", help=host_help)
     origin_help = "let this web origin use /v1, such as app://obsidian.md; repeatable"
     serve.add_argument("--allow-origin", action="append", default=[], metavar="ORIGIN", help=origin_help)
+    idle_help = "free the models after this long without a request; the next one loads them again"
+    serve.add_argument("--idle-unload", type=float, metavar="MINUTES", help=idle_help)
+    store_help = "keep the API's prompt cache on disk too, as the page's is; a start without this deletes it"
+    serve.add_argument("--store-api-prompts", action="store_true", help=store_help)
 
     command("chat", "Chat in the terminal.")
 
@@ -137,12 +146,19 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_folder_flag(parser: "argparse._ActionsContainer") -> None:
+    folder_help = "list the models in this folder, now and from now on; repeatable"
+    parser.add_argument("--model-folder", action="append", default=[], metavar="DIR", help=folder_help)
+
+
 def _add_model_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("models").add_argument
+    group = parser.add_argument_group("models")
+    add = group.add_argument
     kinds = "hub id, URL, folder, GGUF file, OWNER/REPO:Q4_K_M or ollama:NAME"
     add("--model", metavar="ID", help=f"{kinds} (default: the best pair for this machine)")
     drafts = "a smaller model, of any vocabulary, or a trained drafter"
     add("--draft-model", metavar="ID", help=f"{drafts}, named as --model is (default: one known to suit)")
+    _add_folder_flag(group)
     add("--device", default="auto", help="auto, cpu, cuda, cuda:N, mps, or several cards as cuda:0,cuda:1")
     add(
         "--gpu-memory",
@@ -216,6 +232,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot encode all that a model writes
     try:
         with quitting_cleanly():
+            if folders := getattr(arguments, "model_folder", None):
+                from draftlight_models.hub.own_models import remember_folders  # brings the hub's library
+
+                remember_folders(folders)
             # Imported by name, so that a command pays for no other command's libraries.
             module = arguments.command.replace("-", "_")
             importlib.import_module(f".commands.{module}", __package__).run(arguments)

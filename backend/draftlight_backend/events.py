@@ -42,6 +42,7 @@ class EngineInfo:
     reasons: bool = False  # whether the model has a way to mark reasoning
     call_format: CallFormat | None = None  # how it writes tool calls
     efforts: tuple[str, ...] = ()  # the levels of reasoning that its template knows, lowest first
+    is_unloaded: bool = False  # the models have been freed, and the next request loads them again
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,16 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Paused:
+    """Other replies have the models until Resumed. The worker keeps both to itself."""
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """The reply has its caches back."""
+
+
+@dataclass(frozen=True)
 class Round:
     """A round is one target pass. Tokens that may be part of a character or a stop string come later."""
 
@@ -162,4 +173,4 @@ class Closed(Unavailable):
     """The app quit while the request still waited for a model."""
 
 
-Event = Started | Prefill | Echo | Notice | Round | Finished | Failed
+Event = Started | Prefill | Echo | Notice | Paused | Resumed | Round | Finished | Failed

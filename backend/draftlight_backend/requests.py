@@ -1,7 +1,7 @@
 """Front ends ask the engine through these types. Each checks itself, and nothing here imports torch."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
 
@@ -128,7 +128,7 @@ class Request:
     raw_prompt: str | tuple[int, ...] | None = None  # text or ids to use in place of the templated messages
     logprobs: int | None = None  # how many alternatives to give with each token's own log-probability
     trace: bool = False  # record why each token came out
-    cold: bool = False  # read the whole prompt, whatever is cached, and keep out of history
+    cold: bool = False  # read the whole prompt, whatever is cached, keep out of history, and run alone
     thinking: bool | None = None  # None leaves it to the model's template
     continues: tuple[int, ...] = ()  # the ids of a reply that was cut off
     left_to_model: tuple[str, ...] = ()  # the fields of `sampling` that the model's own defaults replace
@@ -141,7 +141,7 @@ class Request:
     cache_scope: str = "app"  # a request reuses only what requests of its own scope have cached
     prediction: str = ""  # text that lookup may copy from, like `suggested`
     suffix: str = ""  # with this, the reply is what stands between the raw prompt's text and it
-    chat_id: str = ""  # under which the reply can later be forgotten
+    chat_id: str = ""  # with one, the prompt cache goes to disk too, and can later be forgotten
     template_arguments: dict[str, Any] = field(default_factory=dict, hash=False)  # further variables, as JSON
 
     def __post_init__(self) -> None:
@@ -177,9 +177,14 @@ class Request:
         return [text for message in messages for text in message.texts()]
 
 
+def never() -> bool:
+    return False
+
+
 @dataclass
 class Steering:
     """Any thread may change this while a reply runs. It is read between rounds and prefill chunks."""
 
     speculation: Speculation
     cancelled: bool = False
+    is_turn_over: Callable[[], bool] = field(default=never, repr=False)  # the worker sets it

@@ -1,6 +1,8 @@
-"""These read the small files of a model's folder."""
+"""These read the small files of a model's folder, and write our own."""
 
 import json
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,22 @@ def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise DraftlightError(f"{path} should hold a JSON object.")
     return content
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    """A kill leaves the old file or the new one."""
+    unfinished = path.with_suffix(f".{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        unfinished.write_text(json.dumps(content) + "\n", encoding="utf-8")
+        unfinished.replace(path)
+    except OSError as error:
+        raise DraftlightError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def stamps(files: Iterable[Path]) -> list[tuple[int, int, int]]:
+    """They change with the files. The change time counts too, since a copy can keep the modification time."""
+    return [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(Path.stat, files)]
 
 
 def weight_files(folder: Path) -> list[str]:

@@ -66,9 +66,18 @@ def stream_of(app, route, body):
 
 
 @contextmanager
-def serving(load, api_key=None, speculation=FIXED_K, database=None, port=0, access=None, **settings):
+def serving(
+    load,
+    api_key=None,
+    speculation=FIXED_K,
+    database=None,
+    port=0,
+    access=None,
+    stores_api_prompts=False,
+    **settings,
+):
     """`load` is a function, or the LoadOptions of a command line. `app.tap` is on the latest engine."""
-    app = SimpleNamespace(tap=None)
+    app = SimpleNamespace(tap=None, log=[])
 
     class TappedLoader(Loader):
         def load(self, choice, report, **overrides):
@@ -82,7 +91,9 @@ def serving(load, api_key=None, speculation=FIXED_K, database=None, port=0, acce
     worker, listener = Worker(loader, lambda status: None), listen(port)
     app.keeper = Keeper(database)
     access = access or Access(api_key=api_key, page_key=PageKey(PAGE_KEY))
-    server = create_server(worker, ReplySettings(**settings), speculation, access, app.keeper)
+    server = create_server(
+        worker, ReplySettings(**settings), speculation, access, app.keeper, app.log.append, stores_api_prompts
+    )
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     app.address = f"http://127.0.0.1:{listener.getsockname()[1]}"
     app.link = access.page_key.link(app.address)

@@ -19,7 +19,7 @@ from draftlight_models.text.efforts import NO_EFFORT
 from draftlight_models.text.message import Message
 
 from .errors import ApiError
-from .fields import ApiModel, Options, without_nulls
+from .fields import ApiModel, Json, Options, without_nulls
 
 MAX_CHOICES = 128  # for one prompt
 MAX_MESSAGES = 4096
@@ -106,10 +106,10 @@ class Call:
 
 
 def parse_call(
-    data: bytes, protocol: type[Body], flags: ReplySettings, speculation: Speculation, info: EngineInfo
+    fields: Json, protocol: type[Body], flags: ReplySettings, speculation: Speculation, info: EngineInfo
 ) -> Call:
     """Whatever the request leaves out comes from the server's flags, then from the model's defaults."""
-    body = _read_body(data, protocol, info)
+    body = _checked_body(fields, protocol)
     defaults = replace(flags.request(()), messages=(), left_to_model=(), cache_scope="api")
     sampling = body.sampling(replace(info.sampling, **flags.sampling))
     prompts = body.prompts(
@@ -123,14 +123,17 @@ def parse_call(
     return Call(body, prompts, changed(speculation, "speculation", **body.speculation), notices)
 
 
-def _read_body(data: bytes, protocol: type[Body], info: EngineInfo) -> Body:
+def read_fields(data: bytes) -> Json:
     try:
         fields = without_nulls(json.loads(data))
     except (ValueError, RecursionError) as error:
         raise ApiError(400, f"The body is not valid JSON: {error}") from error
     if not isinstance(fields, dict):
         raise ApiError(400, "The body must be a JSON object.")
-    check_model(fields.get("model", "default"), info)
+    return fields
+
+
+def _checked_body(fields: Json, protocol: type[Body]) -> Body:
     for name, harmless in protocol.UNSUPPORTED.items():
         if name in fields and fields[name] not in harmless:
             message = f"'{name}' is not supported on this route.{NOT_STORED * (name in STORED_STATE)}"
@@ -142,14 +145,6 @@ def _read_body(data: bytes, protocol: type[Body], info: EngineInfo) -> Body:
         is_switch = error.errors()[0]["type"] == "bool_type"  # which `param` names without its path
         param = place.rpartition(".")[2] if is_switch else place
         raise ApiError(400, f"'{place}' {complaint}.", param) from error
-
-
-def check_model(name: Any, info: EngineInfo) -> None:
-    """A model's name may come in any letter case, and without its owner."""
-    loaded = info.model.casefold()
-    if not isinstance(name, str) or name.casefold() not in ("default", loaded, loaded.rpartition("/")[2]):
-        message = f"The model {name!r} is not loaded. Ask for 'default' or {info.model!r}."
-        raise ApiError(404, message, "model", "model_not_found")
 
 
 def changed(checked: Checked, param: str, /, **changes: Any) -> Checked:

@@ -8,10 +8,15 @@ from fastapi import Request
 
 from draftlight_backend import requests
 from draftlight_backend.events import Event, Failed, Finished, Unavailable
-from draftlight_backend.serving.worker import Job, QueueFull, Worker
+from draftlight_backend.serving.line import Job
+from draftlight_backend.serving.worker import QueueFull, Worker
 from draftlight_models.errors import DraftlightError
 
 from .errors import ApiError
+from .traffic import Exchange
+
+# Clients send a request again after a 503, which would undo the Stop.
+STOPPED = 400, "The reply was stopped on Draftlight's page.", None, "stopped"
 
 
 class Inbox:
@@ -23,12 +28,13 @@ class Inbox:
         worker: Worker,
         model: str,
         asked: Iterator[requests.Request],
-        speculation: requests.Speculation,
+        exchange: Exchange,
     ) -> None:
         self._worker = worker
         self._model = model
         self._asked = asked
-        self._steering = requests.Steering(speculation)
+        self._exchange = exchange
+        self._steering = exchange.steering
         self._loop = asyncio.get_running_loop()
         self._events: asyncio.Queue[Event] = asyncio.Queue()
         self._first: Event | None = None
@@ -71,11 +77,14 @@ class Inbox:
     async def _next_event(self) -> Event:
         """Raises in place of an event that ends the reply badly."""
         event = await self._events.get()
+        self._exchange.note(event)
         match event:
             case Unavailable(message):
                 raise ApiError(503, message, code="model_loading")
             case Failed(message):
                 raise ApiError(500, message)
+            case Finished(reason="cancelled") if self._exchange.was_stopped:
+                raise ApiError(*STOPPED)
             case Finished(reason="cancelled"):
                 raise ApiError(503, "The reply was cancelled.")
         return event

@@ -23,7 +23,8 @@ from draftlight_backend.events import (
 from draftlight_backend.reply.prompt import LEFT_OUT_NOTICE
 from draftlight_backend.reply.stats import joined
 from draftlight_backend.requests import Speculation, Steering
-from draftlight_backend.serving.worker import Job, NoModel, Worker
+from draftlight_backend.serving.line import Job
+from draftlight_backend.serving.worker import NoModel, Worker
 from draftlight_models.config.spec import SAMPLING_FIELDS
 from draftlight_models.errors import DraftlightError
 from draftlight_models.text.efforts import EFFORTS

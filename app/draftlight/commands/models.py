@@ -8,6 +8,7 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.hub import inventory, ollama
 from draftlight_models.hub.catalog import DRAFT_FOR
 from draftlight_models.hub.names import hub_name
+from draftlight_models.hub.own_models import forget_path
 from draftlight_models.hub.sources import ModelSource, fetch_weights, locate, own_path
 from draftlight_models.hub.verifying import drop_damaged_files
 from draftlight_models.progress import size_in_words
@@ -23,6 +24,8 @@ def run(flags: argparse.Namespace) -> None:
     if flags.action in (None, "list"):
         rows = models_list.rows()
         print(json.dumps(rows) if flags.json else printable(models_list.as_text(rows)))
+    elif flags.action == "forget":
+        forget_path(flags.model)
     elif path := own_path(flags.model):
         kind = "folder" if path.is_dir() else "file"
         raise DraftlightError(f"{flags.model} is a {kind} of your own. {ONLY_THE_HUB}")

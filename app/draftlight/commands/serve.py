@@ -21,7 +21,8 @@ from draftlight.web.listening import address_of, listen
 from draftlight.web.page_key import KEY_VARIABLE, PageKey, stored_key
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.loading.loader import Loader, Overrides
-from draftlight_backend.requests import LoadOptions
+from draftlight_backend.requests import LoadOptions, check_number
+from draftlight_backend.running.prompt_files import disk_budget
 from draftlight_backend.serving.slot import Status
 from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import Cancelled, DraftlightError, NoSuchDevice
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from draftlight_backend.reply.engine import ReplyEngine
 
 NO_TELEMETRY = {"GRADIO_ANALYTICS_ENABLED": "False", "HF_HUB_DISABLE_TELEMETRY": "1"}
+MOST_IDLE_MINUTES = 7 * 24 * 60
 FAILURE_SHOWN_S = 2  # long enough for an open page to be told why
 
 
@@ -74,7 +76,12 @@ class _StartUpLoader(Loader):
 def run(flags: argparse.Namespace) -> None:
     options = load_options(flags, k_can_change=True)
     settings = reply_settings(flags)
-    speculation(flags)  # checks them
+    speculation(flags)  # this and the next only check
+    disk_budget()
+    idle_s = None
+    if flags.idle_unload is not None:
+        check_number("--idle-unload, in minutes,", flags.idle_unload, 0.01, MOST_IDLE_MINUTES)
+        idle_s = 60 * flags.idle_unload
     from_environment = os.environ.get("DRAFTLIGHT_API_KEY") or None
     api_key = from_environment if flags.api_key is None else flags.api_key
     access = Access(flags.host, api_key, tuple(flags.allow_host), tuple(flags.allow_origin))
@@ -100,7 +107,9 @@ def run(flags: argparse.Namespace) -> None:
     cannot_start = threading.Event()
 
     def show(status: Status) -> None:
-        if isinstance(status, EngineInfo):
+        if isinstance(status, EngineInfo) and status.is_unloaded:
+            printer.line("The models are unloaded. The next request loads them again.")
+        elif isinstance(status, EngineInfo):
             printer.ready(status)
             if not announced.is_set():
                 announced.set()
@@ -114,9 +123,11 @@ def run(flags: argparse.Namespace) -> None:
         else:
             printer.progress(status)
 
-    worker = Worker(_StartUpLoader(options, cannot_start.set), show)
+    worker = Worker(_StartUpLoader(options, cannot_start.set), show, idle_s)
     keeper = Keeper(data_folder() / "chats.sqlite")
-    server = create_server(worker, settings, named_speculation(flags), access, keeper)
+    server = create_server(
+        worker, settings, named_speculation(flags), access, keeper, printer.line, flags.store_api_prompts
+    )
     printer.line(f"Draftlight is at {link} (Ctrl-C quits)")
     if keeper.problem:
         printer.line(keeper.problem)

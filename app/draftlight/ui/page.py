@@ -14,7 +14,7 @@ from .controls import controls
 
 STYLES = (
     *("colours", "page", "reply", "markup", "turn"),
-    *("files", "inspector", "settings", "sidebar", "lab", "models"),
+    *("files", "inspector", "settings", "sidebar", "lab", "models", "api"),
 )
 
 

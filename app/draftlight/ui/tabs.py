@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from weakref import WeakSet, WeakValueDictionary
 
+from draftlight.api.traffic import Traffic
 from draftlight.chats.conversation import Conversation
 from draftlight.chats.records import ChatRecord, Turn, new_id
 from draftlight.chats.storage.keeper import Keeper
@@ -29,6 +30,7 @@ class Tab:
     experiments: dict[str, Experiment] = field(default_factory=dict)  # the latest of each kind
     steers: WeakSet[Conversation] = field(default_factory=WeakSet)  # the chats in which it began a reply
     written: dict[tuple[str, str], int] = field(default_factory=dict)  # the stamp of its last text, by box
+    shown_exchange: int | None = None  # while the API view is open: the request whose reply it shows, or 0
     streams: int = 0  # of patches, one of which a page on show always follows
     is_hidden: bool = False  # such a page is still there, though it follows none
     has_left: bool = False  # a page is also hidden as it closes, and may say that last
@@ -77,6 +79,7 @@ class Tab:
 
 class Tabs:
     def __init__(self, worker: Worker, keeper: Keeper, preferences: Preferences) -> None:
+        self.traffic = Traffic()
         self.worker = worker
         self.keeper = keeper
         self.preferences = preferences

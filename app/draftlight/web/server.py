@@ -1,7 +1,7 @@
 """One port serves the page, the API and /health."""
 
 import mimetypes
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gradio as gr
@@ -21,6 +21,7 @@ from draftlight.ui.routes import links
 from draftlight.ui.routes.chats import chat_routes
 from draftlight.ui.routes.models import model_routes
 from draftlight.ui.routes.settings import setting_routes
+from draftlight.ui.routes.traffic import traffic_routes
 from draftlight.ui.routes.unsent import unsent_routes
 from draftlight.ui.tabs import Tabs
 from draftlight_assets import FOLDER as ASSETS
@@ -38,14 +39,24 @@ CAUSES = {Busy: "busy", BadSetting: "setting"}
 
 
 def create_server(
-    worker: Worker, flags: ReplySettings, speculation: Mapping[str, Any], access: Access, keeper: Keeper
+    worker: Worker,
+    flags: ReplySettings,
+    speculation: Mapping[str, Any],
+    access: Access,
+    keeper: Keeper,
+    log: Callable[[str], None] = lambda line: None,
+    stores_api_prompts: bool = False,
 ) -> uvicorn.Server:
     """`speculation` holds those fields of a Speculation that flags have set."""
     app = FastAPI(openapi_url=None)
     preferences = Preferences(keeper, flags, speculation)
     tabs = Tabs(worker, keeper, preferences)
-    app.include_router(api_routes(worker, flags, Speculation(**speculation)))
-    app.include_router(model_routes(worker.slot))
+    tabs.traffic.log = log
+    app.include_router(
+        api_routes(worker, flags, Speculation(**speculation), tabs.traffic, stores_api_prompts)
+    )
+    app.include_router(model_routes(worker))
+    app.include_router(traffic_routes(tabs, needs_key=access.api_key is not None))
     app.include_router(links.router)
     app.include_router(setting_routes(tabs))
     app.include_router(unsent_routes(tabs))
@@ -87,7 +98,8 @@ def create_server(
 
 def _health(status: Status) -> JSONResponse:
     if isinstance(status, EngineInfo):
-        return JSONResponse({"status": "ready", "model": status.model, "draft_model": status.draft_model})
+        pair = {"model": status.model, "draft_model": status.draft_model}
+        return JSONResponse({"status": "unloaded" if status.is_unloaded else "ready", **pair})
     if isinstance(status, Failed):
         return JSONResponse({"status": "failed", "detail": status.message}, 503)
     return JSONResponse({"status": "loading", "detail": status.label}, 503)

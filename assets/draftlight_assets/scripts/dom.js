@@ -43,3 +43,16 @@ function morphChildren(/** @type {Node} */ shown, /** @type {Node} */ wanted) {
 
 /** The server has escaped the HTML. @type {(target: Element, html: string) => void} */
 export const show = (target, html) => morphChildren(target, create("template", { innerHTML: html }).content);
+
+export async function copy(button, text) {
+  if (navigator.clipboard) await navigator.clipboard.writeText(text);
+  else {
+    // A page opened from another machine over plain HTTP has no clipboard object.
+    const carrier = button.parentElement.appendChild(create("textarea", { value: text }));
+    carrier.select();
+    document.execCommand("copy");
+    carrier.remove();
+  }
+  button.classList.add("dl-copied");
+  setTimeout(() => button.classList.remove("dl-copied"), 1500);
+}

@@ -83,14 +83,14 @@ async function hint(/** @type {Element} */ span) {
   moveTo(byId("hint"), at.left - 20, at.top - 6 - byId("hint").offsetHeight);
 }
 // A move, not a mouseover: text that streams in under a resting pointer is no question.
-on("mousemove", "body", (_, { buttons, target }) => hover(buttons || inspected ? null : target.closest("article [data-token]")));
+on("mousemove", "body", (_, { buttons, target }) => hover(buttons || inspected ? null : target.closest("#transcript [data-token]")));
 
 function tokenAfter(rejected) {
   while (rejected?.matches("[data-rejected]")) rejected = rejected.nextElementSibling;
   return rejected;
 }
 on("click", "body", (_, { target }) => {
-  const span = target.closest("article [data-token]") ?? tokenAfter(target.closest("[data-rejected]"));
+  const span = target.closest("#transcript [data-token]") ?? tokenAfter(target.closest("#transcript [data-rejected]"));
   if (span && !target.closest("a") && getSelection().isCollapsed) inspect(span);
   else if (inspected && !target.closest("#inspector")) closeInspector();
 });
@@ -119,7 +119,7 @@ function stepThroughTokens(text, event) {
   const next = stepped(firsts, current, event);
   if (next) inspect(next);
 }
-on("keydown", ".dl-reply", stepThroughTokens);
+on("keydown", "#transcript .dl-reply", stepThroughTokens);
 on("keydown", "#inspector", (_, event) => {
   if (event.key === "Tab") closeInspector(); // so that it moves on from the reply
   else if (!event.target.matches("input")) stepThroughTokens(inspected.text, event);

@@ -1,4 +1,5 @@
 // Starts the page, once Gradio has mounted its markup.
+import "./api.js";
 import "./controls.js";
 import "./exchange.js";
 import "./files.js";

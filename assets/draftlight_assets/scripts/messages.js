@@ -1,22 +1,10 @@
 // What can be done with a message: copy, edit, regenerate, continue, delete, and go through its versions.
 import { act, openEditor, REPLY_BOX } from "./composer.js";
-import { create, messageBox, on } from "./dom.js";
+import { copy, messageBox, on } from "./dom.js";
 import { ask, post } from "./requests.js";
 import { onPatch } from "./stream.js";
 import { turns } from "./transcript.js";
 
-async function copy(button, text) {
-  if (navigator.clipboard) await navigator.clipboard.writeText(text);
-  else {
-    // A page opened from another machine over plain HTTP has no clipboard object.
-    const carrier = document.body.appendChild(create("textarea", { value: text }));
-    carrier.select();
-    document.execCommand("copy");
-    carrier.remove();
-  }
-  button.classList.add("dl-copied");
-  setTimeout(() => button.classList.remove("dl-copied"), 1500);
-}
 on("click", ".dl-copy", (button) => copy(button, button.closest(".dl-code").querySelector("code").textContent));
 
 // The app's own window reaches nothing but the app (desktop/window.py).

@@ -54,7 +54,7 @@ function jumpToUnsure(text, step) {
   next.scrollIntoView({ block: "nearest", inline: "nearest" });
   inspect(next);
 }
-on("keydown", ".dl-reply, #inspector", (place, event) => {
+on("keydown", "#transcript .dl-reply, #inspector", (place, event) => {
   const key = event.key.toLowerCase();
   if (hasModifier(event) || event.target.matches("input") || !["u", "n", "p"].includes(key)) return;
   event.preventDefault();

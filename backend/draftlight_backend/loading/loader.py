@@ -13,6 +13,7 @@ from draftlight_backend.requests import LoadOptions
 from draftlight_models.errors import DoesNotFit, DraftlightError, HubUnreachable, NoSuchDevice
 from draftlight_models.hub.catalog import DRAFT_FOR
 from draftlight_models.hub.choice import PairChoice
+from draftlight_models.hub.own_models import remember_loaded
 from draftlight_models.hub.sources import is_downloaded
 from draftlight_models.progress import Progress, Report
 
@@ -33,6 +34,7 @@ class Loader:
     def __init__(self, flags: LoadOptions, for_page: bool = False) -> None:
         """The saved settings hold for the page, and for any other front end that names no model."""
         self.flags = flags
+        self._for_page = for_page
         self.options = remembered.with_saved_settings(flags) if for_page or flags.model is None else flags
         self.machine: Machine | None = None  # as it was before the last load
         self.first_pair: PairChoice | None = None  # what a choice of None has turned out to mean
@@ -86,6 +88,12 @@ class Loader:
             machine = replace(self._other_device(options.device, report), memory=machine.memory)
         return replace(machine, options=options)
 
+    def release_memory(self) -> None:
+        """Call this once the last reference to a pair has gone."""
+        from draftlight_backend.machine.device import release_memory
+
+        release_memory()
+
     def has_probed(self, device: str) -> bool:
         return device in self._other_devices or bool(self.machine and _goes_by(self.machine, device))
 
@@ -108,9 +116,11 @@ class Loader:
             self.first_pair = remembered.pair_named_by(options)
         engine = load_engine(options, report, replace(machine, findings=findings))
         self._last_findings = engine.pair.fast_paths.findings
-        if not choice and self.flags.model is None:
-            with contextlib.suppress(DraftlightError):  # a folder that cannot be written to
+        with contextlib.suppress(DraftlightError):  # a folder that cannot be written to
+            if not choice and self.flags.model is None:
                 remembered.note_that_it_ran(engine.info.model)
+            if self._for_page:
+                remember_loaded(engine.names)
         return engine
 
     def _set_saved_settings_aside(self, error: DraftlightError) -> bool:

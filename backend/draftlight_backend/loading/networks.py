@@ -28,8 +28,10 @@ from draftlight_backend.steps.offload import Offload
 from draftlight_backend.steps.static import SPARE_SLOTS
 from draftlight_backend.steps.step import Step
 from draftlight_models.config.drafters import DrafterSpec, for_target, mtp_spec
+from draftlight_models.config.rope_scaling import LongScaling
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.errors import DraftlightError, RanOutOfMemory
+from draftlight_models.files import stamps
 from draftlight_models.kernels.cpu.formats import needs_rounding
 from draftlight_models.kernels.cpu.native import NativeKernels
 from draftlight_models.network.transformer import Transformer
@@ -75,16 +77,18 @@ def load_pair(
         trained += _own_head(target, findings)
     trained_specs = [model.spec for model in trained if isinstance(model.spec, DrafterSpec)]
     target_taps = [layer % len(target.spec.layers) for spec in trained_specs for layer in spec.taps]
-    budgets = _prompt_cache_budgets([model.spec for model in whole], plan)
+    shares = _prompt_cache_shares([model.spec for model in whole], plan)
     runners: list[Runner] = []
     drafters = []
     try:
-        for model, budget in zip(whole, budgets, strict=True):
+        for model, share in zip(whole, shares, strict=True):
+            key = _model_key(model, plan, target.spec if runners else None)
             context = min(plan.setting.context, model.spec.max_context)
             taps = () if runners else target_taps
             step = load_step(model, context, target.spec if runners else None, plan, findings, report, taps)
             size = len(languages[1].speller.bytes_of) if runners and languages else vocabulary
-            runners.append(Runner(step, context, size, PromptCache(step.cache, budget)))
+            prompt_cache = PromptCache(step.cache, share * plan.prompt_cache_bytes, key, share)
+            runners.append(Runner(step, context, size, prompt_cache))
         for model, channels in zip(trained, _tapped_channels(trained_specs), strict=True):
             drafters.append(_load_trained(model, target, runners[0], channels, plan, report))
         offload = runners[0].step.offload
@@ -125,10 +129,25 @@ def _load_trained(
     return DRAFTER_OF[spec.kind](drafter_step, runner, channels)
 
 
-def _prompt_cache_budgets(specs: Sequence[ModelSpec], plan: Plan) -> list[float]:
-    """Shares the budget out so that each model can keep as many tokens."""
+def _model_key(model: ModelToLoad, plan: Plan, drafts_for: ModelSpec | None) -> str:
+    """Names what decides the bits of a model's cache, besides its tokens and the kernels that are on."""
+    if not model.weights.files:
+        return ""
+    # The default context follows the free memory, so it counts only where it changes RoPE.
+    is_long = [
+        plan.setting.context > rope.scaling.original_context
+        for rope in (mixer.rope for mixer in model.spec.mixers)
+        if rope and isinstance(rope.scaling, LongScaling)
+    ]
+    backend = plan.backend
+    formats = plan.setting.quant, backend.dtype, backend.has_int8_cache(model.spec), plan.split
+    return repr((model.spec, stamps(model.weights.files), drafts_for, is_long, formats))
+
+
+def _prompt_cache_shares(specs: Sequence[ModelSpec], plan: Plan) -> list[float]:
+    """Shares a budget out so that each model can keep as many tokens."""
     sizes = [plan.backend.cache_bytes(spec, plan.setting.context) for spec in specs]
-    return [plan.prompt_cache_bytes * size / sum(sizes) for size in sizes]
+    return [size / sum(sizes) for size in sizes]
 
 
 def _own_head(target: ModelToLoad, findings: Findings) -> list[ModelToLoad]:

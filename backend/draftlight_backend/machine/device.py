@@ -1,5 +1,6 @@
 """This finds a device, and says what it offers."""
 
+import contextlib
 import ctypes
 import errno
 import gc
@@ -178,11 +179,13 @@ def is_out_of_card_memory(error: BaseException) -> bool:
 
 
 def release_memory() -> None:
-    """Hands a dropped pair's memory back to the system. `open_device` does so for a CUDA card."""
+    """Hands a dropped pair's memory back to the system."""
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()  # compiled code holds on to what it was compiled for
     gc.collect()
     if torch.backends.mps.is_available():
         torch.mps.empty_cache()
+    with contextlib.suppress(RuntimeError):  # a card that has faulted
+        torch.cuda.empty_cache()  # which does nothing until a card has been used
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)  # glibc keeps freed memory otherwise

@@ -50,16 +50,19 @@ def within_control_groups(memory: HostMemory, root: Path) -> HostMemory:
 
 def prompt_cache_budget(spare_bytes: int) -> float:
     """Gives the bytes for the prompt cache, from those that a pair leaves free."""
-    if (given := os.environ.get(BUDGET_VARIABLE, "").strip()) == "":
-        return min(USUAL_BUDGET, SHARE_OF_SPARE_MEMORY * max(spare_bytes, 0))
+    usual = min(USUAL_BUDGET, SHARE_OF_SPARE_MEMORY * max(spare_bytes, 0))
+    return bytes_from_environment(BUDGET_VARIABLE, usual)
+
+
+def bytes_from_environment(variable: str, usual: float) -> float:
+    if (given := os.environ.get(variable, "").strip()) == "":
+        return usual
     try:
         gigabytes = float(given)
     except ValueError:
         gigabytes = math.nan
     if not 0 <= gigabytes < math.inf:
-        raise DraftlightError(
-            f"{BUDGET_VARIABLE} must be a number of gigabytes, such as 2 or 0.5, not {given!r}."
-        )
+        raise DraftlightError(f"{variable} must be a number of gigabytes, such as 2 or 0.5, not {given!r}.")
     return gigabytes * 1e9
 
 

@@ -3,15 +3,26 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 
-from draftlight_backend.events import EngineInfo, Event, Finished, FinishReason, Notice, Round, Started, Stats
+from draftlight_backend.events import (
+    EngineInfo,
+    Event,
+    Finished,
+    FinishReason,
+    Notice,
+    Paused,
+    Round,
+    Started,
+    Stats,
+)
 from draftlight_backend.machine.findings import FastPath
 from draftlight_backend.requests import AUTO, LOSSY_RULES, Request, Sampling, Steering
-from draftlight_backend.speculation.decode import decode
+from draftlight_backend.running.prompt_files import ChatFiles, prompts_folder
+from draftlight_backend.speculation.decode import decode, give_way
 from draftlight_backend.speculation.outcome import Outcome
 from draftlight_backend.speculation.pair import Pair
 from draftlight_models.text.template import ChatTemplate
@@ -25,6 +36,7 @@ from .stats import Tally
 
 MOST_COUNTED = 2**22  # tokens
 LOSSY_NOTICE = "The {} rule is lossy: this reply may not follow the model's own distribution."
+NOT_STORED = "Cannot keep the prompt cache in {}: {}. After a restart, chats will be read again."
 
 
 @dataclass
@@ -36,6 +48,7 @@ class ReplyEngine:
     end_tokens: frozenset[int]
     default_sampling: Sampling
     suppressed: frozenset[int] = frozenset()  # the tokens that the model's makers rule out
+    _disk_problems: dict[str, bool] = field(default_factory=dict)  # each with whether a reply has told of it
 
     @property
     def info(self) -> EngineInfo:
@@ -79,28 +92,42 @@ class ReplyEngine:
 
     @torch.inference_mode()
     def reply(self, request: Request, steering: Steering) -> Iterator[Event]:
+        """Finished is followed by nothing but pauses, while the prompt cache goes to disk."""
         experts = self.pair.expert_cache
+        tally = Tally(time.perf_counter(), self.info.compiled)
         with experts.counting() if experts else nullcontext():
-            for event in self._events(request, steering):
+            for event in self._events(request, steering, tally):
+                told_at = time.perf_counter()
                 yield event
+                if isinstance(event, Paused):
+                    tally.add_pause(time.perf_counter() - told_at)
                 if experts and isinstance(event, Round):
                     experts.after_round()
+        try:
+            for runner in self.pair.runners:
+                for _ in runner.store():
+                    yield from give_way(self.pair, steering)
+        except OSError as error:
+            self._disk_problems.setdefault(NOT_STORED.format(prompts_folder(), error.strerror), False)
 
-    def _events(self, request: Request, steering: Steering) -> Iterator[Event]:
-        tally = Tally(time.perf_counter(), self.info.compiled)
+    def _events(self, request: Request, steering: Steering, tally: Tally) -> Iterator[Event]:
         sampling = request.sampling_with(self.default_sampling)
         context = self.pair.target.context
         prepared = self._preparer.prepare(request, context, may_leave_out=True)
         prompt = prepared.prompt
         if request.cold:
             self.pair.invalidate_caches()
+        files = ChatFiles(request.chat_id) if request.chat_id and not request.cold else None
         for runner in self.pair.runners:
-            runner.enter_scope(request.cache_scope)
+            runner.enter_scope(request.cache_scope, files, self.info.path)
         self.pair.history.enter_scope(None if request.cold else request.cache_scope)
         yield Started(tuple(prompt), prepared.left_out, sampling, self._num_cached(request, prompt))
         if prepared.left_out:
             yield Notice(LEFT_OUT_NOTICE.format(prepared.left_out))
         yield from map(Notice, prepared.notices)
+        if files:
+            yield from (Notice(problem) for problem, is_told in self._disk_problems.items() if not is_told)
+            self._disk_problems = dict.fromkeys(self._disk_problems, True)
         if request.echo:
             yield from echo(self.pair, self.tokenizer, prompt, request.logprobs, steering)
 

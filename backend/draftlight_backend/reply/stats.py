@@ -31,6 +31,11 @@ class Tally:
     def rounds_played(self) -> int:
         return len(self._round_ends)
 
+    def add_pause(self, seconds: float) -> None:
+        """Time that other replies took counts no more than time in the queue does."""
+        self._started_at += seconds
+        self._round_ends = [end + seconds for end in self._round_ends]
+
     def add_end_token(self) -> None:
         """It is not shown, but it took its share of a pass."""
         self._end_tokens += 1

@@ -14,6 +14,7 @@ from draftlight_backend.steps.step import Step
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS
 
 from .prompt_cache import WORTH_COPYING, PromptCache, shared_prefix
+from .prompt_files import ChatFiles
 
 # A template writes a past turn without the tags that opened it, so the next prompt may lack these tokens.
 PROMPT_TAIL = 16
@@ -88,9 +89,34 @@ class Runner:
         self._cached += kept
         self._drop_pending()
 
-    def enter_scope(self, scope: str) -> None:
-        """From here on, only what was read in this scope counts as cached."""
+    def can_pause(self) -> bool:
+        """A reply that had to be read again would be slow, and on a GPU might go on otherwise."""
+        return not self.prompt_cache or self.prompt_cache.can_hold(len(self._cached))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Other replies may use the runner meanwhile. Afterwards its cache is as it was."""
+        if not (cache := self.prompt_cache):
+            yield
+            return
+        held = cache.hold(self._cached)
+        try:
+            yield
+            with self._invalidating_on_error():
+                self._drop_pending()
+                self._cached = cache.resume(held, self._cached)
+        finally:
+            cache.release(held)
+
+    def store(self) -> Iterator[None]:
+        """Writes the cached tokens to the chat's files, if it has any. It yields before each."""
         if self.prompt_cache:
+            yield from self.prompt_cache.store(self._cached)
+
+    def enter_scope(self, scope: str, files: ChatFiles | None = None, kernels: str = "") -> None:
+        """From here on, only what was read in this scope, or lies in these files, counts as cached."""
+        if self.prompt_cache:
+            self.prompt_cache.use_files(files, kernels)
             with self._invalidating_on_error():
                 self._cached = self.prompt_cache.enter_scope(scope, self._cached)
 

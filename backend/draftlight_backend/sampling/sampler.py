@@ -1,7 +1,9 @@
 """The sampler draws and verifies tokens on the device, with one host read a round."""
 
 import random
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -66,6 +68,7 @@ class Sampler:
         draft_uniforms, target_uniforms = self._round_inputs[:-1].chunk(2)
         self._randomness = Randomness(draft_uniforms, target_uniforms, zeros(MAX_ROWS, vocabulary))
         self.use_graphs(capture)
+        self.begin_reply(Sampling(), [])
 
     def use_graphs(self, capture: Capture | None) -> None:
         self._replayer = Replayer(capture)
@@ -83,6 +86,7 @@ class Sampler:
         self._traced = trace
         self._seed = random.getrandbits(64) if sampling.seed is None else sampling.seed % 2**64
         self._random = random.Random(self._seed)
+        self._settings = replace(sampling, seed=self._seed), logprobs, trace, guidance
         self._noise: dict[int, Tensor] = {}  # by position, since a rejected draft's places come up again
         stages, parameters = stages_and_parameters(sampling, self.vocabulary, self.host_reads_are_free)
         self._stages = stages._replace(biased=bool(guidance.logit_bias), masked=bool(guidance.constraint))
@@ -93,6 +97,16 @@ class Sampler:
         self._parameters.copy_(upload(parameters, self.device, torch.float32))
         self._token_counts.zero_()
         self._count_tokens(PROMPT_COUNTS, prompt)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Other replies may use the sampler meanwhile. Afterwards this one draws as it would have."""
+        sampling, logprobs, trace, guidance = self._settings
+        stream, counts = self._random, self._token_counts.clone()
+        yield
+        self.begin_reply(sampling, [], logprobs, trace, guidance)
+        self._random = stream
+        self._token_counts.copy_(counts)
 
     @property
     def is_greedy(self) -> bool:

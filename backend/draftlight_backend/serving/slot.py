@@ -5,7 +5,7 @@ import gc
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from draftlight_backend.events import EngineInfo, Failed
@@ -75,6 +75,7 @@ class Slot:
         self.latest.downloaded.set()  # with no old pair to keep answering, the load can download for itself
         self.error = ""  # why the wanted selection did not load, or could not be saved
         self.closing = False
+        self._unloaded: EngineInfo | None = None  # of the current pair, while it is not in memory
         self._kept: Overrides = {}  # these hold even if the wanted pair never loads
         self._at_start = remembered.read()
         self._pending: PairChoice | None = None  # a switch that the last run did not finish
@@ -97,6 +98,14 @@ class Slot:
     @property
     def model(self) -> str | None:
         return pair.model if (pair := self.current.pair) else None
+
+    @property
+    def is_settled(self) -> bool:
+        """Says whether the status has caught up with the last attempt, and is no progress."""
+        status = self.status
+        if isinstance(status, EngineInfo):
+            return (status.model, status.is_unloaded) == (self.model, not self.engine)
+        return isinstance(status, Failed) and not self.engine
 
     @property
     def why_empty(self) -> str:
@@ -159,6 +168,15 @@ class Slot:
                 self._kept = overrides
             self._begin(Attempt(selection, latest.is_new_pair, latest.repairs))
 
+    def wake(self) -> None:
+        """Loads a pair that was unloaded. Until it is back, it is as if there had been none."""
+        with self._lock:
+            if self._unloaded and not (self.attempt or self.closing):
+                selection = self.current
+                self._unloaded = None
+                self.current = Selection(None, selection.overrides)
+                self._begin(Attempt(selection, is_new_pair=False))
+
     def cancel_loading(self) -> None:
         with self._lock:
             if not self.attempt:
@@ -190,13 +208,20 @@ class Slot:
             if is_idle and self.engine and self.engine.needs_new_plan:
                 self.reload()
 
+    def unload(self) -> None:
+        if self.engine:
+            info = replace(self.engine.info, is_unloaded=True)
+            with self._lock:
+                self.engine, self._unloaded = None, info
+            self.loader.release_memory()
+
     def settle(self) -> Status:
         """Returns once there is a model, or none is on its way."""
         while not self.engine and (attempt := self.attempt):
             self._set_status(attempt.progress)
             attempt.downloaded.wait(POLL_S)
             self.take_up(attempt)
-        self._set_status(self.engine.info if self.engine else Failed(self.why_empty))
+        self._set_status(self.engine.info if self.engine else self._unloaded or Failed(self.why_empty))
         self._loaded.set()
         return self.status
 
@@ -214,7 +239,7 @@ class Slot:
         except Exception as error:  # only its words are kept, since its traceback holds the models
             message = message_of(error)
             is_hub_down = isinstance(error, HubUnreachable)
-        if self.model and not self.closing:
+        if self.model and not (self.closing or self._unloaded):
             gc.collect()
             pair, overrides = self.current
             try:
@@ -289,7 +314,7 @@ class Slot:
             self._finish()
 
     def _adopt(self, engine: "ReplyEngine", overrides: Overrides) -> None:
-        self.engine = engine
+        self.engine, self._unloaded = engine, None
         self.current = Selection(PairChoice(engine.info.model, engine.info.draft_model), overrides)
 
     def _fail(self, attempt: Attempt, message: str, is_hub_down: bool) -> None:

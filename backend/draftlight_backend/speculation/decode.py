@@ -1,12 +1,11 @@
 """This is the one decode loop. Plain decoding is a round with an empty draft."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 
-from draftlight_backend.events import Notice, Prefill
+from draftlight_backend.events import Notice, Paused, Prefill, Resumed
 from draftlight_backend.machine.timing import Stopwatch
 from draftlight_backend.requests import Sampling, Speculation, Steering
-from draftlight_backend.running.runner import Runner
 from draftlight_backend.running.step_down import with_step_down
 from draftlight_backend.sampling.constraint import UNGUIDED, Guidance
 
@@ -29,7 +28,7 @@ def decode(
     trace: bool = False,
     chat: ChatView | None = None,
     guidance: Guidance = UNGUIDED,
-) -> Iterator[Prefill | Notice | Outcome]:
+) -> Iterator[Prefill | Notice | Paused | Resumed | Outcome]:
     """Plays rounds until `limit` tokens are out or the reply is cancelled. The caller spots end tokens."""
     decoder.sampler.begin_reply(sampling, prompt, logprobs, trace, guidance)
     for drafter in decoder.drafters:
@@ -39,6 +38,20 @@ def decode(
         speculation = steering.speculation.with_rule(sampling)
         next_round = partial(play_round, decoder, generation, speculation, steering)
         yield from with_step_down(decoder.fast_paths, generation.tokens, next_round)
+        if generation.num_remaining > 0 and not steering.cancelled:
+            yield from give_way(decoder, steering)
+
+
+def give_way(decoder: Decoder, steering: Steering) -> Iterator[Paused | Resumed]:
+    """Lets other replies run, if this one's turn is over."""
+    if _must_pause(decoder, steering):
+        with decoder.paused():
+            yield Paused()
+        yield Resumed()
+
+
+def _must_pause(decoder: Decoder, steering: Steering) -> bool:
+    return steering.is_turn_over() and decoder.target.can_pause()
 
 
 def play_round(
@@ -50,8 +63,7 @@ def play_round(
     # Choose a drafter and a length, and let the models read what they have not seen.
     choice = decoder.chooser.choose(generation, speculation)
     yield from choice.notices
-    yield from _prefill(decoder.target, choice.to_prefill, tokens, steering)
-    if steering.cancelled:
+    if not (yield from _prefill(decoder, choice.to_prefill, tokens, steering)):
         return
 
     # Propose a chain of up to k tokens, and perhaps alternatives to them.
@@ -84,17 +96,17 @@ def play_round(
 
 
 def _prefill(
-    target: Runner, drafters: Iterable[Drafter], tokens: list[int], steering: Steering
-) -> Iterator[Prefill]:
-    """Yields the target's progress, and returns between two chunks if the reply is cancelled."""
-    for num_cached in target.prefill(tokens):
-        yield Prefill(num_cached, len(tokens))
-        if steering.cancelled:
-            return
-    for drafter in drafters:
-        for _ in drafter.prefill(tokens):
-            if steering.cancelled:
-                return
+    decoder: Decoder, drafters: Iterable[Drafter], tokens: list[int], steering: Steering
+) -> Generator[Prefill, None, bool]:
+    """Yields the target's progress. Gives False if the reply must stop or pause between two chunks."""
+    readers = [decoder.target.prefill(tokens), *(drafter.prefill(tokens) for drafter in drafters)]
+    for reader in readers:
+        for num_chunks, num_cached in enumerate(reader):
+            if reader is readers[0]:
+                yield Prefill(num_cached, len(tokens))
+            if steering.cancelled or (num_chunks and _must_pause(decoder, steering)):
+                return False
+    return not steering.cancelled
 
 
 def fixed_rounds(

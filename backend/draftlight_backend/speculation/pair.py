@@ -1,6 +1,7 @@
 """A pair is a loaded target with its drafters. It works on token ids."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -43,6 +44,14 @@ class Decoder:
                 partial(_costs, self.target, self.drafters), self.drafters, self.sampler
             )
         return self._choosers[active]
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Other replies may run meanwhile, and this one then goes on as if they had not."""
+        with self.target.paused(), self.sampler.paused(), ExitStack() as stack:
+            for drafter in self.drafters:
+                stack.enter_context(drafter.paused())
+            yield
 
     def with_only(self, drafter: Drafter) -> "Decoder":
         """Shares the target for a trial. The trial has its own chooser, so this one learns nothing of it."""

@@ -4,7 +4,7 @@ Full attention keeps every slot. A ring or a recurrent state keeps only the rece
 takes a checkpoint.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -142,40 +142,40 @@ class Cache:
         return sum(view.nbytes for view in self._segment_views(first, end))
 
     def save_segment(self, first: int, end: int) -> SavedSlots:
-        return SavedSlots(first, end, _copied(self._segment_views(first, end)))
+        return SavedSlots(first, end, copied(self._segment_views(first, end)))
 
     def restore_segment(self, segment: SavedSlots) -> None:
-        _fill(self._segment_views(segment.first, segment.end), segment.tensors)
+        fill(self._segment_views(segment.first, segment.end), segment.tensors)
 
     def save_checkpoint(self, length: int) -> StateCheckpoint:
         earliest = min(max(self.earliest_start, length - MOST_UNSETTLED), length)
         views = self._checkpoint_views(earliest, length, self.num_settled)
-        return StateCheckpoint(earliest, length, self.num_settled, length, _copied(views))
+        return StateCheckpoint(earliest, length, self.num_settled, length, copied(views))
 
     def restore_checkpoint(self, checkpoint: StateCheckpoint) -> None:
         self._earliest = checkpoint.earliest
         self.num_settled = checkpoint.num_settled
-        _fill(
+        fill(
             self._checkpoint_views(checkpoint.earliest, checkpoint.end, self.num_settled), checkpoint.tensors
         )
 
     def _segment_views(self, first: int, end: int) -> Iterator[Tensor]:
         for stage in self._stages:
             for tensor in (tensor for cache in stage.whole for tensor in cache.slotted()):
-                yield from _slots_of(tensor, first, end, stage.kernels.slots_per_line)
+                yield from slots_of(tensor, first, end, stage.kernels.slots_per_line)
 
     def _checkpoint_views(self, earliest: int, length: int, num_settled: int) -> Iterator[Tensor]:
         for stage in self._stages:
             for mask, keys in stage.rings:
                 first = earliest - (mask.window or 0) + 1
                 for tensor in keys.slotted():
-                    yield from _slots_of(tensor, first, length, stage.kernels.slots_per_line)
+                    yield from slots_of(tensor, first, length, stage.kernels.slots_per_line)
         for taps, cache in self._recurrent:
             yield cache.state
-            yield from _slots_of(cache.log, num_settled - taps + 1, length, 1)
+            yield from slots_of(cache.log, num_settled - taps + 1, length, 1)
 
 
-def _slots_of(tensor: Tensor, first: int, end: int, slots_per_line: int) -> Iterator[Tensor]:
+def slots_of(tensor: Tensor, first: int, end: int, slots_per_line: int) -> Iterator[Tensor]:
     """Yields the lines that hold these slots: in two pieces if they wrap round a ring."""
     line = max(first, 0) // slots_per_line
     last = -(-end // slots_per_line)
@@ -185,10 +185,10 @@ def _slots_of(tensor: Tensor, first: int, end: int, slots_per_line: int) -> Iter
         line += piece.shape[1]
 
 
-def _copied(views: Iterator[Tensor]) -> list[Tensor]:
+def copied(views: Iterable[Tensor]) -> list[Tensor]:
     return [view.to("cpu", copy=True) for view in views]
 
 
-def _fill(views: Iterator[Tensor], saved: list[Tensor]) -> None:
+def fill(views: Iterable[Tensor], saved: list[Tensor]) -> None:
     for view, tensor in zip(views, saved, strict=True):
         view.copy_(tensor)

@@ -9,6 +9,7 @@ from draftlight_backend.machine.graphs import Capture
 from draftlight_models.kernels.pytorch import TorchKernels
 from draftlight_models.network.drafters.interface import DrafterNetwork
 
+from .cache import slots_of
 from .head import HeadFilter
 from .interface import Executor, NewExecutor, Pass
 from .static import SPARE_SLOTS
@@ -44,7 +45,14 @@ class DrafterStep:
             self.network = replace(self.network, kernels=kernels.reference())
 
     def clear(self) -> None:
-        """Zeroes the cache, unless it is the target's."""
-        for mixer, cache in zip(self.network.spec.mixers, self.network.caches, strict=True):
-            for tensor in cache.slotted() if mixer.kv_source is None else ():
-                tensor.zero_()
+        for tensor in self._own_tensors():
+            tensor.zero_()
+
+    def cached_slots(self, count: int) -> list[Tensor]:
+        slots_per_line = self.network.kernels.slots_per_line
+        return [view for tensor in self._own_tensors() for view in slots_of(tensor, 0, count, slots_per_line)]
+
+    def _own_tensors(self) -> list[Tensor]:
+        """Leaves out the caches that are the target's."""
+        caches = zip(self.network.spec.mixers, self.network.caches, strict=True)
+        return [tensor for mixer, cache in caches if mixer.kv_source is None for tensor in cache.slotted()]

@@ -1,6 +1,5 @@
 """What is chosen in the Models panel is saved in model.json for the next start."""
 
-import json
 import os
 import threading
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from draftlight_models.errors import DraftlightError
-from draftlight_models.files import read_json
+from draftlight_models.files import read_json, write_json
 from draftlight_models.folders import data_folder
 
 VERSION = 1  # every field but the model and the draft was added later, and may be absent
@@ -123,13 +122,10 @@ def _write(remembered: Remembered) -> None:
     content = {"version": VERSION, **(remembered.chosen._asdict() if remembered.chosen else {})}
     content |= {name: value for name, value in optional.items() if value}
     path = choice_file()
-    unfinished = path.with_suffix(f".{os.getpid()}.tmp")
+    if remembered != Remembered():
+        write_json(path, content)
+        return
     try:
-        if remembered == Remembered():
-            path.unlink()
-            return
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        unfinished.write_text(json.dumps(content) + "\n", encoding="utf-8")
-        unfinished.replace(path)
+        path.unlink()
     except OSError as error:
         raise DraftlightError(f"Cannot write {path}: {error.strerror}.") from error

@@ -1,9 +1,10 @@
-"""The library is every model on this machine: the Hugging Face cache's, LM Studio's and Ollama's.
+"""The library is every model on this machine: the Hugging Face cache's, LM Studio's, Ollama's and the user's.
 
 It says of each whether it loads, and which of the others can draft for it. None of it uses the network.
 """
 
 import contextlib
+import os
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,17 +21,19 @@ from draftlight_models.readers.gguf.parts import part_names
 from draftlight_models.readers.interface import ModelReader
 
 from .cache import CachedModel, bytes_in
+from .catalog import drafts_known_for
 from .inventory import stored_models
-from .lm_studio import lm_studio_models, short_name
+from .lm_studio import model_folders, models_in
 from .names import hub_name
 from .ollama import ollama_models
+from .own_models import own_models
 from .sources import ModelSource, locate
 from .verifying import how_to_mend
 
 if TYPE_CHECKING:
     import numpy as np
 
-Keeper = Literal["Hugging Face cache", "LM Studio", "Ollama"]
+Keeper = Literal["Hugging Face cache", "LM Studio", "Ollama", "Your folder", "Your file"]
 LARGEST_DRAFT = 0.4  # of the target's weights; a larger draft saves no time
 LARGEST_FOREIGN_DRAFT = 0.25  # with another vocabulary, fewer of its guesses are accepted
 
@@ -47,6 +50,16 @@ class LocalModel:
     spec: ModelSpec | None = None  # set if it loads
     drafts: tuple[str, ...] = ()  # the models here that suit it, best first
     foreign_drafts: tuple[str, ...] = ()  # those of them that have another vocabulary
+
+    @property
+    def can_chat(self) -> bool:
+        return self.spec is not None and not isinstance(self.spec, DrafterSpec)
+
+    def usual_drafts(self) -> list[str | None]:
+        """Lists the drafts on this machine in the order in which to offer them. None stands for no draft."""
+        at_hand = [name for name in drafts_known_for(self.name)[:1] if name in self.drafts]
+        own_head = [None] if self.spec and self.spec.mtp_layers else []
+        return [*at_hand, *own_head, *self.drafts]
 
 
 class _Facts(NamedTuple):
@@ -75,13 +88,29 @@ def drafts_on_disk(target: ModelSource) -> tuple[str, ...]:
 def _unexamined() -> Iterator[LocalModel]:
     for stored in stored_models():
         yield LocalModel(stored.name, stored.name, "Hugging Face cache", stored.size, stored.ready)
-    for path in lm_studio_models():
-        yield LocalModel(str(path), short_name(path), "LM Studio", bytes_in(_files_at(path)))
+    for path, (title, keeper) in _models_by_path().items():
+        yield LocalModel(str(path), title, keeper, bytes_in(_files_at(path)))
     for model in (each for whole in ollama_models() for each in (whole, *whole.drafts())):
         size = 0
         with contextlib.suppress(DraftlightError):  # examining it will name the fault
             size = sum(part.size for part in model.parts())
         yield LocalModel(model.name, model.name, "Ollama", size)
+
+
+def _models_by_path() -> dict[Path, tuple[str, Keeper]]:
+    """A title has the publisher, the repository and the file, as LM Studio shows them."""
+    own = own_models()
+    folders: dict[Path, Keeper] = dict.fromkeys(model_folders(), "LM Studio")
+    folders |= {folder: "Your folder" for folder in map(Path, own.folders) if folder not in folders}
+    found: dict[Path, tuple[str, Keeper]] = {}
+    for folder, keeper in folders.items():
+        for path in models_in(folder):
+            found.setdefault(
+                path, (path.name if path == folder else path.relative_to(folder).as_posix(), keeper)
+            )
+    for path in map(Path, filter(os.path.exists, own.files)):
+        found.setdefault(path, (path.name, "Your file"))
+    return found
 
 
 def _files_at(path: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""This finds the models that LM Studio keeps. It only ever reads LM Studio's files."""
+"""This finds the models in LM Studio's folders, or in any like them. It only ever reads their files."""
 
 import contextlib
 import os
@@ -27,18 +27,8 @@ def model_folders() -> list[Path]:
     return list(dict.fromkeys(Path(folder).resolve() for folder in present))
 
 
-def lm_studio_models() -> list[Path]:
+def models_in(folder: Path, depth: int = DEEPEST) -> Iterator[Path]:
     """Gives each GGUF model's first file, and each folder with a config.json, as MLX models have."""
-    return list(dict.fromkeys(path for folder in model_folders() for path in _models_in(folder, DEEPEST)))
-
-
-def short_name(model: Path) -> str:
-    """Gives the publisher, the repository and the file, as LM Studio shows them."""
-    folder = next((each for each in model_folders() if model.is_relative_to(each)), model.parent)
-    return model.relative_to(folder).as_posix()
-
-
-def _models_in(folder: Path, depth: int) -> Iterator[Path]:
     with contextlib.suppress(OSError, DraftlightError):  # a folder that cannot be read
         files = [variant.files[0] for variant in variants_in(folder)]
         yield from (folder / name for name in sorted(files))
@@ -46,4 +36,4 @@ def _models_in(folder: Path, depth: int) -> Iterator[Path]:
             yield folder
         for inner in sorted(folder.iterdir()) if depth else ():
             if not inner.name.startswith(".") and inner.is_dir():
-                yield from _models_in(inner, depth - 1)
+                yield from models_in(inner, depth - 1)

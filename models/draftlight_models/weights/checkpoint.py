@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -29,6 +30,8 @@ MAPPINGS_COST_MEMORY = sys.platform == "win32"  # which charges a private mappin
 
 
 class Weights(Protocol):
+    files: Sequence[Path] = ()
+
     def __contains__(self, name: str) -> bool: ...
 
     def read(self, name: str, *shape: int) -> StoredMatrix: ...
@@ -58,7 +61,8 @@ class Checkpoint(Weights):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._entries: dict[str, _Entry] = {}
-        for path in (folder / name for name in weight_files(folder)):
+        self.files = [folder / name for name in weight_files(folder)]
+        for path in self.files:
             with _open(path) as checked, path.open("rb") as file:
                 header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
                 for key in checked.keys():  # noqa: SIM118 - no mapping

@@ -17,7 +17,7 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from draftlight_models.files import weight_files
+from draftlight_models.files import stamps, weight_files
 from draftlight_models.folders import cache_folder
 from draftlight_models.kernels.cpu.formats import Segment
 from draftlight_models.kernels.cpu.native import NativeKernels
@@ -72,12 +72,8 @@ class PackedCache:
         self._source = source.resolve()
         name = hashlib.sha256(bytes(self._source)).hexdigest()[:16]
         self.path = cache_folder() / "weights" / f"{name}-int{kernels.bits}.packed"
-        stats = [
-            file.stat() for file in files or [self._source / name for name in weight_files(self._source)]
-        ]
-        # The change time too, since a copy can keep the modification time of what it replaces.
-        stamps = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats]
-        digest = hashlib.sha256(repr((kernels.spec, stamps)).encode())
+        files = files or [self._source / name for name in weight_files(self._source)]
+        digest = hashlib.sha256(repr((kernels.spec, stamps(files))).encode())
         for pattern in FORMAT_SOURCES:
             paths = sorted(PACKAGE.glob(pattern))
             if not paths:  # or a change to the moved file would go unnoticed

@@ -32,7 +32,7 @@ def chat(app, text, k=3, **options):
 
 
 def test_chat_whole_and_streamed(app):
-    assert [model.id for model in app.client.models.list()] == [MEDIUM]
+    assert app.client.models.list().data[0].id == MEDIUM
     whole = chat(app, "What is the capital of France?")
     text, trace = whole.choices[0].message.content, whole.speculation["tokens"]
     assert "Paris" in text and whole.choices[0].finish_reason == "stop"

@@ -42,7 +42,7 @@ def contents(reply):
 
 
 def test_a_model_by_any_of_its_names(app):
-    (listed,) = app.http.get("/v1/models").json()["data"]
+    listed, *_ = app.http.get("/v1/models").json()["data"]
     assert (listed["id"], listed["context_length"]) == ("Maker/Some-Model", 200)
     app.puppet.says("a")
     for name in ("Maker/Some-Model", "maker%2Fsome-model", "SOME-MODEL", "default"):

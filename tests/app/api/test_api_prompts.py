@@ -155,8 +155,8 @@ def test_every_field_of_openais_that_changes_a_reply_is_read(app, is_chat):
     body = {"messages": [HI]} if is_chat else {"prompt": "Hi"}
     protocol = ChatBody if is_chat else TextBody
     parse = partial(parse_call, protocol=protocol, flags=ReplySettings(), speculation=Speculation())
-    assert parse(json.dumps(body | {"unknown": [[[]]]}).encode(), info=app.worker.status)
-    for name in fields.__annotations__.keys() - WITHOUT_EFFECT:
+    assert parse(body | {"unknown": [[[]]]}, info=app.worker.status)
+    for name in fields.__annotations__.keys() - WITHOUT_EFFECT - {"model"}:  # which the route reads first
         if not name.startswith("prompt_cache_"):
             with pytest.raises(ApiError):
-                parse(json.dumps(body | {name: [[[]]]}).encode(), info=app.worker.status)
+                parse(body | {name: [[[]]]}, info=app.worker.status)

@@ -13,7 +13,8 @@ from draftlight.ui.tabs import Tabs
 from draftlight_backend.events import Token
 from draftlight_backend.loading.loader import Loader
 from draftlight_backend.requests import LoadOptions, Speculation, Steering
-from draftlight_backend.serving.worker import Job, Worker
+from draftlight_backend.serving.line import Job
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.hub.choice import PairChoice
 from tests.support.processes import wait_for
 from tests.support.replies import always_copying, request, says, scripted

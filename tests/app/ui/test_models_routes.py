@@ -15,6 +15,7 @@ from draftlight_backend.loading import probe
 from draftlight_backend.machine import device
 from draftlight_backend.machine.host import HostMemory
 from draftlight_models.hub.choice import PairChoice, load_remembered
+from draftlight_models.hub.own_models import forget_path
 from draftlight_models.hub.sources import fetch_weights, locate
 from draftlight_models.progress import ignore_progress, size_in_words
 from tests.support.gguf_files import write_gguf
@@ -29,7 +30,7 @@ from tests.support.workers import settled, started, worker  # noqa: F401
 class Panel:
     def __init__(self, worker):
         app = FastAPI()
-        app.include_router(model_routes(worker.slot))
+        app.include_router(model_routes(worker))
         app.add_exception_handler(ApiError, lambda request, error: error.response())
         self.http = TestClient(app, base_url="http://127.0.0.1/ui/models")
 
@@ -56,7 +57,9 @@ def leave_free(worker, monkeypatch, size):
     worker.slot.loader.machine = replace(worker.slot.loader.machine, memory=memory)
 
 
-def test_each_model_on_disk_says_whether_it_loads_and_which_drafts_suit_it(library, panel):
+def test_each_model_on_disk_says_whether_it_loads_and_which_drafts_suit_it(library, panel, pair):
+    assert panel.rows()[str(pair[0])]["keeper"] == "Your file"
+    forget_path(str(pair[0]))
     for name in ("test/files:Q4_0", "test/draft", "test/foreign"):
         pull(name)
     rows = panel.rows()
@@ -161,7 +164,8 @@ def test_either_model_of_a_cancelled_pair_resumes_both_until_it_is_removed(hub, 
     panel.post("switch", model="test/tiny", draft="test/draft")
     wait_for(lambda: worker.slot.attempt.progress.done)
     panel.post("cancel")
-    resumed = [(row["resume"]["model"], row["resume"]["draft"]) for row in panel.rows().values()]
+    cached = [row for row in panel.rows().values() if row["removable"]]
+    resumed = [(row["resume"]["model"], row["resume"]["draft"]) for row in cached]
     assert resumed == [("test/tiny", "test/draft")] * 2
     wait_for(lambda: panel.post("remove", model="test/draft") == {})  # once the download has let go
     assert load_remembered().paused == () and panel.rows()["test/tiny"]["resume"] is None

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from draftlight_backend.events import EngineInfo, Failed
 from draftlight_backend.requests import Speculation, Steering
-from draftlight_backend.serving.worker import Job
+from draftlight_backend.serving.line import Job
 from draftlight_models.errors import DraftlightError
 from draftlight_models.hub.choice import PairChoice, choice_file
 from tests.support.library import hub  # noqa: F401

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 from draftlight_backend.events import Failed, Finished, Unavailable
 from draftlight_backend.requests import Speculation, Steering
-from draftlight_backend.serving.worker import Job, Worker
+from draftlight_backend.serving.line import Job
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError
 from tests.support.replies import Reply, request, says, scripted
 

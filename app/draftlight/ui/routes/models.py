@@ -12,6 +12,7 @@ from draftlight.api.errors import ApiError
 from draftlight_backend.loading.remembered import forget, refuse_missing
 from draftlight_backend.requests import LoadOptions
 from draftlight_backend.serving.slot import Slot
+from draftlight_backend.serving.worker import Worker
 from draftlight_models.errors import DraftlightError, UnsuitableDraft
 from draftlight_models.hub import inventory
 from draftlight_models.hub.choice import PairChoice, RunSettings
@@ -30,7 +31,8 @@ LONGEST_NUMBER = 9  # digits
 Body = dict[str, str]
 
 
-def model_routes(slot: Slot) -> APIRouter:
+def model_routes(worker: Worker) -> APIRouter:
+    slot = worker.slot
     router = APIRouter(prefix="/ui/models")
 
     def get(path: str, view: Callable[[Slot], Json]) -> None:
@@ -51,6 +53,8 @@ def model_routes(slot: Slot) -> APIRouter:
     post("/folders", lambda body: folder_listing(as_meant(body.get("path", ""))))
     post("/switch", lambda body: _switch(slot, body))
     post("/reload", lambda body: slot.reload(_settings(body)))
+    post("/unload", lambda body: worker.unload())
+    post("/load", lambda body: slot.wake())
     post("/cancel", lambda body: slot.cancel_loading())
     post("/dismiss", lambda body: slot.dismiss_error())
     post("/remove", lambda body: _remove(slot, _choice(body).model))

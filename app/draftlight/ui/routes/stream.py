@@ -24,6 +24,7 @@ from ..views.surroundings import (
     status_banner,
     waiting_for,
 )
+from ..views.traffic import TrafficView
 from ..views.turn import Pieces, Place, TurnView
 from ..views.unsent import Boxes
 from .pacing import pace_for
@@ -48,6 +49,7 @@ class Screen:
         self._state: Patch = {}
         self._drawn: dict[Turn, Drawn] = {}
         self._boxes = Boxes()
+        self._traffic = TrafficView(tabs.traffic)
         self._tree: object = None
         self._branch: list[Turn] = []
         self._versions: dict[str | None, list[str]] = {}
@@ -82,6 +84,8 @@ class Screen:
             "models": self._models(),
             "context": context_meter(self._branch, status),
             "unsent": {"chat": record.id, "boxes": self._boxes.of(conversation, status)},
+            "api": self._traffic.html(tab.shown_exchange),
+            "api-busy": sum(not each.status for each in self._tabs.traffic.exchanges),
             "listed": keeper.changes,
             "lab": {kind: experiment.html() for kind, experiment in tab.experiments.items()},
         }

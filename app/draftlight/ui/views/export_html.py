@@ -15,7 +15,7 @@ def to_html(chat: ChatRecord) -> str:
     styles = "".join(read(f"styles/{name}.css") for name in ("colours", "reply", "markup", "export"))
     system = f'<p class="dl-system">System prompt: {escape(chat.system)}</p>' if chat.system else ""
     title = escape(chat.title)
-    articles = "".join(map(_article, chat.branch(chat.leaf)))
+    articles = "".join(map(article, chat.branch(chat.leaf)))
     body = '<body class="dl-steered">' if '<span data-origin="chosen"' in articles else "<body>"
     return (
         '<!doctype html><html><meta charset="utf-8">'
@@ -26,7 +26,7 @@ def to_html(chat: ChatRecord) -> str:
     )
 
 
-def _article(turn: Turn) -> str:
+def article(turn: Turn) -> str:
     pieces = TurnView(turn).pieces(Place())
     html = {name: "".join(each) for name, each in pieces.items()}
     changes = ReplyText(turn).changes([Mark()] * len(turn.tokens))

@@ -59,10 +59,11 @@ def model_label(status: Status) -> str:
         return "No model" if isinstance(status, Failed) else "Getting ready…"
     built_in = "its MTP head" if "mtp" in status.drafters else "context lookup"
     draft = _short(status.draft_model) if status.draft_model else built_in
+    path = "unloaded until the next message" if status.is_unloaded else status.path
     details = f"{describe_engine(status)}\n{status.reason}"
     return (
         f'<span title="{escape(details)}"><b>{_short(status.model)}</b>'
-        f"<small>draft: {draft} · {escape(status.path)}</small></span>"
+        f"<small>draft: {draft} · {escape(path)}</small></span>"
     )
 
 

@@ -1,8 +1,8 @@
 // Opening and closing the Models panel, and keeping its lists current.
 import "./other.js";
-import { on } from "../dom.js";
+import { byId, on } from "../dom.js";
 import { onPatch } from "../stream.js";
-import { activity, changes, showActivity } from "./activity.js";
+import { act, activity, changes, showActivity } from "./activity.js";
 import { forgetPicks, refreshCatalogue, refreshOnDisk } from "./lists.js";
 import { panel } from "./parts.js";
 import { refreshSettings } from "./settings.js";
@@ -16,8 +16,9 @@ changes.addEventListener("change", relist);
 let listed = ""; // the state that the lists were drawn for
 onPatch("models", (latest) => {
   showActivity(latest);
-  const { current, coming, measured, cancellable, progress, settings } = latest;
-  const state = JSON.stringify([current, coming, measured, cancellable, progress?.downloading, settings]);
+  const { current, coming, measured, cancellable, progress, settings, unloaded } = latest;
+  const state = JSON.stringify([current, coming, measured, cancellable, progress?.downloading, settings, unloaded]);
+  Object.assign(byId("unload"), { hidden: !current || cancellable, textContent: unloaded ? "Load" : "Unload" });
   if (state !== listed && settings) relist(); // it has none while the app is not running
   listed = state;
 });
@@ -27,6 +28,7 @@ on("click", "#open-models, [name=open-models]", () => {
   showActivity();
   relist();
 });
+on("click", "#unload", (_, event) => event.detail < 2 && act(activity.unloaded ? "/load" : "/unload"));
 on("click", "#close-models", () => panel.close());
 panel.addEventListener("close", () => {
   forgetPicks();

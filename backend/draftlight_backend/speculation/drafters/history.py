@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
@@ -84,6 +85,12 @@ class HistoryDrafter(CopyingDrafter):
 
     def enter_scope(self, scope: str | None) -> None:
         """With None it neither drafts nor keeps anything."""
+        self._scope = scope
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        scope = self._scope
+        yield
         self._scope = scope
 
     def keep(self, chat: str, reply: Sequence[int]) -> None:

@@ -1,6 +1,7 @@
 """Every drafter follows one protocol, so that the round need not know which of them it is using."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -79,6 +80,10 @@ class Drafter(Protocol):
     def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
         """Prepares for a reply. Until the next call, the tokens only grow."""
         return
+
+    def paused(self) -> AbstractContextManager[None]:
+        """Sets aside what it knows of this reply, while others take their turns."""
+        return nullcontext()
 
     def offer(self, tokens: list[int]) -> Offer | Notice:
         """Says what it could draft after `tokens`, or why it cannot draft at all."""

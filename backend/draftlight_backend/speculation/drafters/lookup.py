@@ -1,6 +1,7 @@
 """This drafter copies from earlier in the chat."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from draftlight_backend.requests import MAX_K
 from draftlight_backend.running.prompt_cache import shared_prefix
@@ -28,6 +29,13 @@ class LookupDrafter(CopyingDrafter):
             for token in before_reply[len(self._index.tokens) :]:
                 self._index.add(token)
         self._num_known = len(self._index.tokens) - self._num_suggested
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        own = self._index, self._num_suggested, self._num_known
+        self._index = SuffixIndex()
+        yield
+        self._index, self._num_suggested, self._num_known = own
 
     def copies(self, tokens: list[int], path: Sequence[int] = ()) -> Iterator[Copy]:
         index = self._index

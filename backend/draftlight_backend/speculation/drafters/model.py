@@ -1,6 +1,7 @@
 """This drafter runs a smaller model, one token at a time."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from draftlight_backend.events import Notice
 from draftlight_backend.planning.costs import DraftCosts
@@ -38,6 +39,9 @@ class NetworkDrafter(Drafter):
         if self._shortlist:
             self._shortlist.clear()
 
+    def paused(self) -> AbstractContextManager[None]:
+        return self._shortlist.paused() if self._shortlist else nullcontext()
+
     def branches(self, tokens: list[int], chain: Draft, is_own: bool, can_read: bool) -> Iterator[Branch]:
         """Suggests the next likeliest tokens at each position of its own chain."""
         if not is_own:
@@ -72,6 +76,13 @@ class ModelDrafter(NetworkDrafter):
     def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
         self._excerpt.num_skipped = 0
         super().begin_reply(prompt, chat)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        num_skipped = self._excerpt.num_skipped
+        with super().paused(), self._runner.paused():
+            yield
+        self._excerpt.num_skipped = num_skipped
 
     def offer(self, tokens: list[int]) -> Offer | Notice:
         tokens = self._excerpt.of(tokens)

@@ -3,6 +3,9 @@
 The other tokens get no probability before the draft draws, so p is still what it really draws from.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 from torch import Tensor
 
@@ -40,6 +43,12 @@ class Shortlist:
         self._likely: list[int] = []
         self._num_seen = 0
         self._miss_rate = 0.0
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        own = self._panels, self._likely, self._num_seen, self._miss_rate
+        yield
+        self._panels, self._likely, self._num_seen, self._miss_rate = own
 
     def note_likely(self, logits: Tensor) -> None:
         """Takes the target's logits. They count from the next `update` on, so never in their own round."""

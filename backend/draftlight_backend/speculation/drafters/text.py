@@ -5,6 +5,7 @@ The model always takes its top token, so the draft follows from the chat alone a
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -74,6 +75,13 @@ class TextDrafter(ModelDrafter):
         self._chat = chat
         self._retokenized = None  # a reply that never drafts need not pay for one
         super().begin_reply(prompt, chat)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        own = self._chat, self._retokenized
+        with super().paused():
+            yield
+        self._chat, self._retokenized = own
 
     def offer(self, tokens: list[int]) -> Offer | Notice:
         ids = self._excerpt.of(self._own_chat(tokens).follow(tokens))

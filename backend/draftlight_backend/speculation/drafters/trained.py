@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from functools import partial
 
 import torch
@@ -16,6 +18,7 @@ from draftlight_backend.running.prompt_cache import shared_prefix
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
+from draftlight_backend.steps.cache import copied, fill
 from draftlight_backend.steps.drafter import DrafterStep
 from draftlight_models.network.drafters.block import BlockNetwork
 from draftlight_models.network.drafters.interface import READ_ROWS
@@ -43,6 +46,11 @@ class TargetStates:
     @property
     def num_unread(self) -> int:
         return len(self.tokens) - self.num_read
+
+    def copy(self) -> "TargetStates":
+        twin = copy(self)
+        twin.tokens, twin._unread = list(self.tokens), list(self._unread)
+        return twin
 
     def keep_shared(self, prompt: list[int]) -> None:
         self._truncate(shared_prefix(self.tokens, prompt[self.origin :]))
@@ -133,6 +141,16 @@ class TrainedDrafter(NetworkDrafter):
         self._states.keep_shared(prompt)
         self._is_in_use = False
         super().begin_reply(prompt, chat)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        own = self._states.copy(), self._is_in_use
+        slots = self.step.cached_slots(self._states.num_read)
+        saved = copied(slots)
+        with super().paused():
+            yield
+        fill(slots, saved)
+        self._states, self._is_in_use = own
 
     def offer(self, tokens: list[int]) -> Offer:
         self._is_in_use = True

@@ -1,7 +1,6 @@
 """This reads a GGUF model's tensors one at a time, by the names that transformers has."""
 
 import math
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -19,7 +18,7 @@ from .parts import cut_short
 
 class GgufWeights(Weights):
     def __init__(self, tensors: dict[str, StoredTensor], architecture: Architecture) -> None:
-        self.files: list[Path] = sorted({tensor.info.part.path for tensor in tensors.values()})
+        self.files = sorted({tensor.info.part.path for tensor in tensors.values()})
         self._interleaved_rope = architecture.interleaved_rope
         self._tensors = tensors
 

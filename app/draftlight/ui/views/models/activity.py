@@ -52,6 +52,7 @@ def activity(slot: Slot) -> Json:
             "share": progress.done / progress.total if progress.total else None,
             "downloading": progress.in_bytes,
         },
+        "unloaded": isinstance(status, EngineInfo) and status.is_unloaded,
         "cancellable": attempt is not None,
         "is_switch": bool(attempt and attempt.selection.pair),
         "problem": slot.error if current else "",

@@ -97,15 +97,13 @@ def _pair_to_finish(listing: Listing, model: LocalModel) -> PairChoice | None:
 
 def _pairs(listing: Listing, model: LocalModel) -> list[Json]:
     """Gives the model with each draft that suits it, and with lookup. The first is the one to offer."""
-    if not model.spec or isinstance(model.spec, DrafterSpec):
+    if not (model.spec and model.can_chat):
         return []
     earlier = [pair.draft for pair in (listing.current, listing.chosen) if pair and pair.model == model.name]
     known = drafts_known_for(model.name)
-    at_hand = [name for name in known[:1] if name in model.drafts]
     specs = {name: each.spec for name, each in MODELS.items()}
     specs |= {name: each.spec for name, each in listing.models.items() if each.spec}
-    own_head = [None] if model.spec.mtp_layers else []
-    wanted = dict.fromkeys([*earlier, *at_hand, *own_head, *model.drafts, *known, None])
+    wanted = dict.fromkeys([*earlier, *model.usual_drafts(), *known, None])
     drafts = [name for name in wanted if name is None or name in specs]
     titles = Counter(short_title(name) for name in drafts if name)
     pairs = [

@@ -49,8 +49,9 @@ def run_settings(slot: Slot, wanted: RunSettings | None) -> Json:
     saved = remembered.read().settings
     is_saved = saved._replace(**slot.overrides_for(wanted)) == saved
     info = status if isinstance(status, EngineInfo) and not attempt else None
+    state = "Unloaded" if info and info.is_unloaded else "In use" if info else "Last tried"
     return pair_json(pair) | {
-        "heading": "On its way" if attempt else "In use" if info else "Last tried",
+        "heading": "On its way" if attempt else state,
         "running": info and f"{info.path} · a context of {info.context:,} tokens",
         "reason": info.reason if info else probed.reason,
         "wanted": wanted._asdict(),
