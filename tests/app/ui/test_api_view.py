@@ -6,7 +6,8 @@ import openai
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import opened
+from draftlight_backend.requests import LoadOptions
+from tests.support.browser import ask, opened
 from tests.support.replies import echoing
 from tests.support.serving import serving
 
@@ -37,3 +38,14 @@ def test_requests_are_listed_opened_and_stopped(browser):
         expect(rows).to_have_count(2)  # so the client did not send it again
         page.locator("#clear-api").click()
         expect(page.locator("#no-exchanges")).to_be_visible()
+
+
+def test_unload_frees_the_pair_until_the_next_message(browser, pair):
+    with serving(LoadOptions(str(pair[0]), device="cpu"), max_tokens=3) as app, opened(browser, app) as page:
+        page.locator("#open-models").click()
+        page.get_by_role("button", name="Unload").click()
+        expect(page.locator("#unload")).to_have_text("Load")
+        assert app.worker.slot.engine is None
+        page.keyboard.press("Escape")
+        ask(page, "Hi", 1)
+        expect(page.locator("#model")).not_to_contain_text("unloaded")

@@ -4,7 +4,7 @@ import { act } from "./activity.js";
 import { detail, latestOnly, make, panel, placement } from "./parts.js";
 
 const settingsForm = byId("models-settings");
-const [undo, apply] = settingsForm.querySelectorAll("button");
+const [, undo, apply] = settingsForm.querySelectorAll("button");
 const selects = [...settingsForm.querySelectorAll("select")];
 let picked = null; // the selects' values, from a change until it is applied or undone
 
