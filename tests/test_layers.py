@@ -45,7 +45,7 @@ PARTS = {
         "network",
         "kernels text",
         "config",
-        "files",
+        "files images",
         "errors folders progress __init__",
     ],
 }

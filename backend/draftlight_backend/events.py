@@ -42,6 +42,7 @@ class EngineInfo:
     reasons: bool = False  # whether the model has a way to mark reasoning
     call_format: CallFormat | None = None  # how it writes tool calls
     efforts: tuple[str, ...] = ()  # the levels of reasoning that its template knows, lowest first
+    can_see: bool = False
     is_unloaded: bool = False  # the models have been freed, and the next request loads them again
 
 
@@ -107,6 +108,7 @@ class Started:
 class Prefill:
     done: int
     total: int
+    image_share: float | None = None  # how much of an image has been encoded, while that is what takes time
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
 
 from draftlight_models.errors import DraftlightError
+from draftlight_models.images import Image
 from draftlight_models.text.efforts import EFFORTS
 from draftlight_models.text.message import Message
 
@@ -141,6 +142,7 @@ class Request:
     cache_scope: str = "app"  # a request reuses only what requests of its own scope have cached
     prediction: str = ""  # text that lookup may copy from, like `suggested`
     suffix: str = ""  # with this, the reply is what stands between the raw prompt's text and it
+    images: tuple[Image, ...] = ()  # those that marks in the messages name
     chat_id: str = ""  # with one, the prompt cache goes to disk too, and can later be forgotten
     template_arguments: dict[str, Any] = field(default_factory=dict, hash=False)  # further variables, as JSON
 

@@ -98,7 +98,7 @@ class Bytes:
 
     strips_leading_space = False
     reasoning_tags, can_switch_thinking = THINK, False
-    end_texts, start_ids, efforts = (), (), ()
+    end_texts, start_ids, efforts, images = (), (), (), None
     controls = MappingProxyType({"<end>": END})
     call_format, knows_tools = JSON_CALLS, False
 
@@ -111,7 +111,7 @@ class Bytes:
     def raw_ids(self, text):
         return list(text.encode())
 
-    def prompt_ids(self, messages, thinking=None, tools=(), effort=None, arguments=None):
+    def prompt_ids(self, messages, thinking=None, tools=(), effort=None, arguments=None, images=()):
         opening = {None: "", True: "<think>", False: "</think>"}[thinking]
         return list(("".join(message.content for message in messages) + opening).encode())
 

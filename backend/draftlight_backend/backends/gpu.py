@@ -58,7 +58,8 @@ class GpuBackend(TorchBackend):
         dequantising = 0 if quant == "none" else CHUNK_VALUES * 16
         if self.has_int8_cache(target) and not self.runs_blocks:  # a layer's cache, through float32
             dequantising += 6 * context * max(mixer.slot_values for mixer in target.mixers)
-        return prefill + dequantising + round_bytes + GPU_OVERHEAD_BYTES
+        # An image is encoded between two chunks of a prompt, so the two share their room.
+        return max(prefill, self._tower_bytes(target)) + dequantising + round_bytes + GPU_OVERHEAD_BYTES
 
     def describe(self, active: Collection[FastPath]) -> list[str]:
         kernels = "Triton kernels" if FastPath.TRITON in active else "PyTorch kernels"

@@ -31,6 +31,7 @@ from draftlight_models.network.transformer import Transformer
 AS_STORED = "file"  # the quant that keeps a GGUF file's blocks, and makes int8 of everything else
 RING_PREFILL_ROWS = 512
 HOST_OVERHEAD_BYTES = 300 << 20  # an allowance for tokenizers, grammars and what the allocator holds back
+KEPT_ROWS_BYTES = 128 << 20  # of the latest images, as their tower gave them
 INT8_BYTES = 34 / 32  # for a weight, with its share of a scale
 
 
@@ -162,7 +163,7 @@ class Backend(ABC):
 
     def layer_cache_bytes(self, spec: ModelSpec, context: int) -> list[int]:
         capacity = self._capacity(min(context, spec.max_context))
-        spare = MOST_UNSETTLED + self.prefill_rows(spec)
+        spare = MOST_UNSETTLED + max(self.prefill_rows(spec), spec.rows_read_ahead)
         int8 = self.has_int8_cache(spec)
         return [
             4 * mixer.state_values + self._slot_bytes(mixer, mixer.slots_kept(capacity, spare), int8)
@@ -174,7 +175,16 @@ class Backend(ABC):
         # Rings and states are copied at each prompt's end, however little the prompt cache may hold.
         checkpoints = sum(self.cache_bytes(_without_whole_caches(plan.spec), context) for plan in plans)
         reading = max(_bytes_while_reading(plan.spec) for plan in plans)
-        return max(reading, 2 * checkpoints + round_bytes) + HOST_OVERHEAD_BYTES
+        seeing = self._tower_bytes(plans[0].spec) + KEPT_ROWS_BYTES * bool(plans[0].spec.vision)
+        return max(reading, 2 * checkpoints + round_bytes + seeing) + HOST_OVERHEAD_BYTES
+
+    @property
+    def tower_dtype(self) -> torch.dtype:
+        """A tower's values overflow float16."""
+        return torch.bfloat16 if self.dtype == torch.bfloat16 else torch.float32
+
+    def _tower_bytes(self, spec: ModelSpec) -> int:
+        return spec.vision.working_bytes(spec.hidden, self.tower_dtype.itemsize) if spec.vision else 0
 
     # Steps
 
@@ -189,7 +199,8 @@ class Backend(ABC):
         rows = self.prefill_rows(network.spec)
         tables = rotation_tables(network.spec, capacity, network.kernels.store_vector, context)
         rotations = [tables[index] for index in network.layer_specs]
-        cache = StageCache(network, capacity, rows, self.has_int8_cache(network.spec))
+        most_written = max(rows, network.spec.rows_read_ahead)
+        cache = StageCache(network, capacity, most_written, self.has_int8_cache(network.spec))
         return Stage(network, cache, rotations, self.device.place, rows, self.executor)
 
     @abstractmethod

@@ -61,6 +61,11 @@ class NativeBackend(Backend):
         """It builds the kernels, which an estimate does not need."""
         return Pool(best_variant(), self._threads)
 
+    @property
+    def tower_dtype(self) -> torch.dtype:
+        """Without instructions of its own, bfloat16 is several times slower than float32."""
+        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
     def obstacle(self, spec: ModelSpec, quant: str) -> str | None:
         return "it is unquantised" if quant == "none" else unsupported_shape(spec)
 

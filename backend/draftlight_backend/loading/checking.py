@@ -14,6 +14,7 @@ from draftlight_backend.speculation.drafters.spelling import Speller
 from draftlight_models.config.drafters import OWN_EMBEDDING, DrafterSpec, mismatch
 from draftlight_models.config.spec import ModelSpec
 from draftlight_models.config.tensors import HEAD, all_stacks, weights_read_each_pass
+from draftlight_models.config.vision import CANNOT_SEE
 from draftlight_models.errors import (
     Cancelled,
     DamagedFile,
@@ -31,6 +32,8 @@ from draftlight_models.hub.sources import ModelSource, fetch_weights, is_in_cach
 from draftlight_models.hub.transfer import bytes_held, check_disk
 from draftlight_models.hub.verifying import how_to_mend
 from draftlight_models.progress import Report, ignore_progress
+from draftlight_models.readers.gguf.reader import GgufReader
+from draftlight_models.text.image_support import ImageSupport
 from draftlight_models.text.template import ChatTemplate
 from draftlight_models.text.tokenizer import Tokenizer
 from draftlight_models.weights.checkpoint import with_stored_head
@@ -53,7 +56,7 @@ class FoundModel:
 
     @cached_property
     def template(self) -> ChatTemplate:
-        return ChatTemplate(self.source.reader.template(), self.tokenizer)
+        return ChatTemplate(self.source.reader.template(), self.tokenizer, self.spec.vision)
 
     @property
     def vocabulary(self) -> int:
@@ -65,7 +68,17 @@ class FoundModel:
 
     def opened(self) -> ModelToLoad:
         weights = self.source.reader.weights()
-        return ModelToLoad(self.source.name, with_stored_head(self.spec, weights), weights)
+        model = ModelToLoad(self.source.name, with_stored_head(self.spec, weights), weights)
+        if not self.spec.vision:
+            return model
+        reader = self.source.reader
+        projector = [reader.projector.path] if isinstance(reader, GgufReader) and reader.projector else []
+        with contextlib.suppress(DraftlightError):  # which a check tells of, once the weights are here
+            model = model._replace(tower=reader.tower(), tower_files=projector)
+        return model
+
+    def blind(self) -> "FoundModel":
+        return replace(self, spec=replace(self.spec, vision=None)) if self.spec.vision else self
 
 
 @dataclass(frozen=True)
@@ -105,9 +118,10 @@ def check_pair(options: LoadOptions, machine: Machine, findings: Findings, repor
             f"{target.source.name} is a trained drafter, and cannot chat by itself. "
             f"Give it as the draft (--draft-model) of {_made_for(target) or 'the model it was made for'}."
         )
+    target = _blind_if_need_be(target, findings)
     template = target.template
     defaults = target.source.reader.defaults()
-    for notice in target.source.notices:
+    for notice in target.source.reader.notices():
         findings.tell(notice)
     end_tokens = defaults.end_tokens | template.end_tokens
     sampling = _default_sampling(defaults.sampling, target.source.name, findings)
@@ -128,6 +142,24 @@ def check_pair(options: LoadOptions, machine: Machine, findings: Findings, repor
     return CheckedPair(
         models, template, end_tokens, sampling, fit, download_bytes, warning, defaults.suppressed, leaves_out
     )
+
+
+def _blind_if_need_be(target: FoundModel, findings: Findings) -> FoundModel:
+    """A fault in the tower is no reason not to chat."""
+    if not (vision := target.spec.vision):
+        return target
+    tokenizer = target.tokenizer
+    is_here = not target.source.missing_weights()
+    if is_here:
+        _check_weights(target)
+    try:
+        ImageSupport(vision, tokenizer)
+        if is_here:
+            target.source.reader.tower()
+    except DraftlightError as error:
+        findings.tell(f"{CANNOT_SEE} {error}")
+        return target.blind()
+    return target
 
 
 def fit_or_refuse(machine: Machine, specs: Sequence[ModelSpec]) -> Fit:
@@ -271,6 +303,7 @@ def _as_draft(draft: FoundModel, target: FoundModel) -> FoundModel:
             f"{draft.source.name} cannot draft for {target.source.name}. It was trained for "
             f"{_made_for(draft) or 'another model'}: {difference}."
         )
+    draft = draft.blind()
     pieces = draft.source.reader.pieces()
     if all(pieces.get(token, piece) == piece for token, piece in target.tokenizer.pieces.items()):
         return draft

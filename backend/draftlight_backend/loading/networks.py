@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from draftlight_backend.machine.findings import Findings
 from draftlight_backend.planning.plan import Plan
 from draftlight_backend.planning.split import WHOLE, host_plan
 from draftlight_backend.running.expert_cache import ExpertCache
+from draftlight_backend.running.images import Encoder
 from draftlight_backend.running.prompt_cache import PromptCache
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.speculation.drafters.retelling import Languages
@@ -34,6 +36,7 @@ from draftlight_models.errors import DraftlightError, RanOutOfMemory
 from draftlight_models.files import stamps
 from draftlight_models.kernels.cpu.formats import needs_rounding
 from draftlight_models.kernels.cpu.native import NativeKernels
+from draftlight_models.network.tower import TowerWeights
 from draftlight_models.network.transformer import Transformer
 from draftlight_models.progress import Progress, Report, size_in_words
 from draftlight_models.readers.gguf.tensors import GgufWeights
@@ -54,6 +57,8 @@ class ModelToLoad(NamedTuple):
     name: str
     spec: ModelSpec
     weights: Weights
+    tower: TowerWeights | None = None  # if the spec has one
+    tower_files: Sequence[Path] = ()  # if those are not the weights' own
 
 
 def load_pair(
@@ -93,7 +98,7 @@ def load_pair(
             drafters.append(_load_trained(model, target, runners[0], channels, plan, report))
         offload = runners[0].step.offload
         expert_cache = ExpertCache(offload, target.name) if offload and plan.split.cached else None
-        pair = Pair(runners, plan, findings, drafters, languages, expert_cache)
+        pair = Pair(runners, plan, findings, drafters, languages, expert_cache, _encoder(target, plan))
         pair.fast_paths.start(report)
     except Exception as error:
         if not is_out_of_memory(error):
@@ -103,6 +108,13 @@ def load_pair(
             raise RanOutOfMemory(message, plan.needed_bytes) from error
         raise DraftlightError(message) from error
     return pair
+
+
+def _encoder(target: ModelToLoad, plan: Plan) -> Encoder | None:
+    if not (target.spec.vision and target.tower):
+        return None
+    place, dtype = plan.backend.device.place, plan.backend.tower_dtype
+    return Encoder(target.spec.vision, target.tower, place, dtype, plan.threads, target.spec.hidden)
 
 
 def _tapped_channels(drafters: Sequence[DrafterSpec]) -> list[slice]:
@@ -140,8 +152,15 @@ def _model_key(model: ModelToLoad, plan: Plan, drafts_for: ModelSpec | None) -> 
         if rope and isinstance(rope.scaling, LongScaling)
     ]
     backend = plan.backend
-    formats = plan.setting.quant, backend.dtype, backend.has_int8_cache(model.spec), plan.split
-    return repr((model.spec, stamps(model.weights.files), drafts_for, is_long, formats))
+    formats = (
+        plan.setting.quant,
+        backend.dtype,
+        backend.tower_dtype,
+        backend.has_int8_cache(model.spec),
+        plan.split,
+    )
+    files = stamps([*model.weights.files, *model.tower_files])
+    return repr((model.spec, model.spec.vision, files, drafts_for, is_long, formats))
 
 
 def _prompt_cache_shares(specs: Sequence[ModelSpec], plan: Plan) -> list[float]:

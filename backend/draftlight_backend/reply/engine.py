@@ -21,6 +21,7 @@ from draftlight_backend.events import (
 )
 from draftlight_backend.machine.findings import FastPath
 from draftlight_backend.requests import AUTO, LOSSY_RULES, Request, Sampling, Steering
+from draftlight_backend.running.images import PromptImages
 from draftlight_backend.running.prompt_files import ChatFiles, prompts_folder
 from draftlight_backend.speculation.decode import decode, give_way
 from draftlight_backend.speculation.outcome import Outcome
@@ -29,7 +30,7 @@ from draftlight_models.text.template import ChatTemplate
 from draftlight_models.text.tokenizer import Tokenizer
 
 from .echo import echo
-from .preparing import Preparer
+from .preparing import Prepared, Preparer
 from .prompt import LEFT_OUT_NOTICE
 from .reply_tokens import ReplyTokens
 from .stats import Tally
@@ -69,6 +70,7 @@ class ReplyEngine:
             reasons=self.template.reasoning_tags is not None,
             call_format=self.template.call_format,
             efforts=self.template.efforts,
+            can_see=self.pair.encoder is not None,
         )
 
     @property
@@ -77,7 +79,9 @@ class ReplyEngine:
 
     @cached_property
     def _preparer(self) -> Preparer:
-        return Preparer(self.tokenizer, self.template, self.pair.target.vocabulary, self.end_tokens)
+        return Preparer(
+            self.tokenizer, self.template, self.pair.target.vocabulary, self.end_tokens, self.info.can_see
+        )
 
     def whole_prompt(self, request: Request) -> tuple[int, ...]:
         """Checks a request, and gives its prompt's ids with nothing left out. Any thread may call it."""
@@ -95,8 +99,13 @@ class ReplyEngine:
         """Finished is followed by nothing but pauses, while the prompt cache goes to disk."""
         experts = self.pair.expert_cache
         tally = Tally(time.perf_counter(), self.info.compiled)
-        with experts.counting() if experts else nullcontext():
-            for event in self._events(request, steering, tally):
+        prepared = self._preparer.prepare(request, self.pair.target.context, may_leave_out=True)
+        images = None
+        if prepared.chat.images and self.pair.encoder and self.template.images:
+            row_token = self.template.images.row_token
+            images = PromptImages(prepared.chat.images, row_token, self.pair.encoder, request.cache_scope)
+        with experts.counting() if experts else nullcontext(), self.pair.target.showing(images):
+            for event in self._events(prepared, steering, tally):
                 told_at = time.perf_counter()
                 yield event
                 if isinstance(event, Paused):
@@ -110,10 +119,10 @@ class ReplyEngine:
         except OSError as error:
             self._disk_problems.setdefault(NOT_STORED.format(prompts_folder(), error.strerror), False)
 
-    def _events(self, request: Request, steering: Steering, tally: Tally) -> Iterator[Event]:
+    def _events(self, prepared: Prepared, steering: Steering, tally: Tally) -> Iterator[Event]:
+        request = prepared.request
         sampling = request.sampling_with(self.default_sampling)
         context = self.pair.target.context
-        prepared = self._preparer.prepare(request, context, may_leave_out=True)
         prompt = prepared.prompt
         if request.cold:
             self.pair.invalidate_caches()

@@ -9,6 +9,7 @@ from draftlight_backend.requests import Request
 from draftlight_backend.sampling.constraint import Guidance
 from draftlight_backend.speculation.drafters.interface import ChatView
 from draftlight_models.errors import DraftlightError
+from draftlight_models.images import IMAGE_MARK, Image
 from draftlight_models.text.efforts import NO_EFFORT
 from draftlight_models.text.message import Message
 from draftlight_models.text.template import ChatTemplate
@@ -18,6 +19,8 @@ from .infill import infill_endings, infill_ids
 from .prompt import Prompt, check_characters, fit_prompt, with_room_to_reply
 from .structuring import Structurer, with_schema_shown
 
+UNSEEN = "[An image stood here, which you cannot see.]\n"
+BLIND_NOTICE = "This model cannot see, so the chat's images were left out."
 TAIL_TOKENS = 24  # enough to hold a tag that ends the prompt
 PREDICTED_CHARACTERS = 8  # for each token of the context; no reply could get further into a prediction
 
@@ -36,12 +39,25 @@ def tail_of(tokenizer: Tokenizer, prompt: Sequence[int]) -> str:
     return b"".join(map(tokenizer.token_bytes, prompt[-TAIL_TOKENS:])).decode(errors="replace")
 
 
+def _images_in(messages: Sequence[Message], request: Request) -> list[Image]:
+    by_digest = {image.digest: image for image in request.images}
+    return [
+        by_digest[digest] for each in messages if by_digest for digest in IMAGE_MARK.findall(each.content)
+    ]
+
+
 class Preparer:
     """It touches no model, so any thread may use it."""
 
     def __init__(
-        self, tokenizer: Tokenizer, template: ChatTemplate, vocabulary: int, end_tokens: frozenset[int]
+        self,
+        tokenizer: Tokenizer,
+        template: ChatTemplate,
+        vocabulary: int,
+        end_tokens: frozenset[int],
+        can_see: bool = False,
     ) -> None:
+        self._can_see = can_see
         self._tokenizer = tokenizer
         self._template = template
         self._vocabulary = vocabulary
@@ -49,6 +65,10 @@ class Preparer:
 
     def prepare(self, request: Request, context: int, may_leave_out: bool) -> Prepared:
         request = replace(request, messages=with_schema_shown(request))
+        is_blind = bool(request.images) and not self._can_see
+        if is_blind:
+            texts = (replace(each, content=IMAGE_MARK.sub(UNSEEN, each.content)) for each in request.messages)
+            request = replace(request, messages=tuple(texts), images=())
         if request.suffix:
             request = replace(request, stop=request.stop + infill_endings(self._tokenizer))
         is_whole = request.raw_prompt is not None or not may_leave_out
@@ -71,11 +91,15 @@ class Preparer:
         if request.prediction:
             predicted = self._tokenizer.encode([request.prediction[: PREDICTED_CHARACTERS * context]])
             suggested += tuple(token for token in predicted[:context] if token < self._vocabulary)
-        chat = ChatView(kept, self._thinking(request), reply_start, suggested, request.structure.tools)
+        images = _images_in(kept, request)
+        placed = self._template.images.placed(prompt, images) if images and self._template.images else ()
+        chat = ChatView(
+            kept, self._thinking(request), reply_start, suggested, request.structure.tools, placed
+        )
         self._in_vocabulary([token for token, _ in request.logit_bias], "The token ids of logit_bias")
         constraint, notices = self._structurer.constraint(request, tail, self._thinking(request))
         guidance = Guidance(request.logit_bias, constraint)
-        return Prepared(request, prompt, left_out, tail, chat, guidance, notices)
+        return Prepared(request, prompt, left_out, tail, chat, guidance, notices + (BLIND_NOTICE,) * is_blind)
 
     def _whole_ids(self, request: Request) -> list[int]:
         if isinstance(request.raw_prompt, tuple):
@@ -91,7 +115,12 @@ class Preparer:
         if effort is None and request.thinking is False and not self._template.can_switch_thinking:
             effort = NO_EFFORT  # the lowest level is then the nearest to not thinking
         ids = self._template.prompt_ids(
-            messages, self._thinking(request), request.structure.tools, effort, request.template_arguments
+            messages,
+            self._thinking(request),
+            request.structure.tools,
+            effort,
+            request.template_arguments,
+            _images_in(messages, request),
         )
         return ids + self._in_vocabulary(request.continues)
 

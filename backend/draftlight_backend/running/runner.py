@@ -13,6 +13,7 @@ from draftlight_backend.steps.interface import ROOT, Pass, Scores
 from draftlight_backend.steps.step import Step
 from draftlight_models.kernels.kv_cache import MAX_TREE_ROWS
 
+from .images import PromptImages
 from .prompt_cache import WORTH_COPYING, PromptCache, shared_prefix
 from .prompt_files import ChatFiles
 
@@ -40,17 +41,21 @@ class Runner:
         self.vocabulary = vocabulary
         self.prompt_cache = prompt_cache
         self.listeners: list[TapListener] = []
+        self.images: PromptImages | None = None  # of the reply that runs
+        self._grids: Sequence[tuple[int, int, int]] = ()  # of the images that RoPE's tables are set for
         self._cached: list[int] = []
         self._num_pending = 0
         self._pending_states: Tensor | None = None
 
     def num_uncached(self, tokens: list[int]) -> int:
+        tokens = self._keyed(tokens)
         if self.prompt_cache:
             return len(tokens) - self.prompt_cache.reusable(self._cached, tokens, len(tokens))
         return len(tokens) - shared_prefix(self._cached, tokens)
 
     def prefill(self, tokens: list[int]) -> Iterator[int]:
         """Caches all but the last token. Before each chunk, it yields how many are cached so far."""
+        tokens = self._keyed(tokens)
         self._rewind(tokens, at_most=len(tokens) - 1)
         yield from self._prefill_up_to(tokens, len(tokens) - 1)
 
@@ -66,9 +71,13 @@ class Runner:
         The draft is a chain, unless `parents` gives an earlier draft token's index or ROOT for each.
         """
         num_drafted = 0 if draft is None else len(draft)
+        tokens = self._keyed(tokens)
         self._rewind(tokens, at_most=len(tokens) - rows)
         max_rows = self.step.max_rows if parents is None else min(self.step.max_rows, MAX_TREE_ROWS)
-        for _ in self._prefill_up_to(tokens, len(tokens) + num_drafted - max_rows):
+        end = len(tokens) + num_drafted - max_rows
+        if self.images:  # whose rows go in passes of their own
+            end = max([end, *(slot + 1 for slot in range(max(end - 1, 0), len(tokens)) if tokens[slot] < 0)])
+        for _ in self._prefill_up_to(tokens, end):
             pass
         uncached = tokens[len(self._cached) :]
         if parents is not None:
@@ -100,13 +109,24 @@ class Runner:
             yield
             return
         held = cache.hold(self._cached)
+        images, self.images = self.images, None
         try:
             yield
+            self.images = images
             with self._invalidating_on_error():
                 self._drop_pending()
                 self._cached = cache.resume(held, self._cached)
         finally:
             cache.release(held)
+
+    @contextmanager
+    def showing(self, images: PromptImages | None) -> Iterator[None]:
+        self.images = images
+        try:
+            yield
+        finally:
+            if self.images is images:
+                self.images = None
 
     def store(self) -> Iterator[None]:
         """Writes the cached tokens to the chat's files, if it has any. It yields before each."""
@@ -126,6 +146,9 @@ class Runner:
         self._drop_pending()
         if self.prompt_cache:
             self.prompt_cache.clear()
+
+    def _keyed(self, tokens: list[int]) -> list[int]:
+        return self.images.keyed(tokens) if self.images else tokens
 
     def _rewind(self, tokens: list[int], at_most: int) -> None:
         self._drop_pending()
@@ -148,8 +171,16 @@ class Runner:
             yield start
             self._checkpoint(least_gap)
             least_gap = CHECKPOINT_SPACING
-            chunk = tokens[start : start + self.step.prefill_rows(end - start)]
-            self._run(chunk, None, 0, num_final=min(start, end - PROMPT_TAIL))
+            stop = start + self.step.prefill_rows(end - start)
+            image_rows = None
+            if self.images and (run := self.images.run_from(start)):
+                if tokens[start] < 0:
+                    yield from (start for _ in self.images.encode(run))
+                    stop = run.end if self.step.network.spec.rows_read_ahead else min(stop, run.end)
+                    image_rows = self.images.rows(run, start, stop)
+                elif run.start > start:
+                    stop = min(stop, run.start)
+            self._run(tokens[start:stop], None, 0, None, min(start, end - PROMPT_TAIL), image_rows)
             # A GPU only queues the work, which would then delay Stop and count as the next round's.
             synchronize(self.step.device)
             if len(self._cached) == end:
@@ -166,8 +197,15 @@ class Runner:
         num_scored: int,
         parents: Sequence[int] | None = None,
         num_final: int | None = None,
+        image_rows: Tensor | None = None,
     ) -> Scores | None:
-        parts = [upload(tokens, self.step.device)] if tokens else []
+        if (grids := self.images.grids if self.images else ()) != self._grids:
+            self.step.place_images(grids)
+            self._grids = grids
+        # Gemma 4 looks up its layers' inputs for an image's rows under the padding token, which is 0.
+        parts = (
+            [upload(tokens if image_rows is None else [0] * len(tokens), self.step.device)] if tokens else []
+        )
         ids = torch.cat(parts if draft is None else [*parts, draft])
         start = len(self._cached) + self._num_pending
         if start + len(ids) > self.context:
@@ -175,12 +213,18 @@ class Runner:
         if self.vocabulary > self.step.vocab_rows:
             # A draft may lack some of the target's tokens. A stand-in costs acceptance, never exactness.
             ids = ids.clamp(max=self.step.vocab_rows - 1)
-        forward = Pass(ids, start, num_scored, parents, len(self._cached) if num_final is None else num_final)
+        num_final = len(self._cached) if num_final is None else num_final
+        forward = Pass(ids, start, num_scored, parents, num_final, image_rows)
+        scores, told = None, tokens
         with self._invalidating_on_error():
-            scores = self.step(forward)
+            if self.images and image_rows is not None:
+                self.step.read_image(forward)
+                told = [self.images.row_token] * len(tokens)
+            else:
+                scores = self.step(forward)
             if self.listeners:
                 states = self.step.tapped
-                self._tell_listeners(tokens, states[: len(tokens)])
+                self._tell_listeners(told, states[: len(tokens)])
                 earlier = [] if self._pending_states is None else [self._pending_states]
                 self._pending_states = torch.cat([*earlier, states[len(tokens) :]])
         self._cached += tokens

@@ -103,7 +103,8 @@ def _prefill(
     for reader in readers:
         for num_chunks, num_cached in enumerate(reader):
             if reader is readers[0]:
-                yield Prefill(num_cached, len(tokens))
+                images = decoder.target.images
+                yield Prefill(num_cached, len(tokens), images.share_encoded if images else None)
             if steering.cancelled or (num_chunks and _must_pause(decoder, steering)):
                 return False
     return not steering.cancelled

@@ -10,6 +10,7 @@ from draftlight_backend.planning.costs import CostModel
 from draftlight_backend.planning.plan import Plan
 from draftlight_backend.running.expert_cache import ExpertCache
 from draftlight_backend.running.fast_paths import FastPaths
+from draftlight_backend.running.images import Encoder
 from draftlight_backend.running.runner import Runner
 from draftlight_backend.sampling.sampler import Sampler
 
@@ -67,11 +68,13 @@ class Pair(Decoder):
         trained: Sequence[TrainedDrafter] = (),
         languages: Languages | None = None,
         expert_cache: ExpertCache | None = None,
+        encoder: Encoder | None = None,
     ) -> None:
         """`runners` holds the target, and then the draft model if there is one."""
         target = runners[0]
         self.runners = runners
         self.expert_cache = expert_cache
+        self.encoder = encoder
         self.draft = runners[1] if len(runners) > 1 else None
         self.history = HistoryDrafter()
         models = [model_drafter(self.draft, target, languages)] if self.draft else []
@@ -82,6 +85,8 @@ class Pair(Decoder):
     def invalidate_caches(self) -> None:
         for runner in self.runners:
             runner.invalidate()
+        if self.encoder:
+            self.encoder.kept.clear()
 
 
 def _costs(target: Runner, drafters: Sequence[Drafter]) -> CostModel:

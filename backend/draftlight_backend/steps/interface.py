@@ -31,6 +31,9 @@ class Pass:
     parents: Sequence[int] | None = None  # an earlier row or ROOT for each row; None makes them a chain
     num_final: int | None = None  # no rewind is expected to go below this; None stands for `start`
     embeddings: Tensor | None = None  # [row][channel]; a model reads these in place of its tokens' own
+    rows_ahead: int = (
+        0  # slots after its own that are written already, and that a mask which is not causal shows
+    )
 
     def __post_init__(self) -> None:
         if self.num_scored > self.rows:
@@ -57,7 +60,8 @@ class Pass:
     def attention_mask(self, sliding_window: int | None, causal: bool = True) -> NDArray[np.bool_]:
         """Returns a [row][slot] table that is true where the row may look."""
         rows = self.rows
-        mask = np.zeros((rows, self.start + rows), np.bool_)
+        end = self.start + rows
+        mask = np.zeros((rows, end + self.rows_ahead), np.bool_)
         mask[:, : self.start if causal else None] = True
         for row, parent in enumerate(self._parents()):
             if parent != ROOT:
@@ -65,7 +69,9 @@ class Pass:
             mask[row, self.start + row] = True
         if sliding_window:
             positions = np.array(self.positions)
-            position_of_slot = np.concatenate([np.arange(self.start), positions])
+            position_of_slot = np.concatenate(
+                [np.arange(self.start), positions, np.arange(end, end + self.rows_ahead)]
+            )
             mask &= position_of_slot > positions[:, None] - sliding_window
         return mask
 
@@ -112,4 +118,6 @@ NewExecutor = Callable[[Routine, Kernels, int, Capture | None], Executor]
 
 
 def visible_slots(routine: Routine, forward: Pass) -> int:
-    return 1 if routine.only_writes else forward.start + forward.rows - routine.only_reads
+    return (
+        1 if routine.only_writes else forward.start + forward.rows + forward.rows_ahead - routine.only_reads
+    )

@@ -52,7 +52,7 @@ class RecordedExecutor:
             self._embeddings[:rows] = forward.embeddings.float().numpy()
         if self._masks:
             first_slot = forward.start - self._routine.only_reads
-            if first_slot < 0 or forward.start + rows > self._capacity:
+            if first_slot < 0 or forward.start + rows + forward.rows_ahead > self._capacity:
                 raise ValueError("a position is out of range")
             self._positions[:rows] = forward.positions
             self._slots[:rows] = range(first_slot, first_slot + rows)

@@ -16,6 +16,7 @@ from draftlight_models.network.routine import Routine
 from draftlight_models.network.transformer import Transformer, run_layer
 
 from .cache import StageCache
+from .images import SingleLayer, single_layers
 from .interface import Executor, NewExecutor
 
 
@@ -62,6 +63,19 @@ class Stage:
     def from_embeddings(self) -> Executor:
         return self._layers(embeds=False)
 
+    @cached_property
+    def from_image(self) -> Executor:
+        return self._layers(embeds=False, is_image=True) if self.network.per_layer else self.from_embeddings
+
+    @cached_property
+    def single_layers(self) -> list[SingleLayer]:
+        return single_layers(self.network, self.cache, self.rotations, self._unpadded_executor)
+
+    def _unpadded_executor(self, routine: Routine) -> Executor:
+        return self.new_executor(
+            routine._replace(row_counts=()), self.network.kernels, self.cache.capacity, None
+        )
+
     def keep_path(self, start: int, path: Sequence[int]) -> None:
         """Moves the slots at these offsets from `start` together. Padding moves slots onto themselves."""
         offsets = [[*path, *range(len(path), MAX_TREE_ROWS)], range(MAX_TREE_ROWS)]
@@ -83,7 +97,7 @@ class Stage:
         routine = routine._replace(row_counts=self.shapes.row_counts)
         return self.new_executor(routine, self.network.kernels, self.cache.capacity, self.capture)
 
-    def _layers(self, embeds: bool) -> Executor:
+    def _layers(self, embeds: bool, is_image: bool = False) -> Executor:
         network = self.network
         taps = self.taps
         rotations = self.rotations
@@ -97,7 +111,7 @@ class Stage:
             placements: Sequence[Placement],
         ) -> list[Tensor]:
             x = network.embed(tokens) if embeds else network.kernels.concat(rows)  # the layers overwrite it
-            return network.run_layers(tokens, x, placements, rotations, caches[:depth], taps, layer)
+            return network.run_layers(tokens, x, placements, rotations, caches[:depth], taps, layer, is_image)
 
         # A prefill needs no layer past the last one that caches or is tapped.
         needed = [

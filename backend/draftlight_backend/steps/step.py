@@ -11,11 +11,13 @@ from torch import Tensor
 from draftlight_backend.machine.graphs import Capture
 from draftlight_models.kernels.cpu.limits import MAX_ROWS
 from draftlight_models.kernels.pytorch import TorchKernels
+from draftlight_models.network.rope import places_around, rotation_table
 from draftlight_models.network.routine import Routine
 from draftlight_models.network.transformer import run_layer
 
 from .cache import Cache
 from .head import HeadFilter
+from .images import SingleLayer
 from .interface import Pass, Scores
 from .offload import Offload
 from .stage import NO_SHAPES, Shapes, Stage
@@ -77,7 +79,45 @@ class Step:
         twin._use([_on_reference_kernels(stage) for stage in self.stages])
         return twin.in_shapes()
 
-    def __call__(self, forward: Pass) -> Scores | None:
+    def read_image(self, forward: Pass) -> None:
+        """Fills the caches from rows of a vision tower, which are the pass's embeddings."""
+        spec = self.network.spec
+        assert spec.vision and forward.embeddings is not None
+        if not (spec.rows_read_ahead or spec.vision.deepstack):
+            self(forward, is_image=True)
+            return
+        x, *further = forward.embeddings.split(spec.hidden, dim=1)
+        self.cache.begin_pass(forward.start, (forward.start, forward.start), forward.rows)
+        tapped: dict[int, Tensor] = {}
+        for stage in self.stages:
+            x = x.to(stage.device)
+            for layer in stage.single_layers:
+                x = layer.mix(x, forward.start, stage.max_rows if stage.is_native else None)
+                x = torch.cat([self._feed_forward(layer, rows) for rows in x.split(self.max_rows)])
+                x = x + further[layer.number].to(x) if layer.number < len(further) else x
+                tapped |= {layer.number: x} if layer.number in self.taps else {}
+        self._keep_tapped(tapped)
+
+    def place_images(self, grids: Sequence[tuple[int, int, int]]) -> None:
+        """Rewrites RoPE's tables where they lie, so that a pass still names its rows by their slots."""
+        vision = self.network.spec.vision
+        for stage in self.stages if vision and vision.rope_sections else ():
+            ropes = (layer.mixer.rope for layer in stage.network.layer_specs.values())
+            for rope, table in dict(zip(ropes, stage.rotations, strict=True)).items():
+                if vision and rope and table is not None:
+                    places = places_around(grids, len(table), vision.rope_sections, rope.dims // 2)
+                    table.copy_(rotation_table(rope, places, self.context))
+
+    def _feed_forward(self, layer: SingleLayer, rows: Tensor) -> Tensor:
+        if self.offload:
+            self.offload.begin_pass(len(rows))
+        return layer.feed_forward(Pass(None, 0, embeddings=rows))[0]
+
+    def _keep_tapped(self, by_layer: dict[int, Tensor]) -> None:
+        if by_layer:
+            self.tapped = torch.cat([by_layer[each].to(self.network.final_norm) for each in self.taps], dim=1)
+
+    def __call__(self, forward: Pass, is_image: bool = False) -> Scores | None:
         """Runs the pass and fills the caches. Returns None if no row was to be scored."""
         shapes = self.stages[0].shapes
         most_rows = max(shapes.row_counts, default=0)
@@ -91,6 +131,7 @@ class Step:
         if hidden is None and self._lookup:
             (hidden,) = self._lookup(Pass(forward.tokens, 0))
         executors = [stage.from_tokens if hidden is None else stage.from_embeddings for stage in self.stages]
+        executors[0] = self.stages[0].from_image if is_image else executors[0]
         backlog = self.cache.backlog_of(forward.start, forward.num_final)
         rows = max(executor.padded_rows(forward, backlog) for executor in executors)
         self.cache.begin_pass(forward.start, backlog, rows)
@@ -106,11 +147,7 @@ class Step:
             self.host_s += time.perf_counter() - began if stage.is_native and not is_last else 0
             tapped += more
         self.host_s += self.offload.seconds if self.offload else 0
-        if tapped:
-            by_layer = dict(zip(sorted(set(self.taps)), tapped, strict=True))
-            self.tapped = torch.cat(
-                [by_layer[layer].to(self.network.final_norm) for layer in self.taps], dim=1
-            )
+        self._keep_tapped(dict(zip(sorted(set(self.taps)), tapped, strict=True)))
         if not forward.num_scored:
             return None
         assert hidden is not None

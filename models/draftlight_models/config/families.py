@@ -153,13 +153,16 @@ FAMILIES = {  # by model_type, without "_text"
 }
 
 
+HOLDERS = {"mistral3": "mistral", "idefics3": "llama", "smolvlm": "llama"}  # of a family that they name
+
+
 def text_settings(config: Config) -> Config:
     """A model that also sees or hears keeps its language model's settings under text_config."""
     outer = ("model_type", "architectures", "tie_word_embeddings")
     given = {name: config[name] for name in outer if config.get(name) is not None}
     inner = section(config, "text_config")
-    if config.get("model_type") == "mistral3":  # it holds either of two families
-        given |= {"model_type": inner.get("model_type", "mistral"), "architectures": None}
+    if usual := HOLDERS.get(str(config.get("model_type"))):
+        given |= {"model_type": inner.get("model_type", usual), "architectures": None}
     return config | inner | given
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from draftlight_models.errors import DraftlightError
@@ -14,6 +14,7 @@ from .layers import ExpertsSpec, LayerSpec, MixerSpec
 from .rope_scaling import YarnScaling
 from .storage import Matrices, Storage
 from .values import Config, count, flag, positive, section
+from .vision import VisionSpec
 
 SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 # A model's files may also set these two, which have no flag and no control on the page.
@@ -46,6 +47,7 @@ class ModelSpec:
     logit_cap: float | None = None
     overflows_float16: bool = False  # in its residual stream
     storage: Storage | None = None  # set if the file is quantised already
+    vision: VisionSpec | None = field(default=None, compare=False, repr=False)  # set if it can see
 
     @property
     def mixers(self) -> list[MixerSpec]:
@@ -61,6 +63,11 @@ class ModelSpec:
     def windows(self) -> list[int | None]:
         """Lists the different windows, each of which needs a mask. None stands for the whole chat."""
         return list(dict.fromkeys(mixer.window for mixer in self.mixers))
+
+    @property
+    def rows_read_ahead(self) -> int:
+        """Counts the rows of an image that must be in the cache before its first can attend."""
+        return self.vision.longest_run if self.vision and self.vision.looks_ahead != "never" else 0
 
     @property
     def per_layer_channels(self) -> int:
@@ -95,12 +102,12 @@ def read_generation_defaults(folder: Path) -> GenerationDefaults:
 
 def sampling_defaults(settings: Config, fields: Mapping[str, str]) -> dict[str, float]:
     """`fields` gives our name for each of a format's keys. The values are checked when the model loads."""
-    sampling = {field: settings[key] for key, field in fields.items() if settings.get(key) is not None}
-    for field, value in sampling.items():
-        if field == "top_k" and isinstance(value, int | float) and value % 1 == 0:
-            sampling[field] = max(int(value), 0)  # llama.cpp, Ollama and vLLM also turn it off with -1
+    sampling = {name: settings[key] for key, name in fields.items() if settings.get(key) is not None}
+    for name, value in sampling.items():
+        if name == "top_k" and isinstance(value, int | float) and value % 1 == 0:
+            sampling[name] = max(int(value), 0)  # llama.cpp, Ollama and vLLM also turn it off with -1
         elif isinstance(value, float):
-            sampling[field] = round(value, 6)  # float32 turns 0.6 into 0.6000000238
+            sampling[name] = round(value, 6)  # float32 turns 0.6 into 0.6000000238
     return sampling
 
 

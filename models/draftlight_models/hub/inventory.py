@@ -17,7 +17,7 @@ from .cache import CachedModel, bytes_in, cache_root, cached_names
 from .catalog import MODELS, KnownPair
 from .names import HubName, hub_name
 from .sources import is_downloaded
-from .variants import Variant, matching, variants_among
+from .variants import Variant, is_projector, matching, variants_among
 
 SHARED = "Other programs that use the Hugging Face cache will lose it too."
 
@@ -71,8 +71,14 @@ def _files_of(cached: CachedModel, variant: Variant | None) -> _Files | None:
     partial = cached.partial_gguf_files()
     in_snapshots = [snapshot / name for snapshot, names in cached.gguf_files().items() for name in names]
     if variant:
-        paths = {snapshot / name for snapshot in cached.folder.glob("snapshots/*") for name in variant.files}
-        digests = [digest for digest, name in partial.items() if name in variant.files]
+        # The projectors go with the last model that could use them.
+        present = {*partial.values(), *(name for names in cached.gguf_files().values() for name in names)}
+        is_last = (
+            len(matching(variants_among(dict.fromkeys(present, 0)), None)) == 1 and not variant.is_drafter
+        )
+        own = [*variant.files, *(filter(is_projector, present) if is_last else ())]
+        paths = {snapshot / name for snapshot in cached.folder.glob("snapshots/*") for name in own}
+        digests = [digest for digest, name in partial.items() if name in own]
         return _Files([path for path in in_snapshots if path in paths], digests)
     if not (_has_safetensors(cached) and (in_snapshots or partial)):
         return None

@@ -54,6 +54,10 @@ class OllamaModel:
             )
         return [part_on_disk(blob, f"The file of {self.name}") for blob in blobs]
 
+    def projectors(self) -> list[Part]:
+        blobs = self._blobs("projector") if self.layer == "model" else []
+        return [part_on_disk(blob, f"The projector of {self.name}") for blob in blobs if blob.is_file()]
+
     def modelfile(self) -> Modelfile:
         given = {name: value for blob in self._blobs("params") for name, value in read_json(blob).items()}
         listed = given.get("stop")

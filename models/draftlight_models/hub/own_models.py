@@ -50,7 +50,9 @@ def remember_loaded(names: Iterable[str]) -> None:
         return
     with _writing:
         folders, files = _read()
-        listed = {str(path) for folder in (*model_folders(), *folders) for path in models_in(Path(folder))}
+        listed = {
+            str(path) for folder in (*model_folders(), *map(Path, folders)) for path in models_in(folder)
+        }
         if new := [path for path in paths if path not in listed]:
             _write(folders, list(dict.fromkeys([*new, *files]))[:MOST_FILES])
 

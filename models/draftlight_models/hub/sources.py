@@ -11,7 +11,7 @@ from pathlib import Path
 from draftlight_models.errors import Cancelled, DraftlightError, HubUnreachable
 from draftlight_models.files import read_json, weight_files
 from draftlight_models.progress import Report
-from draftlight_models.readers.folder import folder_reader
+from draftlight_models.readers.folder import PROCESSOR_FILES, folder_reader
 from draftlight_models.readers.gguf.parts import Part, part_on_disk, parts_on_disk
 from draftlight_models.readers.gguf.reader import GgufReader
 from draftlight_models.readers.interface import ModelReader
@@ -27,6 +27,8 @@ from .variants import (
     closest,
     matching,
     no_such_variant,
+    projectors_for,
+    type_in_name,
     variants_among,
     variants_in,
 )
@@ -37,6 +39,8 @@ SMALL_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    "chat_template.json",
+    *PROCESSOR_FILES,
 )
 SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
 ALTERNATIVES = (("tokenizer.json", "tokenizer.model"), SAFETENSORS)  # only the first that the hub has counts
@@ -53,7 +57,7 @@ class ModelSource:
     reader: ModelReader
     on_hub: Mapping[str, RemoteFile] = field(default_factory=dict)  # empty if the hub was not asked
     gguf_files: tuple[str, ...] = ()  # within the folder; none for safetensors
-    notices: tuple[str, ...] = ()
+    projector: str = ""  # the file of a GGUF model's vision tower, if that may have to be downloaded
 
     @property
     def path(self) -> Path:
@@ -66,7 +70,8 @@ class ModelSource:
         return str(self.folder.resolve().joinpath(*self.gguf_files[:1]))
 
     def missing_weights(self) -> list[RemoteFile]:
-        names = self.gguf_files or weight_files(self.folder)
+        # The projector comes first, since a model whose own files are whole counts as downloaded.
+        names = [*filter(None, [self.projector]), *(self.gguf_files or weight_files(self.folder))]
         missing = [name for name in names if not (self.folder / name).is_file()]
         for name in missing:
             if name not in self.on_hub:
@@ -100,10 +105,10 @@ def locate(name: str, report: Report, ask_hub: bool = False) -> ModelSource:
         return _in_snapshot(cached, folder, report)
     on_disk = cached.complete_variants()
     found = matching(list(on_disk), wanted.variant)
-    if len(found) == 1 and wanted.variant:
+    if len(found) == 1 and wanted.variant and not ask_hub:
         return _in_cache(cached, found[0], on_disk[found[0]])
     try:
-        return _on_hub(cached, wanted.variant, report)
+        return _on_hub(cached, wanted.variant, report, fetches_projector=ask_hub)
     except HubUnreachable:
         # Only the hub can say whether there is a closer match than the one on disk.
         if not (found := closest(list(on_disk), wanted.variant)):
@@ -194,15 +199,25 @@ def _in_file(name: str, path: Path) -> ModelSource:
 
 def _from_parts(name: str, parts: Sequence[Part]) -> ModelSource:
     files = tuple(part.path.name for part in parts)
-    reader = GgufReader(parts)
-    return ModelSource(name, parts[0].path.parent, reader, gguf_files=files, notices=reader.notices())
+    reader = GgufReader(parts, projectors=_projectors_beside(parts[0].path))
+    return ModelSource(name, parts[0].path.parent, reader, gguf_files=files)
+
+
+def _projectors_beside(model: Path) -> list[Part]:
+    """A split model may lie in a folder named after its type, with its projector above."""
+    folder = model.parent
+    for place in [folder, folder.parent][: 1 + (type_in_name(folder.name) == folder.name.upper())]:
+        with contextlib.suppress(OSError, DraftlightError):
+            if names := projectors_for(model.name, [path.name for path in place.iterdir() if path.is_file()]):
+                return [part_on_disk(place / name) for name in names]
+    return []
 
 
 def _in_ollama(model: ollama.OllamaModel) -> ModelSource:
     parts = model.parts()
-    reader = GgufReader(parts, model.modelfile())
+    reader = GgufReader(parts, model.modelfile(), model.projectors())
     files = tuple(part.path.name for part in parts)
-    return ModelSource(model.name, parts[0].path.parent, reader, gguf_files=files, notices=reader.notices())
+    return ModelSource(model.name, parts[0].path.parent, reader, gguf_files=files)
 
 
 def _in_snapshot(cached: CachedModel, folder: Path, report: Report) -> ModelSource:
@@ -219,12 +234,20 @@ def _in_snapshot(cached: CachedModel, folder: Path, report: Report) -> ModelSour
 
 
 def _in_cache(cached: CachedModel, variant: Variant, snapshot: Path) -> ModelSource:
-    reader = GgufReader([part_on_disk(snapshot / file) for file in variant.files])
+    parts = [part_on_disk(snapshot / file) for file in variant.files]
+    reader = GgufReader(parts, projectors=_projectors_beside(parts[0].path))
     name = str(HubName(cached.name, variant.label))
-    return ModelSource(name, snapshot, reader, gguf_files=variant.files, notices=reader.notices())
+    return ModelSource(name, snapshot, reader, gguf_files=variant.files)
 
 
-def _on_hub(cached: CachedModel, wanted: str | None, report: Report, revision: str = "main") -> ModelSource:
+def _on_hub(
+    cached: CachedModel,
+    wanted: str | None,
+    report: Report,
+    revision: str = "main",
+    fetches_projector: bool = False,
+) -> ModelSource:
+    """With `fetches_projector`, a GGUF model that is on disk without its projector counts as unfinished."""
     label = f"Looking up {cached.name}"
     tick = ticker(label, report)
     files = list_files(cached.name, tick, revision, respell=not cached.folder.exists())
@@ -237,7 +260,9 @@ def _on_hub(cached: CachedModel, wanted: str | None, report: Report, revision: s
         variant = _the_one(cached.name, closest(variants, wanted) or variants)
         # The same file may be on disk under an older revision.
         for each, snapshot in cached.complete_variants().items():
-            if each.files == variant.files:
+            projectors = projectors_for(variant.files[0], files)
+            can_see = any((snapshot / name).is_file() for name in projectors)
+            if each.files == variant.files and (can_see or not (projectors and fetches_projector)):
                 return _in_cache(cached, variant, snapshot)
         return _variant_on_hub(cached, variant, files, tick)
 
@@ -261,18 +286,17 @@ def _variant_on_hub(
     if absent := [name for name in variant.files if name not in files]:
         raise DraftlightError(f"{cached.name} lacks {absent[0]}, which is one part of its {variant.label}.")
     folder = cached.snapshot(files[variant.files[0]].revision)
-    parts = [
-        Part(
-            f"{name} of {cached.name}",
-            folder / name,
-            files[name].size,
-            partial(rest_of, files[name], tick=tick),
-        )
-        for name in variant.files
-    ]
-    reader = GgufReader(parts)
+
+    def part(name: str) -> Part:
+        chunks_from = partial(rest_of, files[name], tick=tick)
+        return Part(f"{name} of {cached.name}", folder / name, files[name].size, chunks_from)
+
+    projectors = {name: part(name) for name in projectors_for(variant.files[0], files)[:1]}
+    reader = GgufReader(list(map(part, variant.files)), projectors=list(projectors.values()))
     name = str(HubName(cached.name, variant.label))
-    return ModelSource(name, folder, reader, files, variant.files, reader.notices())
+    return ModelSource(
+        name, folder, reader, files, variant.files, next(iter(projectors)) if reader.projector else ""
+    )
 
 
 def _the_one(repo: str, variants: Sequence[Variant]) -> Variant:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -15,6 +15,7 @@ TYPE_IN_NAME = re.compile(
 )
 # Projectors and importance matrices come with a model. A quantised model's name may say "imatrix".
 UNUSED = re.compile(r"MMPROJ|^(EAGLE3|IMATRIX)[-_.]|^(?!.*Q\d_).*IMATRIX")
+PROJECTOR_TYPES = ("BF16", "F16", "Q8_0")  # the best first; float32 only doubles the download
 DRAFTER = re.compile(r"(MTP|DFLASH2?|DSPARK)[-_.]")
 
 
@@ -64,6 +65,27 @@ def _is_unused(file: str) -> bool:
 
 def _names_drafter(file: str) -> bool:
     return bool(DRAFTER.match(PurePosixPath(file).name.upper()))
+
+
+def is_projector(file: str) -> bool:
+    return "MMPROJ" in (name := PurePosixPath(file).name.upper()) and name.endswith(".GGUF")
+
+
+def projectors_for(model_file: str, files: Collection[str]) -> list[str]:
+    """Lists the likeliest first. One that is named after another model among the files is left out."""
+    own = Variant("", (model_file,), 0).model
+    others = {each.model for each in variants_among(dict.fromkeys(files, 0))} - {own}
+
+    def named(file: str) -> str:
+        return re.sub("MMPROJ|MODEL", "", Variant("", (file,), 0).model)
+
+    def rank(file: str) -> tuple[bool, int]:
+        kind = type_in_name(file)
+        return named(file) != own, PROJECTOR_TYPES.index(kind) if kind in PROJECTOR_TYPES else len(
+            PROJECTOR_TYPES
+        )
+
+    return sorted((file for file in files if is_projector(file) and named(file) not in others), key=rank)
 
 
 def titles_of(variants: Sequence[Variant]) -> list[str]:

@@ -1,7 +1,7 @@
 """This builds the tables of rotary position embeddings (RoPE)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -25,8 +25,25 @@ def rotation_tables(
     return [tables[mixer.rope] for mixer in spec.mixers]
 
 
-def rotation_table(spec: RopeSpec, positions: int, context: int | None = None) -> Tensor:
-    """Returns a float32 table of [position][cosines, sines][dims / 2]."""
+def places_around(
+    grids: Sequence[tuple[int, int, int]], slots: int, sections: Sequence[int], waves: int
+) -> Tensor:
+    """Gives Qwen's [slot][wave] positions, where each grid is an image's first slot, rows and columns.
+
+    The waves turn with time, height and width in rotation. An image moves the text on by its longer side.
+    """
+    places = torch.arange(slots).repeat(3, 1)
+    for start, rows, columns in grids:
+        end = start + rows * columns
+        origin = int(places[0, start])
+        places[:, start:end] = origin + torch.cartesian_prod(*map(torch.arange, (1, rows, columns))).T
+        places[:, end:] -= rows * columns - max(rows, columns)
+    return places[[wave % 3 if wave < 3 * sections[wave % 3] else 0 for wave in range(waves)]].T.contiguous()
+
+
+def rotation_table(spec: RopeSpec, positions: int | Tensor, context: int | None = None) -> Tensor:
+    """Returns a float32 table of [position][cosines, sines][dims / 2], for a count or for given positions."""
+    places = positions if isinstance(positions, Tensor) else torch.arange(positions)[:, None]
     frequencies = 1.0 / spec.theta ** (torch.arange(0, spec.dims, 2).float() / spec.dims)
     length = 1.0
     scaling = spec.scaling
@@ -34,7 +51,7 @@ def rotation_table(spec: RopeSpec, positions: int, context: int | None = None) -
         frequencies = frequencies / torch.tensor(scaling.factors)
     elif isinstance(scaling, LongScaling):
         # The context decides and not the chat's length, since keys in the cache cannot be turned again.
-        is_long = (context or positions) > scaling.original_context
+        is_long = (context or len(places)) > scaling.original_context
         frequencies = frequencies / torch.tensor(scaling.long_factors if is_long else scaling.short_factors)
         length = scaling.attention_factor
     elif scaling:
@@ -45,7 +62,7 @@ def rotation_table(spec: RopeSpec, positions: int, context: int | None = None) -
         else:
             kept = _kept_by_llama3(frequencies, scaling)
         frequencies = frequencies * (kept + (1 - kept) / scaling.factor)
-    angles = torch.outer(torch.arange(positions).float(), frequencies)
+    angles = places.float() * frequencies
     return torch.stack([angles.cos(), angles.sin()], dim=1) * length
 
 

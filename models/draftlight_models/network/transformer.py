@@ -71,15 +71,25 @@ def run_layer(
     next_gain: Tensor | None = None,
 ) -> Tensor:
     """`next_gain` belongs to the norm that will read the result, if the caller knows it."""
+    x = add_mixer(kernels, spec, layer, x, placement, rotations, cache)
+    return add_feed_forward(kernels, spec, layer, x, placement.real_rows, next_gain)
+
+
+def add_mixer(
+    kernels: Kernels,
+    spec: LayerSpec,
+    layer: Layer,
+    x: Tensor,
+    placement: Placement,
+    rotations: Tensor | None,
+    cache: MixerCache,
+) -> Tensor:
     projected = kernels.norm_linear(x, layer.mixer_norm, layer.mixer_in)
     mixed = mix(kernels, spec.mixer, layer.mixer, projected, placement, rotations, cache)
     if layer.mixer_post_norm is None:
-        x = kernels.add_linear(x, mixed, layer.mixer_out, layer.mixer_out_bias)
-    else:
-        x = kernels.add_normed(
-            x, kernels.linear(mixed, layer.mixer_out), PostNorm(layer.mixer_post_norm, None, layer.mlp_norm)
-        )
-    return add_feed_forward(kernels, spec, layer, x, placement.real_rows, next_gain)
+        return kernels.add_linear(x, mixed, layer.mixer_out, layer.mixer_out_bias)
+    norm = PostNorm(layer.mixer_post_norm, None, layer.mlp_norm)
+    return kernels.add_normed(x, kernels.linear(mixed, layer.mixer_out), norm)
 
 
 def add_feed_forward(
@@ -187,11 +197,12 @@ class Transformer:
         caches: Sequence[MixerCache],
         taps: Collection[int] = (),
         layer_function: Callable[..., Tensor] = run_layer,
+        is_image: bool = False,
     ) -> list[Tensor]:
         """Runs a layer for each cache, and may overwrite `x`. Gives the last output, then the tapped ones."""
         kernels = self.kernels
         next_norms = [*(layer.mixer_norm for layer in self.layers[1:]), self.final_norm]
-        inputs = self._per_layer_inputs(tokens)
+        inputs = self._per_layer_inputs(tokens, x if is_image else None)
         tapped = []
         for (index, spec), layer, next_norm, *context in zip(
             self.layer_specs.items(), self.layers, next_norms, placements, rotations, caches, strict=False
@@ -216,12 +227,14 @@ class Transformer:
     def bytes_read_each_pass(self) -> int:
         return sum(tensor.nbytes for tensor in self.tensors_read_each_pass())
 
-    def _per_layer_inputs(self, tokens: Tensor) -> Tensor | None:
+    def _per_layer_inputs(self, tokens: Tensor, image: Tensor | None) -> Tensor | None:
+        """An image's rows are not divided by the embedding's scale, which the norm takes out."""
         if not self.per_layer:
             return None
         table, projection, gain, scale = self.per_layer
         looked_up = self.kernels.embed(tokens, table, self.spec.per_layer_width**0.5)
-        projected = self.kernels.linear(self.kernels.embed(tokens, self.embedding), projection)
+        embedded = self.kernels.embed(tokens, self.embedding) if image is None else image
+        projected = self.kernels.linear(embedded, projection)
         return self.kernels.add_normed(looked_up, projected, PostNorm(gain, scale))
 
 

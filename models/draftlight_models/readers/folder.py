@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from draftlight_models.config.drafters import DrafterSpec, drafter_spec_from, is_drafter_config
 from draftlight_models.config.spec import GenerationDefaults, ModelSpec, read_generation_defaults, read_spec
-from draftlight_models.config.values import Config
+from draftlight_models.config.values import Config, section
+from draftlight_models.config.vision import CANNOT_SEE, VisionSpec, vision_from
 from draftlight_models.errors import DraftlightError
 from draftlight_models.files import read_json, weight_files
 from draftlight_models.text.template import TemplateSource, read_template
@@ -23,7 +24,9 @@ from .unwritten import Extent, refuse_unwritten
 
 if TYPE_CHECKING:
     from draftlight_models.weights.checkpoint import Checkpoint
+    from draftlight_models.weights.tower import CheckpointTower
 
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 OTHER_FORMATS = (b"GGUF", b"version ")  # opening the weights says what these are
 
 
@@ -33,7 +36,35 @@ class FolderReader:
     template_problem: str = ""  # set if files that the template needs could not be fetched
 
     def spec(self) -> ModelSpec:
-        return read_spec(self.folder)
+        spec = read_spec(self.folder)
+        with contextlib.suppress(DraftlightError):  # which `notices` tells of
+            return replace(spec, vision=self._vision())
+        return spec
+
+    def notices(self) -> tuple[str, ...]:
+        try:
+            self._vision()
+        except DraftlightError as error:
+            return (f"{CANNOT_SEE} {error}",)
+        return ()
+
+    def tower(self) -> "CheckpointTower":
+        from draftlight_models.weights.checkpoint import Checkpoint
+        from draftlight_models.weights.tower import CheckpointTower
+
+        vision = self._vision()
+        assert vision
+        tower = CheckpointTower(Checkpoint(self.folder), vision)
+        if "v.patch_embd.weight" not in tower:
+            raise DraftlightError("Its settings name a vision tower, but its weights have none.")
+        return tower
+
+    def _vision(self) -> VisionSpec | None:
+        config = read_json(self.folder / "config.json")
+        if not config.get("vision_config"):
+            return None
+        older, newer = (read_json(self.folder / name, optional=True) for name in PROCESSOR_FILES)
+        return vision_from(config, section(newer, "image_processor") or older)
 
     def tokenizer(self) -> Tokenizer:
         return load_tokenizer(self.folder)

@@ -8,11 +8,12 @@ from draftlight_models.text.template import TemplateSource
 from draftlight_models.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
+    from draftlight_models.network.tower import TowerWeights
     from draftlight_models.weights.checkpoint import Weights
 
 
 class ModelReader(Protocol):
-    """Only the last two methods need the weights to be on disk, and only the last brings torch."""
+    """Only the methods for weights need those to be on disk, and only `weights` and `tower` bring torch."""
 
     def spec(self) -> ModelSpec: ...
 
@@ -29,3 +30,9 @@ class ModelReader(Protocol):
         """Refuses files that are cut short or only partly written. It reads little of them."""
 
     def weights(self) -> "Weights": ...
+
+    def tower(self) -> "TowerWeights":
+        """Call it only if the spec has a vision tower."""
+
+    def notices(self) -> tuple[str, ...]:
+        """Says what of the files is not used as it stands."""

@@ -9,11 +9,14 @@ from typing import Any
 import jinja2
 
 from draftlight_models.config.values import Config
+from draftlight_models.config.vision import VisionSpec
 from draftlight_models.errors import DraftlightError
-from draftlight_models.files import read_text
+from draftlight_models.files import read_json, read_text
+from draftlight_models.images import IMAGE_MARK, Image, mark_of
 
 from .efforts import NO_EFFORT, find_efforts, nearest_effort
 from .escaping import Escaper
+from .image_support import ImageSupport
 from .markers import HARMONY, REASONING_TAGS, ReasoningTags
 from .message import Message, Tool
 from .sandbox import compile_template
@@ -53,7 +56,7 @@ def has_template(folder: Path) -> bool:
 
 
 class ChatTemplate:
-    def __init__(self, given: TemplateSource, tokenizer: Tokenizer) -> None:
+    def __init__(self, given: TemplateSource, tokenizer: Tokenizer, vision: VisionSpec | None = None) -> None:
         """Renders sample chats to learn what the template can do.
 
         It makes control tokens of the template's markers, which some tokenizers leave as ordinary.
@@ -67,6 +70,17 @@ class ChatTemplate:
             self._template = compile_template(source)
         except jinja2.TemplateError as error:
             raise DraftlightError(f"The chat template in {given.origin} is not valid: {error}") from error
+
+        # The templates of some models that see read only lists of parts, and of others only texts.
+        self._needs_parts = self._takes_images = False
+        if QUESTION.content not in self._try_render([QUESTION]):
+            self._needs_parts = True
+            self._needs_parts = QUESTION.content in self._try_render([QUESTION])
+        self.images = ImageSupport(vision, tokenizer) if vision else None
+        self._takes_images = bool(self.images)
+        if self.images:
+            shown = self._try_render([Message("user", mark_of("0" * 64))])
+            self._takes_images = shown.count(self.images.shown) == 1
 
         self._turn_support = find_turn_support(self._try_render)
         sample_chat = self._turn_support.arranged(SAMPLE_CHAT)
@@ -99,10 +113,12 @@ class ChatTemplate:
         tools: Sequence[Tool] = (),
         effort: str | None = None,
         arguments: Mapping[str, Any] | None = None,
+        images: Sequence[Image] = (),
     ) -> list[int]:
         """Gives the ids up to the start of the assistant's turn. Control tokens in the messages stay text.
 
         With `thinking` or `effort` left out, the template chooses. `arguments` are further variables for it.
+        `images` has one for each mark in the messages, in their order. Without any, the marks are left out.
         """
         escaper = Escaper(self._markers)
         variables: dict[str, Any] = {} if thinking is None else {"enable_thinking": thinking}
@@ -112,10 +128,14 @@ class ChatTemplate:
         tools = escaper.hide(tools)
         if self._system and not (messages and messages[0].role == "system"):
             messages = [Message("system", self._system), *messages]
+        if not images:
+            messages = [replace(each, content=IMAGE_MARK.sub("", each.content)) for each in messages]
         chat = self._turn_support.with_names_told(self._escaped(message, escaper) for message in messages)
         chat = self._tool_support.adapted(chat, tools)
         prompt = self._render_accepted(chat, tools if self.knows_tools else (), variables)
-        ids = self._encode(prompt, escaper)
+        ids = self._encode(
+            self.images.expanded(prompt, images) if self.images and images else prompt, escaper
+        )
         return self._with_start(ids) if self._adds_start else ids
 
     def begun_ids(self, reply: Message, prompt_tail: str) -> list[int]:
@@ -224,22 +244,31 @@ class ChatTemplate:
         try:
             return self._template.render(
                 {"documents": None, **self._named_tokens, **(variables or {})},
-                messages=list(map(_as_templates_read, messages)),
+                messages=[_as_templates_read(each, self._content_of(each)) for each in messages],
                 add_generation_prompt=True,
                 tools=[tool.declaration() for tool in tools] or None,
             )
         except Exception as error:  # a template is a program, and can fail in any way
             raise DraftlightError(f"The model's chat template refused this chat: {error}") from error
 
+    def _content_of(self, message: Message) -> str | list[dict[str, str]]:
+        """An image that is not handed to the template as a part stays a mark in the text."""
+        as_parts = self._takes_images and message.role == "user"
+        texts = IMAGE_MARK.split(message.content)[::2] if as_parts else [message.content]
+        if len(texts) == 1:
+            return [{"type": "text", "text": texts[0]}] if self._needs_parts else texts[0]
+        parts = [part for text in texts for part in ({"type": "image"}, {"type": "text", "text": text})]
+        return [part for part in parts[1:] if part.get("text") != ""]
 
-def _as_templates_read(message: Message) -> dict[str, Any]:
+
+def _as_templates_read(message: Message, content: object) -> dict[str, Any]:
     calls = [
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
         for call in message.tool_calls
     ]
     more = {"tool_calls": calls, "tool_call_id": message.tool_call_id, "name": message.name}
     more |= dict.fromkeys(REASONING_KEYS, message.reasoning)
-    return {"role": message.role, "content": message.content} | {k: v for k, v in more.items() if v}
+    return {"role": message.role, "content": content} | {k: v for k, v in more.items() if v}
 
 
 def _reasoning_tags(source: str, tokenizer: Tokenizer) -> ReasoningTags | None:
@@ -256,7 +285,9 @@ def _reasoning_tags(source: str, tokenizer: Tokenizer) -> ReasoningTags | None:
 def _template_source(folder: Path, config: Config) -> str | None:
     if (folder / "chat_template.jinja").exists():
         return read_text(folder / "chat_template.jinja")
-    source = config.get("chat_template")
+    source = config.get("chat_template") or read_json(folder / "chat_template.json", optional=True).get(
+        "chat_template"
+    )
     if isinstance(source, list):
         source = next(
             (e.get("template") for e in source if isinstance(e, dict) and e.get("name") == "default"), None

@@ -73,6 +73,10 @@ class Checkpoint(Weights):
     def __contains__(self, name: str) -> bool:
         return name in self._entries
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._entries)
+
     def tied_table(self) -> str:
         """Of two tied tables, safetensors may have kept either one."""
         return HEAD if HEAD in self and EMBEDDING not in self else EMBEDDING
@@ -123,7 +127,7 @@ class Checkpoint(Weights):
             raise DraftlightError(
                 f"{name} in {self.folder} has the shape {found}, but config.json implies {shape}."
             )
-        return table_in_file(path, offset, kind, (math.prod(shape[:-1]), shape[-1]))
+        return table_in_file(path, offset, kind, (math.prod(shape[:-1]), shape[-1] if shape else 1))
 
     def _entry(self, name: str) -> _Entry:
         if name not in self._entries:

@@ -17,7 +17,7 @@ from draftlight_models.errors import DraftlightError
 from draftlight_models.kernels.blocks import BlockMatrix, LazyMatrix, StoredMatrix
 
 OUR_NAMES = {  # for the parts of other families' names
-    r"^language_model\.|(?<=^model\.)language_model\.": "",  # in a model that also sees or hears
+    r"^language_model\.|(?<=^model\.)(language|text)_model\.": "",  # in a model that also sees or hears
     r"block_sparse_moe\.input_linear\.weight": f"{EXPERTS}gate_up_proj",
     r"block_sparse_moe\.output_linear\.weight": f"{EXPERTS}down_proj",
     r"block_sparse_moe\.router\.layer\.|(?<=\d\.)router\.(proj\.)?|mlp\.gate\.": "mlp.router.",

@@ -14,6 +14,7 @@ from draftlight_backend.sampling.judgement import Judgement
 from draftlight_backend.sampling.sampler import Sampler
 from draftlight_backend.sampling.verify import Draft
 from draftlight_backend.steps.interface import Scores
+from draftlight_models.text.image_support import PlacedImage
 from draftlight_models.text.message import Message, Tool
 
 # This is told the drafter's confidence in each token that it draws, and says whether to draw another.
@@ -29,6 +30,7 @@ class ChatView:
     reply_start: int  # where the reply begins in the target's tokens, before any that are continued
     suggested: tuple[int, ...] = ()  # ids that the reply may well repeat, though they are not in the prompt
     tools: tuple[Tool, ...] = ()
+    images: tuple[PlacedImage, ...] = ()  # a draft model reads the chat without them
 
 
 class Offer(NamedTuple):

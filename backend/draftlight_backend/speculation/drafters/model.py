@@ -74,15 +74,15 @@ class ModelDrafter(NetworkDrafter):
         return measure_draft_model(self._runner)
 
     def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
-        self._excerpt.num_skipped = 0
+        self._excerpt.num_skipped, self._excerpt.images = 0, chat.images
         super().begin_reply(prompt, chat)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        num_skipped = self._excerpt.num_skipped
+        own = self._excerpt.num_skipped, self._excerpt.images
         with super().paused(), self._runner.paused():
             yield
-        self._excerpt.num_skipped = num_skipped
+        self._excerpt.num_skipped, self._excerpt.images = own
 
     def offer(self, tokens: list[int]) -> Offer | Notice:
         tokens = self._excerpt.of(tokens)

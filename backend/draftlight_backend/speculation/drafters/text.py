@@ -6,6 +6,7 @@ The model always takes its top token, so the draft follows from the chat alone a
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -74,7 +75,7 @@ class TextDrafter(ModelDrafter):
     def begin_reply(self, prompt: list[int], chat: ChatView) -> None:
         self._chat = chat
         self._retokenized = None  # a reply that never drafts need not pay for one
-        super().begin_reply(prompt, chat)
+        super().begin_reply(prompt, replace(chat, images=()))  # its own template has left them out
 
     @contextmanager
     def paused(self) -> Iterator[None]:

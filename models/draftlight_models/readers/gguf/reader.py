@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from draftlight_models.config.drafters import DrafterSpec
 from draftlight_models.config.spec import GenerationDefaults, ModelSpec, sampling_defaults, token_ids
-from draftlight_models.errors import DraftlightError
+from draftlight_models.config.vision import CANNOT_SEE
+from draftlight_models.errors import Cancelled, DraftlightError, HubUnreachable
 from draftlight_models.text.template import TemplateSource
 from draftlight_models.text.tokenizer import Tokenizer
 
@@ -23,14 +24,19 @@ from .ollama_dialect import in_usual_terms, is_ollamas_gemma3, stand_in_template
 from .ollama_head import with_head_as_blocks
 from .parts import Part
 from .pre_tokenizers import lacks_pre_tokenizer
+from .projector import vision_of
 from .settings import SAMPLING_KEYS, spec_of
 from .storage import storage_of
 from .tokenizer import build_tokenizer
 from .vocabulary import Vocabulary, read_vocabulary
 
 if TYPE_CHECKING:
-    from .tensors import GgufWeights
+    from .tensors import GgufTower, GgufWeights
 
+OWN_TOWER = (
+    "Its vision tower is in Ollama's older layout, which Draftlight cannot read. Download the model's GGUF "
+    "file from Hugging Face instead."
+)
 CHOOSE_A_CHAT_MODEL = "Choose the model's instruct or chat version, or a newer conversion of it."
 IN_OLLAMAS_FORMAT = (
     "If Ollama chats with it, that is by a template in Ollama's own language, which Draftlight cannot read. "
@@ -47,11 +53,13 @@ class Modelfile(NamedTuple):
 
 
 class GgufReader:
-    def __init__(self, parts: Sequence[Part], modelfile: Modelfile | None = None) -> None:
-        """Reads and checks the headers."""
+    def __init__(
+        self, parts: Sequence[Part], modelfile: Modelfile | None = None, projectors: Sequence[Part] = ()
+    ) -> None:
+        """Reads and checks the headers. Of the projectors, it takes the first that suits the model."""
         self._label = parts[0].label
         self._modelfile = modelfile
-        header = _joined_header(parts)
+        header = joined = _joined_header(parts)
         self._stored = list(header.tensors.values())
         self._architecture = architecture_of(header.metadata, self._label)
         family = self._architecture.family
@@ -67,6 +75,32 @@ class GgufReader:
             raise DraftlightError(f"{error} ({self._label})") from None
         self._spec = replace(spec, storage=storage_of(spec, self._tensors, header.metadata))
         self._stand_in = stand_in_template(header, in_library=modelfile is not None)
+        self.projector: Part | None = None
+        self._tower: dict[str, TensorInfo] = {}
+        self._why_blind = OWN_TOWER * any(name.startswith("v.") for name in joined.tensors)
+        for part in () if isinstance(spec, DrafterSpec) else projectors:
+            if self._take_projector(part):
+                break
+
+    def _take_projector(self, part: Part) -> bool:
+        try:
+            header = read_header(part)
+            self._spec = replace(self._spec, vision=vision_of(header, self._header.metadata, self._spec))
+        except (Cancelled, HubUnreachable):
+            raise
+        except DraftlightError as error:
+            self._why_blind = f"{error} ({part.label})"
+            return False
+        self.projector, self._tower, self._why_blind = part, header.tensors, ""
+        return True
+
+    def tower(self) -> "GgufTower":
+        from .tensors import GgufTower
+
+        assert self.projector and self._spec.vision
+        extents = [Extent(each.offset, each.offset + each.size, each.shape) for each in self._tower.values()]
+        refuse_unwritten(self.projector.path, self.projector.label, extents)
+        return GgufTower(self._tower, self._spec.vision.width)
 
     def spec(self) -> ModelSpec:
         return self._spec
@@ -114,11 +148,16 @@ class GgufReader:
         return GgufWeights(self._tensors, self._architecture)
 
     def notices(self) -> tuple[str, ...]:
+        notices = [f"{CANNOT_SEE} {self._why_blind}"] if self._why_blind else []
         if lacks_pre_tokenizer(self._header.metadata):
-            return (f"{self._label} does not name its pre-tokenizer, so llama.cpp's general one is used.",)
-        if self._stand_in:
-            return (f"{self._label} has no chat template, so Draftlight uses its own for Gemma's turns.",)
-        return ()
+            notices.append(
+                f"{self._label} does not name its pre-tokenizer, so llama.cpp's general one is used."
+            )
+        elif self._stand_in:
+            notices.append(
+                f"{self._label} has no chat template, so Draftlight uses its own for Gemma's turns."
+            )
+        return tuple(notices)
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:

@@ -1,6 +1,7 @@
 """This reads a GGUF model's tensors one at a time, by the names that transformers has."""
 
 import math
+import re
 
 import torch
 from torch import Tensor
@@ -54,6 +55,28 @@ class GgufWeights(Weights):
             return self.read(name, rows, width)
         assert info.shape == (rows, width)
         return table_in_file(info.part.path, info.offset, FLOAT_TYPES[info.type], (rows, width))
+
+
+class GgufTower:
+    def __init__(self, tensors: dict[str, TensorInfo], width: int) -> None:
+        self._tensors = tensors
+        # Older converters wrote an MLP's two matrices under each other's names.
+        first = tensors.get("v.blk.0.ffn_up.weight")
+        self._is_swapped = bool(first and first.shape[-1] != width)
+
+    def __call__(self, name: str) -> Tensor | None:
+        if self._is_swapped:
+            name = re.sub("ffn_(up|down)", lambda found: "ffn_up" if found[1] == "down" else "ffn_down", name)
+        if not (info := self._tensors.get(name)):
+            return None
+        data = _bytes_of(info)
+        if info.type in FLOAT_TYPES:
+            tensor = data.view(FLOAT_TYPES[info.type]).view(info.shape)
+        else:
+            blocks = data.view(math.prod(info.shape[:-1]), -1)
+            tensor = as_floats(BlockMatrix(info.type, blocks, info.shape[-1])).view(info.shape)
+        second_frame = self(f"{name}.1")  # Qwen takes an image for a film of two equal frames
+        return tensor if second_frame is None else tensor.float() + second_frame
 
 
 def _bytes_of(info: TensorInfo) -> Tensor:
