@@ -7,7 +7,7 @@ type Answer = Fields & { problem?: string; cause?: string };
 type Visit = { id: string; chat: string | null; texts: Record<string, string>; stamps: Record<string, number>; takenBack: Fields };
 type Change = { route: string; fields: Fields; visit?: Visit; whenKept?: (answer: Answer) => void };
 
-type PageElements = Record<"api" | "tuning" | "explaining" | "preview" | "models-panel", HTMLDialogElement> &
+type PageElements = Record<"api" | "viewer" | "tuning" | "explaining" | "preview" | "models-panel", HTMLDialogElement> &
   Record<"chat-search" | "preset-name" | "default-preset" | "span" | "models-filter" | "other-model" | "other-draft", HTMLInputElement> &
   Record<"preset" | "encoding", HTMLSelectElement> & { turn: HTMLTemplateElement; "models-settings": HTMLFormElement };
 

@@ -102,7 +102,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     generate = command("generate", "Stream one reply in the terminal.")
     generate.add_argument("prompt", metavar="PROMPT", help="the message; - reads standard input")
-    attach_help = "give the model this text, PDF or Word file, or the passages that match; repeatable"
+    attach_help = "give the model this image, or this text, PDF or Word file or its passages; repeatable"
     generate.add_argument("--attach", action="append", default=[], metavar="FILE", help=attach_help)
     generate.add_argument("--json", action="store_true", help="print the text, its tokens and its figures")
     generate.add_argument("--schema", metavar="FILE", help="the reply follows this JSON Schema")

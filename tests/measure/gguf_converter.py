@@ -19,20 +19,18 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from draftlight_backend.steps.interface import Pass
+from tests.backend.running import test_images
 from tests.support.checkpoints import edit_json, write_sentencepiece_tokenizer
 from tests.support.convertible import write_convertible, write_gemma4_tokenizer
 from tests.support.drafters import KINDS
 from tests.support.families import MIXTURES, QWEN2, QWEN3, WINDOW, write_seeing_qwen
 from tests.support.gguf_files import open_gguf
 from tests.support.replies import load
+from tests.support.seeing import GEMMA4_ROPE, SEERS, write_seer
 from tests.support.steered_drafts import steered, worst_error
 
 TOKENS = torch.randint(300, (2 * WINDOW,), generator=torch.Generator().manual_seed(0))
 # Each is as llama.cpp expects the family's released models to be.
-GEMMA4_ROPE = {
-    "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
-    "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
-}
 GEMMA4 = {"rope_parameters": GEMMA4_ROPE, "num_kv_shared_layers": 0}
 MODELS = {
     "smollm3": ("smollm3", {"num_hidden_layers": 5, "no_rope_layer_interval": 4}),
@@ -143,6 +141,28 @@ def measure_models(scratch, source, quantiser, python):
         print(json.dumps(compare_quantised(scratch / f"{name}.gguf", kind, quantiser)), flush=True)
 
 
+def measure_towers(scratch, source):
+    folders = {}
+    commands = []
+    for name in SEERS:
+        (root := scratch / f"seer-{name}").mkdir()
+        folder = folders[name] = write_seer(root, name)
+        if name == "gemma4-unified":  # the converter wants to know of an audio part
+            edit_json(folder / "config.json", audio_config={"audio_embed_dim": 64})
+        for kind, file, options in (("f32", "model.gguf", []), ("f32", "mmproj.gguf", ["--mmproj"])):
+            commands.append([str(folder), "--outtype", kind, "--outfile", str(root / file), *options])
+        commands[-2] += ["--no-mtp"] * (name == "qwen3.5")
+    run([sys.executable, "-c", CONVERT, source], commands)
+    for name, folder in folders.items():
+        if name == "gemma4-unified":
+            edit_json(folder / "config.json", audio_config=None)
+        engine = load(folder.parent / "model.gguf", quant="none", context=test_images.CONTEXT)
+        print(
+            json.dumps({"tower": name, "from_transformers": test_images.error_of(engine, folder, name)}),
+            flush=True,
+        )
+
+
 def measure_drafters(scratch, source):
     pairs = {}
     commands = []
@@ -180,5 +200,6 @@ if __name__ == "__main__":
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the models")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
+        measure_towers(flags.keep or Path(temporary), flags.source)
         measure_drafters(flags.keep or Path(temporary), flags.source)
         measure_models(flags.keep or Path(temporary), flags.source, flags.quantiser, flags.python)

@@ -71,6 +71,18 @@ def attach(page, files):
     page.locator("#attach-files").set_input_files(picked)
 
 
+def paste(page, png):
+    """Goes through the real clipboard, with HTML beside the image as a browser's Copy image has it."""
+    page.evaluate(
+        """bytes => navigator.clipboard.write([new ClipboardItem({
+            "image/png": new Blob([new Uint8Array(bytes)], { type: "image/png" }),
+            "text/html": new Blob(["<img>"], { type: "text/html" }),
+        })])""",
+        list(png),
+    )
+    page.locator("#message textarea").press("Control+V")
+
+
 def visit(page, app, chat):
     """Stores the chat and opens it, which is much quicker than a new page."""
     app.keeper.store.add_whole(chat)

@@ -16,7 +16,9 @@ from draftlight.chats.records import (
 from draftlight_backend.events import Stats, Token
 from draftlight_backend.requests import RULES
 from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
+from draftlight_models.images import read_image
 
+TINY_GIF = "47494638396101000100800000ff00000000002c00000000010001000002024401003b"
 FIXTURES = Path(__file__).parents[1] / "app" / "chats" / "fixtures"
 PIECES = ("", " the", "Zoë", "猫", "🦊", "\n", "\r\n", "\0", "'", '"', "\\", "<b>", "\u2028", "\ufeff", "12")
 ORIGINS = ("accepted", "resampled", "bonus", "plain", "chosen")
@@ -181,9 +183,18 @@ def with_kept_files(chat):
     return chat
 
 
+def with_images(chat):
+    """Adds what came with version 5 of the database and version 4 of the export."""
+    dot = read_image(bytes.fromhex(TINY_GIF), "dot.gif")
+    scan = Attachment("scan.pdf", "", source="[No text]", images=(dot,), pages=(1,), pdf=b"%PDF-")
+    chat.turns["a5"].attachments += (scan, Attachment("dot.gif", "", images=(dot,)))
+    return chat
+
+
 def exported_fixture(version):
     chat = with_steering(fixture_chat()) if version >= 2 else fixture_chat()
-    return with_kept_files(chat) if version >= 3 else chat
+    chat = with_kept_files(chat) if version >= 3 else chat
+    return with_images(chat) if version >= 4 else chat
 
 
 def stored_fixture(version):
@@ -206,4 +217,8 @@ def stored_fixture(version):
         )
         chat.set_aside = {"": Setup("Be kind."), "Poet": Setup(None, ChatPreset("Poet", {"top_k": 5}))}
         chat.has_default = True
+    if version >= 5:
+        with_images(chat).unsent["a2"] = Unsent(
+            "", (UnsentFile("f6", "c.pdf", text="[No text]", pdf=b"%PDF-"),)
+        )
     return chat

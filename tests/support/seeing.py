@@ -5,6 +5,7 @@ from typing import NamedTuple
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from tests.support.checkpoints import edit_json, write_byte_tokenizer, write_checkpoint
 from tests.support.convertible import write_gemma4_tokenizer
@@ -123,11 +124,13 @@ def processor_of(name):
 @torch.no_grad()
 def write_seer(root, name, **outer):
     seer, folder = SEERS[name], root / name
-    text = write_checkpoint(root / "text", vocab_size=ROWS, max_position_embeddings=2048, **seer.text)
+    is_tied = name.startswith("gemma4")  # or the converter takes the head for a part of the tower
+    sizes = {"vocab_size": ROWS, "max_position_embeddings": 2048, "tie_word_embeddings": is_tied}
+    text = write_checkpoint(root / "text", **sizes, **seer.text)
     language = transformers.AutoModelForCausalLM.from_pretrained(text)
     settings = language.config.to_dict()
     if name != "smolvlm":
-        del settings["model_type"]
+        del settings["model_type"], settings["architectures"]
     if name.startswith("qwen"):
         waves = len(language.model.rotary_emb.inv_freq)
         settings["rope_parameters"] |= {"mrope_section": [waves - 4, 2, 2], "mrope_interleaved": True}
@@ -136,12 +139,16 @@ def write_seer(root, name, **outer):
     config = transformers.AutoConfig.for_model(
         seer.model_type, text_config=settings, vision_config=seer.tower, **tokens | seer.outer | outer
     )
-    config.tie_word_embeddings = False
+    config.tie_word_embeddings = is_tied
     model = transformers.AutoModelForImageTextToText.from_config(config)
     _randomise(model)
     model.get_decoder().load_state_dict(language.model.state_dict())
     model.lm_head.load_state_dict(language.lm_head.state_dict())
     model.save_pretrained(folder)
+    if name == "gemma3":  # its released files have an older name for the tower, which the converter needs
+        tensors = load_file(folder / "model.safetensors").items()
+        save_file({key.replace("tower.", "tower.vision_model."): each for key, each in tensors}, root / "new")
+        (root / "new").replace(folder / "model.safetensors")
     processor_of(name).save_pretrained(folder)
     return folder
 
@@ -153,7 +160,8 @@ def _write_tokenizer(folder, name):
         write_gemma4_tokenizer(folder)
     library = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     library.add_special_tokens(seer.tokens)
-    library.add_tokens([f"<unused{row}>" for row in range(library.get_vocab_size(), ROWS)])
+    if name.startswith("gemma"):  # llama.cpp's converter pads only the others
+        library.add_tokens([f"<unused{row}>" for row in range(library.get_vocab_size(), ROWS)])
     library.save(str(folder / "tokenizer.json"))
     edit_json(folder / "tokenizer_config.json", chat_template=TEMPLATE.replace("SHOWN", seer.shown))
     return library.token_to_id(seer.tokens[0])
@@ -174,7 +182,7 @@ def _randomise(model):
 
 @torch.no_grad()
 def oracle_logits(folder, name, ids, images):
-    """Gives the logits after each of the ids. transformers refuses them unless they have a place for every row."""
+    """transformers refuses the ids unless they have one place for each of its tower's rows."""
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder, attn_implementation="eager")
     pixels = [image.pixels() for image in images]
     inputs = dict(processor_of(name)([pixels] if name == "smolvlm" else pixels, return_tensors="pt"))
@@ -184,4 +192,10 @@ def oracle_logits(folder, name, ids, images):
     if name != "smolvlm":
         is_image = (tokens == model.config.image_token_id).long()
         inputs["token_type_ids" if name == "gemma3" else "mm_token_type_ids"] = is_image
+    if name == "gemma4-unified":
+        # Its forward() alone would look ahead in every layer. These masks, like llama.cpp, do so in windows.
+        rows, places = torch.empty(1, len(ids), 1), torch.arange(len(ids))[None]
+        inputs["attention_mask"] = model.create_masks_for_generate(
+            model.config, rows, None, None, places, is_image
+        )
     return model(input_ids=tokens, **inputs).logits[0]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo
 
 from draftlight.validation import Items
 from draftlight_backend.requests import Request
@@ -15,6 +15,7 @@ from draftlight_models.text.message import Message, Tool, ToolCall
 from .bodies import MAX_MESSAGES, Body, as_chat, changed, joined_turns, left_out_notices, with_tool_choice
 from .errors import ApiError
 from .fields import ApiModel, Arguments, Json, Parameters, Stops, Words, only_types
+from .images import RequestImages
 
 # Claude Code begins its system prompt with a block for billing. It varies, and would defeat the prompt cache.
 BILLING_HEADER = "x-anthropic-billing-header:"
@@ -29,6 +30,12 @@ BUDGET_NOTICE = "'budget_tokens' is not enforced. Only 'max_tokens' limits the r
 
 def _as_blocks(content: object) -> object:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _image_as_text(block: object, info: ValidationInfo) -> object:
+    if isinstance(block, dict) and block.get("type") == "image" and isinstance(info.context, RequestImages):
+        return {"type": "text", "text": info.context.mark(block)}
+    return block
 
 
 class ContentBlock(ApiModel):
@@ -52,7 +59,9 @@ class ContentBlock(ApiModel):
         return Message(role, self.text, reasoning=self.thinking * (self.type == "thinking"))
 
 
-Blocks = Annotated[Items[ContentBlock], BeforeValidator(_as_blocks)]
+Blocks = Annotated[
+    Items[Annotated[ContentBlock, BeforeValidator(_image_as_text)]], BeforeValidator(_as_blocks)
+]
 
 
 class AnthropicMessage(ApiModel):

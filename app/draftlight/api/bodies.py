@@ -1,6 +1,7 @@
 """A protocol describes its JSON body as a subclass of `Body`, and `parse_call` turns that into a `Call`."""
 
 import json
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,17 +10,20 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
+from draftlight.chats.documents.images import cannot_see
 from draftlight.settings import ReplySettings
 from draftlight.validation import first_fault, or_else
 from draftlight_backend.events import EngineInfo
 from draftlight_backend.requests import Request, Sampling, Speculation
 from draftlight_backend.structure import Structure
 from draftlight_models.errors import DraftlightError
+from draftlight_models.images import IMAGE_MARK
 from draftlight_models.text.efforts import NO_EFFORT
 from draftlight_models.text.message import Message
 
 from .errors import ApiError
 from .fields import ApiModel, Json, Options, without_nulls
+from .images import RequestImages
 
 MAX_CHOICES = 128  # for one prompt
 MAX_MESSAGES = 4096
@@ -28,6 +32,7 @@ STORED_STATE = ("previous_response_id", "conversation")
 NOT_STORED = " No response is stored, so send the whole input each time."
 HOSTED_NOTICE = "The tool {!r} is left out, since only its provider can run it."
 NO_SWITCH_NOTICE = "This model has no thinking switch, so it may reason all the same."
+AROUND_IMAGE = re.compile(f"(?:\n\n)?({IMAGE_MARK.pattern})(?:\n\n)?")
 Checked = TypeVar("Checked", Request, Sampling, Speculation, Structure)
 
 
@@ -109,18 +114,33 @@ def parse_call(
     fields: Json, protocol: type[Body], flags: ReplySettings, speculation: Speculation, info: EngineInfo
 ) -> Call:
     """Whatever the request leaves out comes from the server's flags, then from the model's defaults."""
-    body = _checked_body(fields, protocol)
+    images = RequestImages()
+    body = _checked_body(fields, protocol, images)
     defaults = replace(flags.request(()), messages=(), left_to_model=(), cache_scope="api")
     sampling = body.sampling(replace(info.sampling, **flags.sampling))
     prompts = body.prompts(
         replace(defaults, sampling=sampling, trace=body.token_trace == "full"), flags.system
     )
+    if images:
+        prompts = (_with_images(prompts[0], images, info, body.PROMPT_FIELD),)
     if unknown := body.speculation.keys() - Speculation.__dataclass_fields__.keys():
         raise ApiError(400, f"'speculation' has no field {min(unknown)!r}.", "speculation")
     always_thinks = info.reasons and not info.can_switch_thinking and NO_EFFORT not in info.efforts
     thinks_anyway = always_thinks and prompts[0].messages and prompts[0].thinking is False
     notices = (*body.notices(), *([NO_SWITCH_NOTICE] if thinks_anyway else ()))
     return Call(body, prompts, changed(speculation, "speculation", **body.speculation), notices)
+
+
+def _with_images(request: Request, images: RequestImages, info: EngineInfo, field: str) -> Request:
+    if not info.can_see:
+        raise ApiError(400, cannot_see(info.model), field, "unsupported_image")
+    shown = [message.content for message in request.messages if message.role in ("user", "tool")]
+    if sum(len(IMAGE_MARK.findall(text)) for text in shown) != len(images):
+        raise ApiError(400, "Only a user's message or a tool's result can hold an image.", field)
+    try:
+        return replace(request, images=images.decoded())
+    except DraftlightError as error:
+        raise ApiError(400, str(error), field) from error
 
 
 def read_fields(data: bytes) -> Json:
@@ -133,13 +153,13 @@ def read_fields(data: bytes) -> Json:
     return fields
 
 
-def _checked_body(fields: Json, protocol: type[Body]) -> Body:
+def _checked_body(fields: Json, protocol: type[Body], images: RequestImages) -> Body:
     for name, harmless in protocol.UNSUPPORTED.items():
         if name in fields and fields[name] not in harmless:
             message = f"'{name}' is not supported on this route.{NOT_STORED * (name in STORED_STATE)}"
             raise ApiError(400, message, name, "unsupported_parameter")
     try:
-        return protocol.model_validate(fields)
+        return protocol.model_validate(fields, context=images)
     except ValidationError as error:
         place, complaint = first_fault(error)
         is_switch = error.errors()[0]["type"] == "bool_type"  # which `param` names without its path
@@ -176,7 +196,7 @@ def joined_turns(messages: Iterable[Message]) -> list[Message]:
     chat: list[Message] = []
     for role, group in groupby(messages, lambda message: message.role):
         run = list(group)
-        content = "\n\n".join(each.content for each in run if each.content)
+        content = AROUND_IMAGE.sub(r"\1", "\n\n".join(each.content for each in run if each.content))
         reasoning = "\n\n".join(each.reasoning for each in run if each.reasoning)
         calls = tuple(call for each in run for call in each.tool_calls)
         chat += run if role == "tool" else [Message(role, content, calls, reasoning=reasoning)]

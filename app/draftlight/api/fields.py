@@ -1,14 +1,17 @@
 """These are the kinds of field that the bodies of all protocols are made of."""
 
+from itertools import groupby
 from typing import Annotated, Any
 
 import pydantic_core
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from draftlight.settings import MAX_STOP_LENGTH, MAX_STOPS
 from draftlight.validation import Items, StrictModel, or_else
 from draftlight_backend.structure import BadSchema, checked_json
 from draftlight_models.text.schemas.reading import KINDS
+
+from .images import IMAGE_PARTS, RequestImages
 
 Json = dict[str, Any]
 TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
@@ -53,8 +56,17 @@ def _arguments(given: object) -> object:
     return arguments
 
 
-def _joined(content: object) -> object:
-    return "\n".join(map(_text_of_part, content)) if isinstance(content, list) else content
+def _joined(content: object, info: ValidationInfo) -> object:
+    """Line breaks part the texts, but not an image from its neighbours."""
+    if not isinstance(content, list):
+        return content
+    runs = groupby(content, lambda part: isinstance(part, dict) and part.get("type") in IMAGE_PARTS)
+    images = info.context
+    assert isinstance(images, RequestImages)
+    return "".join(
+        "".join(map(images.mark, run)) if is_image else "\n".join(map(_text_of_part, run))
+        for is_image, run in runs
+    )
 
 
 def _text_of_part(part: object) -> str:
@@ -64,7 +76,7 @@ def _text_of_part(part: object) -> str:
         case {"type": "refusal", "refusal": str(words)}:
             return words
         case {"type": str(kind)} if kind not in (*TEXT_PARTS, "refusal"):
-            raise ValueError(f"has a part of the type {kind[:100]!r}, and only text is supported")
+            raise ValueError(f"has a part of the type {kind[:100]!r}, and only text and images are supported")
     raise ValueError('should have parts such as {"type": "text", "text": "…"}')
 
 
@@ -74,7 +86,7 @@ def _object_schema(schema: object) -> object:
     return schema or {"type": "object", "properties": {}}
 
 
-Words = Annotated[str, BeforeValidator(_joined)]  # a text, or a list of parts that are text
+Words = Annotated[str, BeforeValidator(_joined)]  # a text, or a list of parts that are texts and images
 Arguments = Annotated[Json, BeforeValidator(_arguments), Field(default_factory=dict)]
 Parameters = Annotated[
     Json, BeforeValidator(_object_schema), Field(default_factory=dict, validate_default=True)

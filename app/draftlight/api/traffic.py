@@ -8,6 +8,7 @@ from itertools import count
 from draftlight.chats.records import Turn
 from draftlight_backend.events import Event, Finished, Notice, Prefill, Round, Started, Token
 from draftlight_backend.requests import Request, Speculation, Steering
+from draftlight_models.images import IMAGE_MARK
 
 from .errors import ApiError
 
@@ -34,7 +35,7 @@ class Exchange:
 
     def asks(self, request: Request, model: str, speculation: Speculation) -> None:
         prompt = request.raw_prompt if isinstance(request.raw_prompt, str) else ""
-        text = request.messages[-1].content if request.messages else prompt
+        text = IMAGE_MARK.sub("[image] ", request.messages[-1].content) if request.messages else prompt
         self.turn = Turn("…" * (len(text) > SHOWN_CHARACTERS) + text[-SHOWN_CHARACTERS:], model=model)
         self.steering.speculation = speculation
 

@@ -59,6 +59,9 @@ class Box:
     def read_files(self) -> list[UnsentFile]:
         return [file for file in list(self.files.values()) if file.text]
 
+    def images(self) -> list[UnsentFile]:
+        return [file for file in list(self.files.values()) if file.image]
+
     def give_back(self, text: str, problem: str) -> None:
         self.returned = Returned(
             new_id(), _joined(self.returned.text if self.returned else "", text), problem
@@ -270,9 +273,7 @@ class Composer:
 
 
 def _read(file: UnsentFile, encoding: str | None) -> UnsentFile:
-    read = read_file(file.name, file.data, encoding)
-    data = file.data if read.encoding else b""
-    return UnsentFile(file.id, file.name, data, read.text, read.encoding, notes=read.notes)
+    return replace(read_file(file.name, file.data, encoding), id=file.id)
 
 
 def _joined(*texts: str) -> str:

@@ -4,17 +4,19 @@ import inspect
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, Strict, create_model
+from pydantic import AfterValidator, BeforeValidator, Field, Strict, ValidationInfo, create_model
 
 from draftlight.validation import Amount, Count, Items, Number, StrictModel, T, Text
 from draftlight_backend.events import Origin, Stats, Token
 from draftlight_backend.requests import LOSSY_RULES, RULES
 from draftlight_backend.traces import Alternative, Candidate, Guess, Trace
+from draftlight_models.errors import DraftlightError
+from draftlight_models.images import Image, read_image
 
 from .records import Attachment, ChatPreset, ChatRecord, Ending, RoundRecord, Turn
 
 FORMAT = "draftlight-chat"
-VERSION = 3
+VERSION = 4
 MAX_SETTINGS_DEPTH = 16
 LATEST_TIME = 32e9  # Windows cannot show dates past the year 3000
 
@@ -56,6 +58,21 @@ def _with_id(row: object) -> object:
     return [*row, None] if isinstance(row, list) and len(row) == 2 else row
 
 
+def _blob(digest: str, info: ValidationInfo) -> bytes:
+    """The context has the file's `blobs`."""
+    if digest and digest not in (info.context or {}):
+        raise ValueError("should name one of the blobs")
+    return bytes((info.context or {}).get(digest, b""))
+
+
+def _image(data: bytes) -> Image:
+    try:
+        return read_image(data, "it")
+    except DraftlightError as error:
+        raise ValueError(f"cannot be used: {error}".removesuffix(".")) from error
+
+
+Blob = Annotated[str, AfterValidator(_blob)]
 TupleOf = Annotated[Items[T], AfterValidator(tuple)]
 Id = Annotated[str, Field(pattern="^[0-9a-f]{1,64}$")]
 Ids = Annotated[Items[Id], AfterValidator(frozenset)]
@@ -89,6 +106,9 @@ AttachmentFormat: Any = _with_all_fields(
     encoding=Annotated[str, Field(pattern="^[a-z0-9_-]{0,40}$")],
     notes=TupleOf[Text],
     stretches=TupleOf[Annotated[tuple[Count, Count], Strict(False)]],
+    images=TupleOf[Annotated[Blob, AfterValidator(_image)]],
+    pages=TupleOf[Count],
+    pdf=Blob,
 )
 
 

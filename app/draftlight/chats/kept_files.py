@@ -16,7 +16,7 @@ _brought: WeakKeyDictionary[Turn, dict[str, UnsentFile]] = WeakKeyDictionary()  
 def brought_by(turn: Turn) -> dict[str, UnsentFile]:
     """Gives the files that were attached to this turn's message, by digest."""
     if turn not in _brought:
-        files = [_file(each) for each in turn.brought() if (each.source or each.text).strip()]
+        files = [_file(each) for each in turn.brought() if (each.source or each.text).strip() or each.images]
         _brought[turn] = {file.digest: replace(file, id=file.digest) for file in files}
     return _brought[turn]
 
@@ -30,7 +30,10 @@ def kept_files(
         if turn.attachments:
             files |= brought_by(turn)
     replaced = {file.digest for file in new}
-    return [file for digest, file in files.items() if digest not in removed and digest not in replaced]
+    documents = {
+        digest: file for digest, file in files.items() if not file.image
+    }  # an image stays in its turn
+    return [file for digest, file in documents.items() if digest not in removed and digest not in replaced]
 
 
 def held_by(turns: Sequence[Turn], file: UnsentFile) -> Iterator[Stretch]:
@@ -45,15 +48,32 @@ def held_by(turns: Sequence[Turn], file: UnsentFile) -> Iterator[Stretch]:
                 yield from map(Stretch._make, whole.stretches)
 
 
+def pages_held_by(turns: Sequence[Turn], file: UnsentFile) -> Iterator[int]:
+    """Gives the numbers of a PDF's pages that these turns show as images."""
+    for each in (each for turn in turns for each in turn.attachments):
+        if each.file == file.digest or each.pdf == file.pdf:
+            yield from each.pages
+
+
 def _file(attachment: Attachment) -> UnsentFile:
     """A sent file's bytes are not kept, but its text and encoding give them again."""
     text = attachment.source or attachment.text
+    if attachment.images and not text.strip():
+        return UnsentFile("", attachment.name, notes=attachment.notes, image=attachment.images[0])
     try:
         data = text.encode(attachment.encoding)
     except (LookupError, ValueError):  # a PDF has no encoding, and an imported chat may name any
         data = b""
     file = UnsentFile(
-        "", attachment.name, data, text, attachment.encoding, "", attachment.span, attachment.notes
+        "",
+        attachment.name,
+        data,
+        text,
+        attachment.encoding,
+        "",
+        attachment.span,
+        attachment.notes,
+        pdf=attachment.pdf,
     )
     try:
         Document(file).wanted()

@@ -10,6 +10,7 @@ from draftlight_backend.reply.prompt import PromptTooLong
 from draftlight_backend.requests import Request
 from draftlight_backend.serving.worker import NoModel, Worker
 from draftlight_models.errors import DraftlightError
+from draftlight_models.images import mark_of
 from draftlight_models.text.message import Message
 
 from .records import Attachment, Turn
@@ -19,11 +20,17 @@ _cached_messages: WeakKeyDictionary[Turn, tuple[object, list[Message]]] = WeakKe
 
 
 def request_for(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
-    return settings.request(messages_for(history, turn))
+    return with_turns(settings.request([]), history, turn)
 
 
-def messages_for(history: Sequence[Turn], turn: Turn) -> list[Message]:
-    return [*(message for each in history for message in messages_of(each)), _asked(turn)]
+def with_turns(request: Request, history: Sequence[Turn], turn: Turn) -> Request:
+    messages = (
+        *request.messages,
+        *(message for each in history for message in messages_of(each)),
+        _asked(turn),
+    )
+    images = (image for each in (*history, turn) for file in each.attachments for image in file.images)
+    return replace(request, messages=messages, images=tuple(images))
 
 
 def reply_request(history: Sequence[Turn], turn: Turn, settings: ReplySettings) -> Request:
@@ -55,7 +62,7 @@ def _no_room(turn: Turn, error: PromptTooLong) -> str:
     context = f"the context of {error.context} tokens"
     if turn.tokens:
         return f"This reply fills {context}. Choose a larger context under Models to continue it."
-    names = ", ".join(each.name for each in turn.attachments if each.text)
+    names = ", ".join(each.name for each in turn.attachments if each.text or each.images)
     subject, advice = (f"With {names}, the", "Attach less") if names else ("The", "Shorten it")
     return (
         f"{subject} prompt has {error.size}, which leaves no room to reply in {context}. "
@@ -68,10 +75,16 @@ def _asked(turn: Turn) -> Message:
 
 
 def with_attachments(message: str, attachments: Sequence[Attachment]) -> str:
-    """Returns the text that the model is given: the files, and then the message."""
+    """Returns the text that the model is given: the files, the images' marks, and then the message."""
     # Under a bare "File:", a small model often answers that it cannot open files.
     files = [f"Here is the text of {each.name}:\n{fenced(each.text)}" for each in attachments if each.text]
-    return "\n\n".join(filter(None, [*files, message]))
+    scans = [
+        f"Here is page {number} of {each.name}:\n{mark_of(image.digest)}"
+        for each in attachments
+        for number, image in zip(each.pages, each.images, strict=False)
+    ]
+    images = [mark_of(image.digest) for each in attachments if not each.pages for image in each.images]
+    return "\n\n".join(filter(None, [*files, *scans, "".join(images) + message]))
 
 
 def fenced(text: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from draftlight.figures import text_of
 from draftlight_backend.events import Origin, Stats, Token
 from draftlight_backend.traces import Trace
+from draftlight_models.images import Image, digest_of
 
 Ending = Literal["stop", "length", "cancelled", "failed", "interrupted", "edited"]
 MESSAGE_BOX = ""  # the place of a chat's next message; an edit's place is the id of its turn
@@ -33,11 +34,20 @@ class Attachment(NamedTuple):
     notes: tuple[str, ...] = ()  # what could not be read
     stretches: tuple[tuple[int, int], ...] = ()  # where `text` starts and ends in the file's text
     file: str = ""  # the digest of a kept file, whose text is with the turn that brought it
+    images: tuple[Image, ...] = ()  # the file itself, or scanned pages of it
+    pages: tuple[int, ...] = ()  # the numbers of those pages
+    pdf: bytes = b""  # a file with scanned pages, which a later message may need drawn
+
+    def blobs(self) -> dict[str, bytes]:
+        """Gives its bytes by their digests, under which a chat stores each once."""
+        return {image.digest: image.data for image in self.images} | (
+            {digest_of(self.pdf): self.pdf} if self.pdf else {}
+        )
 
 
 @dataclass(frozen=True)
 class UnsentFile:
-    """This file goes with the next message. It is being read until it has a text or a problem."""
+    """This file goes with the next message. It is being read until it has a text, an image or a problem."""
 
     id: str
     name: str
@@ -47,13 +57,17 @@ class UnsentFile:
     problem: str = ""
     span: str = ""
     notes: tuple[str, ...] = ()
+    image: Image | None = None
+    pdf: bytes = b""  # if it has scanned pages
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(f"{self.name}/{self.text}".encode()).hexdigest()[:16]
+        """Two scans may have the same name and no text."""
+        content = self.image.digest if self.image else self.text + (digest_of(self.pdf) if self.pdf else "")
+        return hashlib.sha256(f"{self.name}/{content}".encode()).hexdigest()[:16]
 
     def is_being_read(self) -> bool:
-        return not self.text and not self.problem
+        return not (self.text or self.image or self.problem)
 
 
 class Unsent(NamedTuple):

@@ -39,7 +39,8 @@ def _newest_first(store: ChatStore, chat: ChatRecord, model: str) -> Iterator[Sa
                 )
                 request = request_for(chat.branch(turn.parent)[turn.left_out :], turn, settings)
                 q = tuple(traces[index].q for index in range(len(tokens)))
-                yield Sample(request, tuple(token.id for token in tokens), q)
+                if not request.images:  # a replay knows only the prompt's ids
+                    yield Sample(request, tuple(token.id for token in tokens), q)
 
 
 def _is_the_models_own(turn: Turn) -> bool:

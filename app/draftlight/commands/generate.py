@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from draftlight.api.traces import logprob_json, traced_json
-from draftlight.chats.prompting import with_attachments
+from draftlight.chats.prompting import with_turns
+from draftlight.chats.records import Turn
 from draftlight.chats.room import Room
 from draftlight.figures import stats_json, text_of
 from draftlight.inputs import parse_json
 from draftlight.settings import load_options, reply_settings, speculation
 from draftlight_backend.events import Token
-from draftlight_backend.requests import Request, Steering
+from draftlight_backend.requests import Steering
 from draftlight_backend.structure import MAX_SCHEMA_CHARACTERS, Structure
 from draftlight_models.errors import DraftlightError
-from draftlight_models.text.message import Message
 
 from . import load_in_terminal
 from .terminal import StatusPrinter, TokenPrinter, show_reply
@@ -37,11 +37,7 @@ def run(flags: argparse.Namespace) -> None:
     structure = Structure() if flags.schema is None else Structure(_read_schema(Path(flags.schema)))
     files = [read_attachment(Path(name), flags.encoding) for name in flags.attach]
     options = replace(settings.request([]), structure=structure, trace=flags.trace, logprobs=flags.logprobs)
-
-    def asking(message: str) -> Request:
-        return replace(options, messages=(*options.messages, Message("user", message)))
-
-    request = asking(prompt)  # which checks it before any model loads
+    request = with_turns(options, [], Turn(prompt))  # which checks it before any model loads
     as_json = flags.json or flags.trace or flags.logprobs is not None
     status = StatusPrinter(sys.stderr)
     engine = load_in_terminal(load_options(flags), status)
@@ -50,7 +46,7 @@ def run(flags: argparse.Namespace) -> None:
         if each.parts:
             status.line(f"{each.name}: {each.parts}")
     if attachments:
-        request = asking(with_attachments(prompt, attachments))
+        request = with_turns(options, [], Turn(prompt, attachments=attachments))
     reply = show_reply(engine.reply(request, steering), status, None if as_json else TokenPrinter(sys.stdout))
     if structure.schema is not None and reply.finished.reason == "length":
         status.line("The reply reached its limit of tokens, so its JSON may be unfinished.")

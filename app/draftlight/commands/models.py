@@ -56,7 +56,8 @@ def _checked_source(name: str, status: StatusPrinter) -> ModelSource:
         status.line(f"{file} of {name} is damaged, and will be downloaded again.")
     if unchecked:
         status.line(f"{len(unchecked)} files of {name} were not checked: the hub did not give their hashes.")
-    source = locate(name, status.progress, ask_hub=bool(damaged))
+    is_gguf = bool(hub_name(name).variant)  # which may be on disk without its projector
+    source = locate(name, status.progress, ask_hub=bool(damaged) or is_gguf)
     source.reader.spec()  # refuses what could not run, before its weights
     if isinstance(source.reader, FolderReader) and source.reader.template_problem:
         raise DraftlightError(source.reader.template_problem)

@@ -3,14 +3,15 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from draftlight.chats.documents.files import read_file
-from draftlight.chats.documents.limits import MAX_DOCUMENT_BYTES
 from draftlight.chats.records import UnsentFile, new_id
 from draftlight.inputs import Undecodable, decode_text, encoding_name, is_regional, parse_json
 from draftlight_models.errors import DraftlightError
+from draftlight_models.images import MAX_IMAGE_BYTES
 
 from .terminal import printable
 
@@ -57,7 +58,9 @@ def read_attachment(path: Path, encoding: str | None) -> UnsentFile:
     """Reads a file as the page does, and prints its notes."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_DOCUMENT_BYTES + 1)  # which is enough for the reader to name its limit
+            data = file.read(
+                MAX_IMAGE_BYTES + 1
+            )  # the largest limit, and enough for a reader to name its own
     except OSError as error:
         raise DraftlightError(f"Cannot read {path}: {error.strerror}.") from error
     with _asking_for_an_encoding():
@@ -65,7 +68,7 @@ def read_attachment(path: Path, encoding: str | None) -> UnsentFile:
     _name_guess(read.name, read.encoding, encoding)
     for note in read.notes:
         print(printable(f"{read.name}: {note}"), file=sys.stderr)
-    return UnsentFile(new_id(), read.name, text=read.text, encoding=read.encoding, notes=read.notes)
+    return replace(read, id=new_id())
 
 
 @contextmanager

@@ -89,7 +89,7 @@ def _subject(conversation: Conversation, settings: ReplySettings) -> Request:
         raise DraftlightError(f"{unread[0]} is still being read. Try again in a moment.")
     turns = conversation.shown()
     record = conversation.record
-    read_files = [file for file in files if file.text]
+    read_files = [file for file in files if not file.problem]
     if text.strip() or read_files:
         turns.append(conversation.new_turn(text, record.leaf, read_files, settings, record.removed))
     *history, last = turns or [Turn(read("prompts/examples.txt").splitlines()[0])]

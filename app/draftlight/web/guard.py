@@ -15,6 +15,9 @@ from draftlight.api.errors import ApiError
 from .access import ORIGIN, Access, name_in
 
 MAX_BODY_BYTES = 4 << 20
+MAX_WITH_IMAGES = 64 << 20  # of which all but the images must keep to the limit above
+IMAGE_ROUTES = re.compile("/v1/(chat/|responses|messages).*")
+IMAGE_DATA = re.compile(rb'(?:;base64,|"data": ?")[\w+/=\\]{64,}')
 MAX_FILE_BYTES = 256 << 20  # a long chat with its traces
 API_ROUTES = {
     "/v1/chat/completions": "POST",
@@ -82,10 +85,14 @@ class Guard:
                     raise _unauthorised(HOW_TO_GET_IN, "invalid_page_key")
             elif path not in PUBLIC_ROUTES:
                 self._check_api(path, request)
-            is_file = path.startswith("/ui/files/")
-            body = await _read_body(request, MAX_FILE_BYTES if is_file else MAX_BODY_BYTES)
-            if not is_file:
-                _check_unicode(body)
+            if path.startswith("/ui/files/"):
+                body = await _read_body(request, MAX_FILE_BYTES)
+            else:
+                takes_images = IMAGE_ROUTES.fullmatch(path)
+                body = await _read_body(request, MAX_WITH_IMAGES if takes_images else MAX_BODY_BYTES)
+                _check_text(
+                    IMAGE_DATA.sub(lambda found: found[0][:9], body) if len(body) > MAX_BODY_BYTES else body
+                )
             receive = _replaying(body, receive)
         except ApiError as error:
             app = error.response(path)
@@ -180,8 +187,11 @@ async def _read_body(request: Request, limit: int) -> bytes:
     return bytes(body)
 
 
-def _check_unicode(body: bytes) -> None:
+def _check_text(body: bytes) -> None:
     """JSON can spell a lone surrogate, which can be neither stored nor tokenised. No route is given one."""
+    if len(body) > MAX_BODY_BYTES:
+        message = f"Apart from any images, the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB."
+        raise ApiError(413, message, code="body_too_large")
     with contextlib.suppress(ValueError, RecursionError):  # the route says what is wrong with such JSON
         fields = json.loads(body)
         if isinstance(fields, dict) and _has_surrogate(fields):

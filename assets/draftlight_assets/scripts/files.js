@@ -1,11 +1,11 @@
 // Attaching files to a message, and previewing the text that the model will get from one.
 import { focusBox, MESSAGE_BOX, placeOf, REPLY_BOX } from "./composer.js";
-import { byId, messageBox, on } from "./dom.js";
+import { byId, create, messageBox, on } from "./dom.js";
 import { clearProblem, showProblem } from "./problems.js";
-import { about, answerTo, inLine, post } from "./requests.js";
+import { about, answerTo, ask, inLine, post } from "./requests.js";
 import { shown } from "./unsent.js";
 
-const MAX_ATTACHED_BYTES = 20 << 20; // as in chats/documents/limits.py, which needs one byte more to name its limit
+const MAX_ATTACHED_BYTES = 40 << 20; // an image's limit, the largest; a reader needs one byte more to name its own
 
 function attach(/** @type {string} */ box, /** @type {File[]} */ files) {
   const place = box.endsWith(REPLY_BOX) ? MESSAGE_BOX : box; // a reply has no files
@@ -46,16 +46,28 @@ on("drop", "body", (_, event) => {
   attach(placeOf(event.target), [...event.dataTransfer.files]);
 });
 on("paste", "#message, .dl-editor", (box, event) => {
-  // Office programs put a picture of the copied text beside it.
-  if (!event.clipboardData.files.length || event.clipboardData.types.includes("text/html")) return;
+  // Office programs put a picture of the copied text beside it. A browser's Copy image gives HTML, but no text.
+  const { files, types } = event.clipboardData;
+  if (!files.length || (types.includes("text/html") && types.includes("text/plain"))) return;
   event.preventDefault();
-  attach(placeOf(box), [...event.clipboardData.files]);
+  attach(placeOf(box), [...files]);
 });
 
 const fileOf = (inside) => ({ place: placeOf(inside), file: inside.closest("[data-file]").dataset.file });
 on("click", "[data-detach]", (button) => {
   post("unsent/detach", fileOf(button), shown);
   focusBox(placeOf(button));
+});
+
+/** @param {Answer} answer */
+function showImage({ name, image }) {
+  byId("viewer").querySelector("h2").textContent = name;
+  byId("viewer").querySelector(".dl-lab-body").replaceChildren(create("img", { src: image, alt: name }));
+  byId("viewer").showModal();
+}
+on("click", "[data-image]", async (button) => {
+  const answer = await ask("image", { turn: button.closest("article").dataset.turn, digest: button.dataset.image });
+  if (answer) showImage(answer);
 });
 
 let previewed = null; // the file's place and id, and the encoding of the text on show
@@ -67,6 +79,7 @@ async function preview(file, change) {
     choice.value = previewed?.encoding; // the file stays as it was
     return;
   }
+  if (answer.image) return showImage(answer);
   previewed = { ...file, encoding: answer.encoding };
   byId("preview-name").textContent = answer.name;
   dialog.querySelector("pre").textContent = answer.text;

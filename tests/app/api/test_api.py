@@ -75,7 +75,7 @@ def test_usage_leaves_out_rejected_drafts_and_a_stream_ends_with_done(app):
 @pytest.mark.parametrize(
     ("change", "status", "named"),
     [
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "image_url"),
+        ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, 400, "input_audio"),
         ({"messages": [{"role": "tool", "content": "x"}]}, 400, "tool"),
         ({"messages": [{"role": "user", "content": "x" * 70}]}, 400, "70 tokens"),
         (

@@ -110,7 +110,10 @@ def test_tokens_are_counted_as_the_prompt_has_them_and_past_the_context(app):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "'image', which is not supported"),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "document"}]}]},
+            "'document', which is not supported",
+        ),
         ({"messages": [{"role": "user", "content": [{"type": "tool_use"}]}]}, "cannot hold a 'tool_use'"),
         ({"messages": [{"role": "user", "content": []}]}, "has no content"),
         (

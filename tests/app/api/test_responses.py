@@ -138,7 +138,7 @@ def test_opening_messages_become_one_system_prompt_and_one_turn(app):
         ({"input": []}, "'input' should have at least 1"),
         ({"input": [{"content": "x"}]}, r"input\[0\].role"),
         ({"input": [{"type": "item_reference", "id": "x"}]}, "'item_reference', which is not supported"),
-        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "'input_image'"),
+        ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "'input_file'"),
         ({"input": [{"role": "user", "content": "x"}] * 4097}, "at most 4096"),
         ({"input": "word " * 9000}, "maximum context length is 4096"),
         ({"tools": [TOOL, TOOL]}, "Two tools"),

@@ -11,9 +11,8 @@ import pytest
 
 from draftlight.chats import composer
 from draftlight.chats.conversation import Conversation
-from draftlight.chats.documents.files import FileText
 from draftlight.chats.exchange.json_file import from_json, to_json
-from draftlight.chats.records import MESSAGE_BOX, Attachment, ChatRecord
+from draftlight.chats.records import MESSAGE_BOX, Attachment, ChatRecord, UnsentFile
 from draftlight.chats.storage.keeper import Keeper
 from draftlight.settings import ReplySettings
 from draftlight.ui.views.turn import Place, TurnView
@@ -36,7 +35,9 @@ SETTINGS = ReplySettings(max_tokens=2)
 def start(monkeypatch):
     """Opens a chat on a model whose tokens are bytes. Each file's text is its bytes, and has a note."""
     monkeypatch.setattr(
-        composer, "read_file", lambda name, data, _: FileText(name, data.decode(), "", ("<Blank>",))
+        composer,
+        "read_file",
+        lambda name, data, _: UnsentFile("", name, text=data.decode(), notes=("<Blank>",)),
     )
     workers = []
 

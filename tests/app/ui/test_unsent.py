@@ -92,7 +92,7 @@ def test_a_message_that_waits_comes_back_rather_than_go_without_its_file(page, s
 def test_a_refused_file_is_named_and_a_double_click_removes_one_of_the_others(page):
     attach(page, {"a.txt": b"1", "b.png": b"\x89PNG\r\n\x1a\n\0\0", "c.txt": b"22"})
     expect(chips(page)).to_contain_text(["a.txt 1 character", "c.txt 2 characters"])
-    expect(page.locator(".dl-refused")).to_contain_text("b.png is an image")
+    expect(page.locator(".dl-refused")).to_contain_text("b.png is damaged")
     page.get_by_label("Remove a.txt").hover()
     for count in (1, 2):  # the second half lands on what has moved under the pointer
         page.mouse.down(click_count=count)

@@ -20,11 +20,13 @@ from draftlight_backend.structure import Structure
 from draftlight_models.config.shapes import FILE_TYPES
 from draftlight_models.kernels.gpu.quantised import QuantisedKernels
 from draftlight_models.progress import ignore_progress
+from tests.backend.running import test_images
 from tests.support.card.driver import emulated, emulated_gpu
 from tests.support.drafters import KINDS
 from tests.support.families import FAMILIES, write_family
 from tests.support.replies import Reply, always_branching, request
 from tests.support.schemas import WHOLE, record
+from tests.support.seeing import write_seer
 from tests.support.splits import force_split
 
 pytest.importorskip("triton")
@@ -51,9 +53,9 @@ def gpu():
         yield card, capture, lambda **options: replace(machine, options=replace(machine.options, **options))
 
 
-def load(gpu, target, draft, quant, cache_quant="auto"):
+def load(gpu, target, draft, quant, cache_quant="auto", context=320):
     options = {"model": str(target), "draft_model": draft and str(draft), "load_draft": bool(draft)}
-    machine = gpu[2](quant=quant, context=320, **options)
+    machine = gpu[2](quant=quant, context=context, **options)
     machine = replace(machine, backends=[copy(machine.backends[0])])
     machine.backends[0].cache_quant = cache_quant
     engine = load_engine(machine.options, machine=machine)
@@ -205,3 +207,11 @@ def test_a_split_model_gives_the_references_greedy_text(gpu, tmp_path, monkeypat
 
 def noting(function, calls):
     return lambda *arguments: calls.append(arguments) or function(*arguments)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["gemma3", "gemma4-e", "qwen3-vl"])
+def test_images_are_read_on_the_triton_kernels(gpu, tmp_path, name):
+    folder = write_seer(tmp_path, name)
+    engine = load(gpu, folder, None, "none", context=test_images.CONTEXT)
+    assert test_images.error_of(engine, folder, name) < LIMIT

@@ -35,7 +35,8 @@ def in_turns(engine, asked, speculation):
     while running:
         index = chance.choice(list(running))
         for event in running[index]:
-            events[index].append(event)
+            if not (events[index] and isinstance(events[index][-1], Finished)):
+                events[index].append(event)
             if isinstance(event, Paused):
                 break
         else:

@@ -1,28 +1,32 @@
-"""This turns a file's bytes into its text."""
+"""This turns a file's bytes into its text, or its image."""
 
+import base64
 import json
 import os
 import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any
 
 from draftlight.inputs import decode_text, media_type
 from draftlight_models.errors import DraftlightError
+from draftlight_models.images import Image, check_header, read_image
 
+from ..records import UnsentFile
+from .images import HEAD_BYTES, is_image
 from .limits import MAX_DOCUMENT_BYTES, MAX_TEXT_BYTES, TOO_MUCH_TEXT
-from .marks import Unread, notes_on
+from .marks import Unread, is_scanned, notes_on
 from .parts import PAGE_BREAK
 
 READ_TIMEOUT_S = 120.0
 READER = f"{__package__}.reader"
 
 WORD_TYPE = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
-HEAD_BYTES = 8192  # enough to tell a file's kind
+FIRST_FRAME = "Only its first frame or page is shown to the model."
 # The first that a file's media type matches says why it is refused.
 OTHER_KINDS = {
-    "image/": "an image",
     "audio/|video/": "a recording",
     "officedocument|opendocument": "an Office document other than Word's",
     "/zip": "a zip archive",
@@ -35,23 +39,19 @@ CURSOR_CODE = re.compile(r"\x1b\[[0-?]*[@-~]")
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-class FileText(NamedTuple):
-    name: str
-    text: str
-    encoding: str = ""  # the one that it was read in; a PDF or a Word file has none
-    notes: tuple[str, ...] = ()  # a sentence for each kind of content that could not be read
-
-
 def base_name(name: str) -> str:
     return UNPRINTABLE.sub("", re.split(r"[/\\]", name)[-1]).strip() or "unnamed file"
 
 
-def read_file(name: str, data: bytes, encoding: str | None = None) -> FileText:
-    """Returns the whole text of the file, with a form feed between its pages, or raises.
+def read_file(name: str, data: bytes, encoding: str | None = None) -> UnsentFile:
+    """Gives the file with its whole text, which has a form feed between its pages, or raises. It has no id.
 
     It blocks for up to `READ_TIMEOUT_S`.
     """
     name = base_name(name)
+    if data and is_image(name, data):
+        _, has_frames = check_header(data, name)
+        return UnsentFile("", name, image=read_image(data, name), notes=(FIRST_FRAME,) * has_frames)
     if kind := _document_kind(name, data):
         _check_size(name, len(data), MAX_DOCUMENT_BYTES, f"a {kind}")
         text = _document_text(name, kind, data)
@@ -65,7 +65,13 @@ def read_file(name: str, data: bytes, encoding: str | None = None) -> FileText:
         text, notes = CURSOR_CODE.sub(" ", STYLE_CODE.sub("", text)), ()
     if not text.strip():
         raise DraftlightError(f"{name} is empty.")
-    return FileText(name, text.rstrip("\n"), encoding, notes)
+    pdf = data if kind == "PDF" and is_scanned(text) else b""
+    return UnsentFile("", name, data if encoding else b"", text.rstrip("\n"), encoding, notes=notes, pdf=pdf)
+
+
+def draw_pages(file: UnsentFile, numbers: Sequence[int]) -> list[Image]:
+    pages = _ask_reader(file.name, file.pdf, "PDF", *map(str, numbers))
+    return [read_image(base64.b64decode(page), file.name) for page in pages]
 
 
 def _document_kind(name: str, data: bytes) -> str | None:
@@ -81,7 +87,7 @@ def _document_kind(name: str, data: bytes) -> str | None:
     elif media == "application/octet-stream" and re.fullmatch("(doc|xls|ppt)x?", suffix):
         other = "an Office document that is damaged, or has a password or an old format"
     if other:
-        raise DraftlightError(f"{name} is {other}. Attach text, code, CSV, PDF or .docx instead.")
+        raise DraftlightError(f"{name} is {other}. Attach text, code, CSV, PDF, .docx or an image instead.")
     if media == "application/pdf" or suffix == "pdf":
         return "PDF"
     return "Word file" if suffix == "docx" else None
@@ -94,10 +100,10 @@ def _check_size(subject: str, size: int, limit: int, kind: str) -> None:
         )
 
 
-def _document_text(name: str, kind: str, data: bytes) -> str:
+def _ask_reader(name: str, data: bytes, *arguments: str) -> list[str]:
     try:
         reader = subprocess.run(
-            [sys.executable, "-P", "-m", READER, kind],
+            [sys.executable, "-P", "-m", READER, *arguments],
             input=data,
             capture_output=True,
             timeout=READ_TIMEOUT_S,
@@ -110,9 +116,13 @@ def _document_text(name: str, kind: str, data: bytes) -> str:
         ) from error
     except (subprocess.CalledProcessError, OSError) as error:
         raise DraftlightError(f"{name} could not be read: the reader stopped unexpectedly.") from error
-    answer = json.loads(reader.stdout)
+    answer: dict[str, Any] = json.loads(reader.stdout)
     if "problem" in answer:
         raise DraftlightError(f"{name} {answer['problem']}")
-    text = PAGE_BREAK.join(re.sub(r"\r\n?|\f", "\n", page) for page in answer["pages"])
+    return list(answer["pages"])
+
+
+def _document_text(name: str, kind: str, data: bytes) -> str:
+    text = PAGE_BREAK.join(re.sub(r"\r\n?|\f", "\n", page) for page in _ask_reader(name, data, kind))
     # A font's table can map a letter to NUL or to half a surrogate pair, which cannot be stored.
     return re.sub(r"[\0\ud800-\udfff]", Unread.SYMBOL.mark(), text)

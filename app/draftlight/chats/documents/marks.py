@@ -6,6 +6,7 @@ from enum import StrEnum
 
 MOST_PAGES_NAMED = 8
 LONGEST_DETAIL = 300  # characters
+STAMP_LENGTH = 40  # a scanner may add this much real text: its name, a date, a page number
 NO_TEXT = "[No text could be read on this page]"
 TRACKED_CHANGES = "[Tracked changes are accepted, and deleted text is left out]"
 
@@ -37,6 +38,15 @@ MARK = re.compile(rf"\[({KINDS}) not read(?:: [^][\n]*)?\]|{re.escape(NO_TEXT)}|
 def has_text(text: str) -> bool:
     """Neither marks nor the Markdown around them count."""
     return bool(re.search(r"[^\s|#-]", MARK.sub("", text)))
+
+
+def is_scanned(text: str) -> bool:
+    """Says whether any page in it is mostly a picture, or gave no text."""
+    return NO_TEXT in text or Unread.SCAN.mark() in text
+
+
+def is_readable(page: str) -> bool:
+    return len(MARK.sub("", page).strip()) >= (STAMP_LENGTH if Unread.SCAN.mark() in page else 1)
 
 
 def notes_on(pages: list[str]) -> tuple[str, ...]:

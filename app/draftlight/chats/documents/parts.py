@@ -74,33 +74,24 @@ class Document:
 
     def named(self, stretches: Iterable[Stretch]) -> str:
         """Gives words such as "pages 3, 5 and 9"."""
-        return self._in_words(self._numbers(stretches))
+        return in_words(self.numbers(stretches), self.unit)
 
     def placed(self, stretches: Iterable[Stretch]) -> str:
         return f"{self.named(stretches)} of {len(self.starts):,}"
 
     def pages_of(self, stretches: Iterable[Stretch]) -> list[Stretch]:
         """Gives the whole of each page that the stretches touch."""
-        return [self.stretch(number, number) for number in self._numbers(stretches) if self.unit == "page"]
+        return [self.stretch(number, number) for number in self.numbers(stretches) if self.unit == "page"]
 
     def with_text(self, stretches: Iterable[Stretch]) -> list[Stretch]:
         return [each for each in stretches if self.text[each.start : each.end].strip()]
 
-    def _numbers(self, stretches: Iterable[Stretch]) -> list[int]:
+    def numbers(self, stretches: Iterable[Stretch]) -> list[int]:
         runs = [(self._number_at(start), self._number_at(max(start, end - 1))) for start, end in stretches]
         return sorted({number for first, last in runs for number in range(first, last + 1)})
 
     def _number_at(self, offset: int) -> int:
         return bisect_right(self.starts, offset)
-
-    def _in_words(self, numbers: Sequence[int]) -> str:
-        grouped = groupby(enumerate(numbers), key=lambda each: each[1] - each[0])
-        runs = [[number for _, number in run] for _, run in grouped]
-        names = [f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:MOST_RUNS_NAMED]]
-        if more := sum(map(len, runs[MOST_RUNS_NAMED:])):
-            names.append(f"{more:,} more")
-        listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-        return f"{self.unit}{'s' * (len(numbers) > 1)} {listed}"
 
     def _ranges(self, span: str) -> Iterable[tuple[int, int]]:
         """Reads ranges as people type them: "3-7, 10", "pages 3 to 7" or "45-"."""
@@ -116,6 +107,16 @@ class Document:
             if not 1 <= first <= min(last, count):
                 raise DraftlightError(f"{found[0]} is not within {self.unit}s 1–{count}, in that order.")
             yield first, min(last, count)
+
+
+def in_words(numbers: Sequence[int], unit: str) -> str:
+    grouped = groupby(enumerate(numbers), key=lambda each: each[1] - each[0])
+    runs = [[number for _, number in run] for _, run in grouped]
+    names = [f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:MOST_RUNS_NAMED]]
+    if more := sum(map(len, runs[MOST_RUNS_NAMED:])):
+        names.append(f"{more:,} more")
+    listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return f"{unit}{'s' * (len(numbers) > 1)} {listed}"
 
 
 def merged(stretches: Iterable[Stretch]) -> list[Stretch]:

@@ -23,21 +23,16 @@ from .limits import (
     Unreadable,
     check_pages,
 )
-from .marks import MARK, NO_TEXT, Unread, has_text
+from .marks import NO_TEXT, Unread, has_text, is_readable
 from .pdf_annotations import annotate, entry
 from .pdf_glyphs import UNMAPPED, Glyphs
 from .pdf_lines import page_text
 from .pdf_shapes import PageShapes
 
-STAMP_LENGTH = 40  # a scanner may add this much real text: its name, a date, a page number
 DAMAGED = "is a damaged PDF. Save or download it again."
 GIBBERISH = (
     "has a font that does not say which letters it draws, so its text would be gibberish. "
     "Export it again from its source, or run it through text recognition (OCR)."
-)
-SCANNED = (
-    "is scanned or holds only pictures: there is no text to read on any page. "
-    "Run it through text recognition (OCR)."
 )
 
 
@@ -57,7 +52,7 @@ def _pages(reader: PdfReader, document: pdfium.PdfDocument) -> list[str]:
         raise Unreadable("is an XFA form, which only Adobe's reader draws. Print it to a PDF from there.")
     pages = []
     length = 0
-    is_readable = has_gibberish = False
+    has_gibberish = False
     for page, drawn in zip(reader.pages, document, strict=True):
         glyphs = Glyphs(drawn, _unmapped_fonts(page))
         shapes = PageShapes(drawn, glyphs)
@@ -71,12 +66,10 @@ def _pages(reader: PdfReader, document: pdfium.PdfDocument) -> list[str]:
         elif is_scan:
             text = text.replace(Unread.PICTURE.mark(), Unread.SCAN.mark(), 1)
         pages.append("\n".join([text, *annotations]))
-        words = MARK.sub("", pages[-1]).strip()
-        is_readable |= len(words) >= (STAMP_LENGTH if is_scan else 1)
         if (length := length + len(pages[-1])) > MAX_TEXT_BYTES:
             raise Unreadable(TOO_MUCH_TEXT)
-    if not is_readable:
-        raise Unreadable(GIBBERISH if has_gibberish else SCANNED)
+    if has_gibberish and not any(map(is_readable, pages)):
+        raise Unreadable(GIBBERISH)
     pages[-1] = "\n".join([pages[-1], *map(Unread.FILE.mark, reader.attachments)])
     return pages
 

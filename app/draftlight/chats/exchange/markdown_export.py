@@ -7,6 +7,7 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
+from ..documents.images import LARGE_SIDE, data_url
 from ..prompting import fenced
 from ..records import ChatRecord, Turn
 
@@ -45,6 +46,7 @@ def _message(turn: Turn) -> Iterator[str]:
         yield f"**Attachment:** {literal(file.name)}"
         yield literal(" ".join([file.parts, *file.notes]))
         yield file.text and fenced(file.text)
+        yield from (f"![{literal(file.name)}]({data_url(image, LARGE_SIDE)})" for image in file.images)
 
 
 def _reply(turn: Turn) -> Iterator[str]:

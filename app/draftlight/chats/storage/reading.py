@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from draftlight_backend.events import Origin, Token
 from draftlight_backend.traces import Trace
+from draftlight_models.images import Image, digest_of
 
 from ..formats import StatsFormat
 from ..records import Attachment, ChatPreset, ChatRecord, Ending, Mark, Setup, Turn
@@ -17,6 +18,7 @@ from . import packing
 from .database import UNDECODABLE
 from .unsent import read_unsent
 
+BLOB_LOST = "Its images were damaged in the saved chats, and are left out."
 TRACES_LOST = "The traces of {} of this reply's tokens were damaged in the saved chats, and are left out."
 
 _STATS = TypeAdapter(StatsFormat)  # a figure that an older reply lacks takes its default
@@ -39,7 +41,8 @@ def read_chat(db: Connection, chat_id: str, traced: bool) -> ChatRecord | None:
         "SELECT * FROM turns JOIN replies ON turn = number WHERE chat = ? ORDER BY number", (number,)
     )
     shared = packing.SharedTokens()
-    turns = [_turn(db, Row(rows, row), traced, shared) for row in rows.fetchall()]
+    blobs = dict(db.execute("SELECT digest, CAST(data AS BLOB) FROM blobs WHERE chat = ?", (number,)))
+    turns = [_turn(db, Row(rows, row), traced, shared, blobs) for row in rows.fetchall()]
     by_id = {turn.id: turn for turn in turns}
     chat = ChatRecord(title=title, system=system, leaf=leaf, turns=by_id, id=chat_id, updated=updated)
     chat.chosen = frozenset(json.loads(chosen))
@@ -94,12 +97,24 @@ def _preset(fields: list[Any] | None) -> ChatPreset | None:
     return ChatPreset(*fields) if fields else None
 
 
-def _attachment(fields: list[Any]) -> Attachment:
-    file = Attachment(*fields)
-    return file._replace(notes=tuple(file.notes), stretches=tuple((a, b) for a, b in file.stretches))
+def _attachment(fields: list[Any], blobs: dict[str, bytes]) -> Attachment:
+    """A blob that is missing or damaged costs its image, and not the chat."""
+    file: Any = Attachment(*fields)
+    wanted = [*(digest for digest, _, _ in file.images), *filter(None, [file.pdf])]
+    is_whole = all(digest_of(blobs.get(digest, b"")) == digest for digest in wanted)
+    read: Attachment = file._replace(
+        notes=tuple(file.notes) + (BLOB_LOST,) * (not is_whole),
+        stretches=tuple((a, b) for a, b in file.stretches),
+        images=tuple(Image(key, width, height, blobs[key]) for key, width, height in file.images if is_whole),
+        pages=tuple(file.pages) * is_whole,
+        pdf=blobs[file.pdf] if file.pdf and is_whole else b"",
+    )
+    return read
 
 
-def _turn(db: Connection, row: Row, traced: bool, shared: packing.SharedTokens) -> Turn:
+def _turn(
+    db: Connection, row: Row, traced: bool, shared: packing.SharedTokens, blobs: dict[str, bytes]
+) -> Turn:
     token_runs = db.execute(_TRACED_TOKENS if traced else _TOKENS, (row["number"],)).fetchall()
     tokens: list[Token] = []
     lost = 0
@@ -116,7 +131,7 @@ def _turn(db: Connection, row: Row, traced: bool, shared: packing.SharedTokens) 
     round_runs = db.execute("SELECT data FROM rounds WHERE turn = ? ORDER BY start", (row["number"],))
     return Turn(
         **{name: row[name] for name in ("id", "parent", "created", "message", *packing.REPLY_COLUMNS)},
-        attachments=tuple(map(_attachment, json.loads(row["attachments"]))),
+        attachments=tuple(_attachment(fields, blobs) for fields in json.loads(row["attachments"])),
         settings=json.loads(row["settings"]),
         tokens=tokens,
         rounds=[record for (run,) in round_runs for record in packing.unpack_rounds(run)],
@@ -153,6 +168,7 @@ def _check_turn(turn: Turn) -> None:
     for file in turn.attachments:
         _expect(str, file.name, file.text, file.encoding, file.source, file.span, file.parts, file.file)
         _expect(str, *file.notes)
+        _expect(int, *file.pages, *(side for image in file.images for side in (image.width, image.height)))
         _expect(int, *(offset for stretch in file.stretches for offset in stretch))
     _expect(int, turn.prompt_tokens, turn.context, turn.left_out)
     _expect(dict, turn.settings)

@@ -67,4 +67,11 @@ _VERSION_4 = (
     "ALTER TABLE unsent_files ADD notes TEXT NOT NULL DEFAULT '[]'",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4)
+# Attachments may name images and scanned PDFs by their digests.
+_VERSION_5 = (
+    """CREATE TABLE blobs (
+        chat INTEGER NOT NULL REFERENCES chats ON DELETE CASCADE, digest TEXT NOT NULL, data BLOB NOT NULL,
+        PRIMARY KEY (chat, digest))""",
+)
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5)

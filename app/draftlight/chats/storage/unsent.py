@@ -22,7 +22,10 @@ def write_unsent(db: Connection, chat: int, unsent: Mapping[str, Unsent]) -> Non
     for key in stored.keys() - files.keys():
         db.execute("DELETE FROM unsent_files WHERE chat = ? AND place = ? AND id = ?", (chat, *key))
     for key, file in files.items():
-        if stored.get(key) != (state := (file.encoding, file.problem, file.is_being_read(), file.span)):
+        data = file.image.data if file.image else file.pdf or file.data  # an image is simply read again
+        if stored.get(key) != (
+            state := (file.encoding, file.problem, not (file.text or file.problem), file.span)
+        ):
             # An update keeps the row's number, which is the order of the files.
             db.execute(
                 """INSERT INTO unsent_files
@@ -32,7 +35,7 @@ def write_unsent(db: Connection, chat: int, unsent: Mapping[str, Unsent]) -> Non
                 encoding = excluded.encoding, problem = excluded.problem, span = excluded.span,
                 is_being_read = excluded.is_being_read, text = excluded.text, data = excluded.data,
                 notes = excluded.notes""",
-                (chat, *key, file.name, *state, file.text, file.data, json.dumps(file.notes)),
+                (chat, *key, file.name, *state, file.text, data, json.dumps(file.notes)),
             )
 
 
@@ -43,7 +46,8 @@ def read_unsent(db: Connection, chat: int) -> dict[str, Unsent]:
             WHERE chat = ? AND place = ? ORDER BY rowid""",
             (chat, place),
         )
-        return tuple(replace(UnsentFile(*fields), notes=tuple(json.loads(notes))) for *fields, notes in rows)
+        read = (replace(UnsentFile(*fields), notes=tuple(json.loads(notes))) for *fields, notes in rows)
+        return tuple(replace(f, data=b"", pdf=f.data) if f.text and not f.encoding else f for f in read)
 
     texts = db.execute("SELECT place, text FROM unsent WHERE chat = ?", (chat,)).fetchall()
     return {place: Unsent(text, files(place)) for place, text in texts}

@@ -5,9 +5,10 @@ from sqlite3 import Connection
 
 from draftlight.figures import text_of
 from draftlight_backend.events import Token
+from draftlight_models.images import digest_of
 
 from ..matching import searched_text
-from ..records import ChatRecord, Turn
+from ..records import Attachment, ChatRecord, Turn
 from . import packing, search
 from .packing import compact
 from .unsent import write_unsent
@@ -97,6 +98,11 @@ def remove_turn(db: Connection, chat: ChatRecord, turn: Turn) -> None:
     number, parent = found
     db.execute("DELETE FROM turns WHERE id = ?", (turn.id,))
     db.execute("UPDATE turns SET parent = ? WHERE chat = ? AND parent = ?", (parent, number, turn.id))
+    db.execute(
+        """DELETE FROM blobs WHERE chat = ?1
+        AND NOT EXISTS (SELECT 1 FROM turns WHERE chat = ?1 AND instr(attachments, digest))""",
+        (number,),
+    )
     search.forget(db, [number])
     search.set_title(db, number, chat.title)
     rows = db.execute(
@@ -112,13 +118,25 @@ def remove_turn(db: Connection, chat: ChatRecord, turn: Turn) -> None:
 
 def _add_message(db: Connection, chat: int, turn: Turn) -> int:
     search.add_text(db, chat, searched_text(turn))
-    attachments = compact(turn.attachments)
+    blobs = [(chat, *blob) for each in turn.attachments for blob in each.blobs().items()]
+    db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", blobs)
+    attachments = compact(list(map(_attachment_row, turn.attachments)))
     number = db.execute(
         "INSERT INTO turns (id, chat, parent, created, message, attachments) VALUES (?, ?, ?, ?, ?, ?)",
         (turn.id, chat, turn.parent, turn.created, turn.message, attachments),
     ).lastrowid
     assert number is not None
     return number
+
+
+def _attachment_row(file: Attachment) -> list[object]:
+    *fields, images, pages, pdf = file
+    return [
+        *fields,
+        [[each.digest, each.width, each.height] for each in images],
+        pages,
+        digest_of(pdf) if pdf else "",
+    ]
 
 
 def _add_tokens(db: Connection, turn: int, start: int, tokens: list[Token]) -> None:

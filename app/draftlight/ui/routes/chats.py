@@ -10,6 +10,7 @@ from starlette.responses import Response, StreamingResponse
 
 from draftlight.chats.branching import obstacle
 from draftlight.chats.conversation import Busy
+from draftlight.chats.documents.images import LARGE_SIDE, data_url
 from draftlight.chats.exchange.file_names import file_name
 from draftlight.chats.exchange.json_file import from_json, to_json
 from draftlight.chats.exchange.markdown_export import to_markdown
@@ -124,6 +125,13 @@ def chat_routes(tabs: Tabs, edition: str, closing: Callable[[], bool]) -> APIRou
             "message": tab.conversation.turn(turn).message,
             "answer": tab.conversation.turn(turn).answer(),
         }
+
+    @router.get("/image")
+    def image(tab: Asking, turn: str, digest: str) -> Json:
+        for file in tab.conversation.turn(turn).attachments:
+            if found := next((each for each in file.images if each.digest == digest), None):
+                return {"name": file.name, "image": data_url(found, LARGE_SIDE)}
+        raise DraftlightError("That message has no such image.")
 
     @router.get("/token")
     def token(tab: Asking, turn: str, index: int) -> Json:

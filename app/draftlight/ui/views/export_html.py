@@ -2,13 +2,14 @@
 
 from html import escape
 
+from draftlight.chats.documents.images import LARGE_SIDE
 from draftlight.chats.records import ChatRecord, Mark, Turn
 from draftlight_assets import read
 
 from .reply_text import ReplyText
 from .turn import Place, TurnView
 
-POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 def to_html(chat: ChatRecord) -> str:
@@ -27,7 +28,7 @@ def to_html(chat: ChatRecord) -> str:
 
 
 def article(turn: Turn) -> str:
-    pieces = TurnView(turn).pieces(Place())
+    pieces = TurnView(turn, LARGE_SIDE).pieces(Place())
     html = {name: "".join(each) for name, each in pieces.items()}
     changes = ReplyText(turn).changes([Mark()] * len(turn.tokens))
     html |= {name: "".join(change.pieces) for name, change in changes.items()}

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from draftlight.chats.composer import Box, Composer
 from draftlight.chats.documents.fitting import as_asked, can_be_cut
+from draftlight.chats.documents.images import LARGE_SIDE, data_url
 from draftlight.chats.documents.parts import Document
 from draftlight.chats.records import UnsentFile
 from draftlight.inputs import ENCODINGS, encoding_name
@@ -30,6 +31,8 @@ class LargerContext(NamedTuple):
 
 def preview_of(composer: Composer, place: str, file_id: str, slot: Slot) -> dict[str, Any]:
     file = composer.file(place, file_id)
+    if file.image:
+        return {"name": file.name, "image": data_url(file.image, LARGE_SIDE)}
     document = Document(file)
     choices = {name: f"{label} ({script})" for name, (label, script) in ENCODINGS.items()}
     choices.setdefault(file.encoding, encoding_name(file.encoding) or "Choose…")

@@ -19,6 +19,8 @@ def waiting_for(running: Running, status: Status) -> str:
         return "Waiting for the model to load…"
     if running.prefill is None:
         return "Waiting for the model…"
+    if running.prefill.image_share is not None:
+        return f"Looking at an image… {running.prefill.image_share:.0%}"
     return f"Reading the chat… {running.prefill.done / running.prefill.total:.0%}"
 
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from html import escape
 from typing import NamedTuple
 
+from draftlight.chats.documents.images import THUMBNAIL_SIDE
 from draftlight.chats.records import Attachment, Turn
 from draftlight.figures import Figure, further_figures, main_figures
 
 from .surroundings import note
 from .timeline import SpeedStretch, Timeline
-from .unsent import encoding_label, notes_label
+from .unsent import encoding_label, image_tag, notes_label
 
 Pieces = dict[str, list[str]]
 
@@ -34,10 +35,10 @@ class Place(NamedTuple):
 class TurnView:
     """This renders all of a turn but its reply's text, which a ReplyText follows."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, image_side: int = THUMBNAIL_SIDE) -> None:
         self._turn = turn
         self.timeline = Timeline(turn)
-        self._files = list(map(_sent_file, turn.attachments))
+        self._files = [_sent_file(file, image_side) for file in turn.attachments]
 
     def pieces(self, place: Place) -> Pieces:
         turn = self._turn
@@ -52,12 +53,16 @@ class TurnView:
         }
 
 
-def _sent_file(file: Attachment) -> str:
+def _sent_file(file: Attachment, image_side: int) -> str:
     parts = file.parts and f' <small class="dl-parts">{escape(file.parts)}</small>'
     label = f"{escape(file.name)}{encoding_label(file.encoding)}{parts}{notes_label(file.notes)}"
+    tags = {image.digest: image_tag(image, file.name, image_side) for image in file.images}
+    images = "".join(f'<button type="button" data-image="{key}">{tag}</button>' for key, tag in tags.items())
+    images = images and f'<div class="dl-images">{images}</div>'
     if not file.text:
-        return f'<div class="dl-file">{label}</div>'
-    return f'<details class="dl-file"><summary>{label}</summary><pre>\n{escape(file.text)}</pre></details>'
+        return f'<div class="dl-file">{images}{label}</div>'
+    text = f"<pre>\n{escape(file.text)}</pre>"
+    return f'<details class="dl-file"><summary>{label}</summary>{text}</details>{images}'
 
 
 def _figures(figures: Iterable[Figure]) -> str:

@@ -1,5 +1,6 @@
 """This renders what goes with a chat's unsent messages: their files, and a message that waits for them."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from html import escape
@@ -7,17 +8,23 @@ from typing import Any
 
 from draftlight.chats.composer import Box
 from draftlight.chats.conversation import Conversation
+from draftlight.chats.documents.images import THUMBNAIL_SIDE, data_url
 from draftlight.chats.documents.parts import PAGE_BREAK, Document, has_pages
+from draftlight.chats.documents.scans import MOST_SCANS, has_only_scans
 from draftlight.chats.records import MESSAGE_BOX, UnsentFile
 from draftlight.chats.room import Room
 from draftlight.inputs import encoding_name, is_regional
 from draftlight_backend.events import EngineInfo
 from draftlight_backend.serving.slot import Status
+from draftlight_models.images import Image
 
 WAITING_SHOWN = 80
 CHOICES = "the model will get the passages that match your message. <b>Other choices…</b></small>"
 TOO_LONG = f' <small class="dl-caveat" data-too-long>Too long for the context: {CHOICES}'
 LONG = f' <small class="dl-caveat">Slow to read whole: for a question about a detail, {CHOICES}'
+TOO_LARGE = ' <small class="dl-caveat">Too large for the context. Choose a larger one under Models.</small>'
+SOME_SCANS = ' <small class="dl-parts">Name a scanned page, and the model gets it as an image.</small>'
+SCANS = f' <small class="dl-parts">The model sees the pages that you name, or the first {MOST_SCANS}.</small>'
 KEPT = " <small>· stays with this chat</small>"
 
 
@@ -29,12 +36,12 @@ class Boxes:
 
     def of(self, conversation: Conversation, status: Status) -> dict[str, Any]:
         composer = conversation.composer
-        model = (status.model, status.context) if isinstance(status, EngineInfo) else None
+        model = (status.model, status.context, status.is_unloaded) if isinstance(status, EngineInfo) else None
         known = self._remarks
         self._remarks = {}
         drawn = {}
         for place, box in ({MESSAGE_BOX: Box()} | composer.boxes).items():
-            files = box.read_files()
+            files = [*box.read_files(), *box.images()]
             key = (model, conversation.record.system, *files)
             remarks = known[key] if key in known else _remarks(composer.room(), files)
             self._remarks[key] = remarks
@@ -43,9 +50,16 @@ class Boxes:
 
 
 def size_label(file: UnsentFile) -> str:
-    if has_pages(file):
-        return f"{file.text.count(PAGE_BREAK) + 1:,} pages"
+    if file.image:
+        return f"{file.image.width:,} × {file.image.height:,}"
+    if has_pages(file) or file.pdf:
+        return f"{file.text.count(PAGE_BREAK) + 1:,} page{'s' * has_pages(file)}"
     return "1 character" if len(file.text) == 1 else f"{len(file.text):,} characters"
+
+
+def image_tag(image: Image, name: str, side: int = THUMBNAIL_SIDE) -> str:
+    size = f'width="{image.width}" height="{image.height}"'
+    return f'<img src="{data_url(image, side)}" alt="{escape(name)}" {size}>'
 
 
 def encoding_label(encoding: str) -> str:
@@ -59,7 +73,17 @@ def notes_label(notes: Sequence[str]) -> str:
 def _remarks(room: Room | None, files: Sequence[UnsentFile]) -> dict[str, str]:
     if not room or not files:
         return {}
-    return dict.fromkeys(room.long(files), LONG) | dict.fromkeys(room.too_long(files), TOO_LONG)
+    texts = [file for file in files if not file.image]
+    remarks = dict.fromkeys(room.long(texts), LONG) | dict.fromkeys(room.too_long(texts), TOO_LONG)
+    for file in files:
+        if refusal := room.refusal(file):
+            remarks[file.id] = f' <small class="dl-caveat" data-unseen>{escape(refusal)}</small>'
+        elif file.image:
+            tokens = room.image_tokens(file)
+            remarks[file.id] = TOO_LARGE if tokens == math.inf else f" <small>· {tokens:,} tokens</small>"
+        elif file.pdf and room.can_see:
+            remarks[file.id] = SCANS if has_only_scans(file) else remarks.get(file.id, "") + SOME_SCANS
+    return remarks
 
 
 def _box(box: Box, remarks: dict[str, str], kept: Sequence[UnsentFile]) -> dict[str, Any]:
@@ -81,8 +105,9 @@ def _chip(file: UnsentFile, remark: str = "", is_kept: bool = False) -> str:
     if file.is_being_read():
         label = f'<span role="status">{name} <small class="dl-reading">reading…</small></span>'
     else:
+        title, thumbnail = ("Show it", image_tag(file.image, "")) if file.image else ("Show its text", "")
         label = (
-            f'<button type="button" data-preview title="Show its text">{name} '
+            f'<button type="button" data-preview title="{title}">{thumbnail}{name} '
             f"{_details(file)}{KEPT * is_kept}{notes_label(file.notes)}{remark}</button>"
         )
     return f'<span class="dl-file" data-file="{escape(file.id)}">{label}{_remover(f"Remove {name}")}</span>'

@@ -135,7 +135,7 @@ def test_a_pdf_that_opens_without_a_password_is_read():
 REFUSED = [
     ("a.txt", b"", "is empty"),
     ("b.txt", codecs.BOM_UTF8 + b" \r\n", "is empty"),
-    ("c.txt", b"\x89PNG\r\n\x1a\n", "is an image"),
+    ("c.txt", b"\x89PNG\r\n\x1a\n", "is damaged, or is no PNG"),
     ("a.xlsx", zipped("xl/workbook.xml"), "is an Office document other than Word's"),
     ("a.doc", COMPOUND_FILE, "a password or an old format"),
     ("locked.docx", COMPOUND_FILE, "a password or an old format"),
@@ -153,7 +153,6 @@ REFUSED = [
     ("cut.txt", "één café é".encode()[:-1], "damaged"),
     ("big.txt", b"x" * (limits.MAX_TEXT_BYTES + 1), "3 MiB"),
     ("big.pdf", b"%PDF-" + bytes(limits.MAX_DOCUMENT_BYTES), "20 MiB"),
-    ("scan.pdf", pdf(PICTURE + words(b"Scanned by a phone")), "scanned.*any page"),
     ("ids.pdf", pdf(words(b"\0+\0H\0O\0O\0R"), font=GLYPH_IDS), "font.*gibberish"),
     ("names.pdf", pdf(words(b"\1\2\3\3\4"), font=GLYPH_NAMES), "font.*gibberish"),
     ("subset.pdf", pdf(words(b"!#$$%"), font=SUBSET), "font.*gibberish"),
