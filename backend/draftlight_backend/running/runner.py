@@ -178,6 +178,7 @@ class Runner:
                     yield from (start for _ in self.images.encode(run))
                     stop = run.end if self.step.network.spec.rows_read_ahead else min(stop, run.end)
                     image_rows = self.images.rows(run, start, stop)
+                    least_gap = 1 if stop == run.placed.end else least_gap  # for another question about it
                 elif run.start > start:
                     stop = min(stop, run.start)
             self._run(tokens[start:stop], None, 0, None, min(start, end - PROMPT_TAIL), image_rows)

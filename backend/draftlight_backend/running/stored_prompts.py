@@ -2,7 +2,8 @@
 
 A block holds 64 slots. Its name is a digest of whatever decides its bits: the model's files, the code, the
 kernels and all tokens up to its end. So a chat that grows writes only its new blocks, and no file is ever
-read for other tokens than its own. A ring or a recurrent state adds a file for each checkpoint.
+read for other tokens than its own. A **tail** holds the slots from the last block up to some length, with
+any rings and states at that point. One is written for each checkpoint, and for each image's end.
 """
 
 import hashlib
@@ -25,12 +26,12 @@ from .prompt_files import ChatFiles, disk_budget
 
 BLOCK_SLOTS = 64
 HEADER_BYTES = 256  # for each tensor of a file, at most
-CHECKPOINT_NAME = re.compile(r"\w+-(\d+)-(\d+)-(\d+)")  # its length, its settled slots and its end
+TAIL_NAME = re.compile(r"\w+-(\d+)(-\d+){3}")  # its length, and then the bounds of its checkpoint
 
 
 class StoredPrefix(NamedTuple):
     length: int
-    checkpoint: str | None = None
+    tail: str = ""
 
 
 class StoredPrompts:
@@ -49,14 +50,13 @@ class StoredPrompts:
             if name not in self._files.names:
                 break
             length += BLOCK_SLOTS
-        if not self._cache.needs_checkpoints:
-            return StoredPrefix(length)
-        found = filter(None, map(CHECKPOINT_NAME.fullmatch, self._files.names))
+        blocks = StoredPrefix(0 if self._cache.needs_checkpoints else length)
+        found = filter(None, map(TAIL_NAME.fullmatch, self._files.names))
         for each in sorted((StoredPrefix(int(each[1]), each[0]) for each in found), reverse=True):
-            is_in_reach = each.length <= at_most and each.length < length + BLOCK_SLOTS
-            if is_in_reach and str(each.checkpoint).startswith(self._name(wanted[: each.length])):
+            is_in_reach = blocks.length < each.length <= min(at_most, length + BLOCK_SLOTS - 1)
+            if is_in_reach and each.tail.startswith(self._name(wanted[: each.length])):
                 return each
-        return StoredPrefix(0)
+        return blocks
 
     def restore(self, wanted: list[int], stored: StoredPrefix, num_present: int) -> list[StateCheckpoint]:
         """Raises DamagedEntry, and leaves the cache's slots in no known state, if a file fails."""
@@ -64,26 +64,25 @@ class StoredPrompts:
             first, end = index * BLOCK_SLOTS, (index + 1) * BLOCK_SLOTS
             if end > num_present:
                 self._cache.restore_segment(SavedSlots(first, end, *self._read(name, "slots")))
-        if not stored.checkpoint:
+        if not stored.tail:
             return []
-        length, num_settled, end = map(int, stored.checkpoint.split("-")[1:])
-        slots, states = self._read(stored.checkpoint, "slots", "states")
+        length, earliest, num_settled, end = map(int, stored.tail.split("-")[1:])
+        slots, states = self._read(stored.tail, "slots", "states")
         self._cache.restore_segment(SavedSlots(length - length % BLOCK_SLOTS, length, slots))
-        checkpoint = StateCheckpoint(length, length, num_settled, end, states)
+        checkpoint = StateCheckpoint(earliest, length, num_settled, end, states)
         self._cache.restore_checkpoint(checkpoint)
-        return [checkpoint]
+        return [checkpoint] if states else []
 
     def write(self, tokens: list[int], checkpoints: Sequence[StateCheckpoint]) -> Iterator[None]:
         """Takes the tokens that the cache holds, and yields before each file. Raises OSError."""
         block_bytes = _file_bytes(self._cache.save_segment(0, BLOCK_SLOTS).tensors)
         sizes = dict.fromkeys(self._block_names(tokens), block_bytes)
-        firsts = {name: index * BLOCK_SLOTS for index, name in enumerate(sizes)}
-        states = {
-            f"{self._name(tokens[: each.earliest])}-{each.earliest}-{each.num_settled}-{each.end}": each
-            for each in checkpoints
-            if each.earliest >= BLOCK_SLOTS
-        }
-        sizes |= {name: block_bytes + _file_bytes(each.tensors) for name, each in states.items()}
+        ends = {name: (index + 1) * BLOCK_SLOTS for index, name in enumerate(sizes)}
+        states: dict[str, list[Tensor]] = {}
+        for length, each in self._tails(tokens, checkpoints):
+            name = f"{self._name(tokens[:length])}-{length}-{each.earliest}-{each.num_settled}-{each.end}"
+            ends[name], states[name] = length, each.tensors
+            sizes[name] = block_bytes + _file_bytes(each.tensors)
         budget = disk_budget()
         while sum(sizes.values()) > self._share * budget:
             sizes.popitem()
@@ -93,14 +92,22 @@ class StoredPrompts:
             self._files.make_room(sum(sizes[name] for name in missing), budget)
         for name in missing:
             yield
-            if state := states.get(name):
-                tail = self._cache.save_segment(state.earliest - state.earliest % BLOCK_SLOTS, state.earliest)
-                self._write(name, slots=tail.tensors, states=state.tensors)
-            else:
-                self._write(
-                    name, slots=self._cache.save_segment(firsts[name], firsts[name] + BLOCK_SLOTS).tensors
-                )
+            end = ends[name]
+            first = end - (end % BLOCK_SLOTS if name in states else BLOCK_SLOTS)
+            self._write(name, slots=self._cache.save_segment(first, end).tensors, states=states.get(name, []))
         self._files.touch(names)
+
+    def _tails(
+        self, tokens: list[int], checkpoints: Sequence[StateCheckpoint]
+    ) -> Iterator[tuple[int, StateCheckpoint]]:
+        """A prefix that ended within an image would have the whole image encoded again."""
+        image_ends = {token: slot + 1 for slot, token in enumerate(tokens) if token < 0}.values()
+        if not self._cache.needs_checkpoints:
+            yield from ((end, StateCheckpoint(0, end, 0, 0, [])) for end in image_ends)
+        for each in checkpoints:
+            length = max([each.earliest, *(end for end in image_ends if end <= each.length)])
+            if length >= BLOCK_SLOTS:
+                yield length, each
 
     def _name(self, tokens: list[int]) -> str:
         return hashlib.sha256(self._key + array("q", tokens).tobytes()).hexdigest()

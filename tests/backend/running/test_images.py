@@ -100,8 +100,12 @@ def test_drafts_trees_grammars_turns_and_caches_leave_the_text_as_it_is(folders,
     assert [written(answer(engine, each, 4, "model")) for each in asked] == cold
 
     engine.pair.invalidate_caches()
-    restarted = answer(engine, asked[0])
-    assert written(restarted) == cold[0] and restarted.events[0].cached > len(restarted.prompt_ids) // 2
+    with monkeypatch.context() as patch:
+        patch.setattr(Tower, "encode", None)  # the disk has all of the image
+        assert written(answer(engine, asked[0])) == cold[0]
+    long = answer(engine, about(TALL, "the lazy dog " * 9, limit=1))
+    image_end = len(long.prompt_ids) - long.prompt_ids[::-1].index(engine.template.images.row_token)
+    assert answer(engine, about(TALL, "who?", limit=1)).events[0].cached >= image_end
     assert answer(engine, asked[1], chat_id=name).events[0].cached < 32
 
 
