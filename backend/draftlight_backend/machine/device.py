@@ -187,5 +187,9 @@ def release_memory() -> None:
         torch.mps.empty_cache()
     with contextlib.suppress(RuntimeError):  # a card that has faulted
         torch.cuda.empty_cache()  # which does nothing until a card has been used
+    trim_heap()
+
+
+def trim_heap() -> None:
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)  # glibc keeps freed memory otherwise

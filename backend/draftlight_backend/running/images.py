@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from draftlight_backend.backends.interface import KEPT_ROWS_BYTES
-from draftlight_backend.machine.device import is_out_of_memory
+from draftlight_backend.machine.device import is_out_of_memory, trim_heap
 from draftlight_models.config.vision import VisionSpec
 from draftlight_models.errors import DraftlightError
 from draftlight_models.network.tower import Tower, TowerWeights
@@ -33,6 +33,7 @@ class Encoder:
         rows = self.kept.pop(key, None)
         if rows is None:
             rows = yield from self._encode(placed)
+            trim_heap()
         self.kept[key] = rows
         while sum(each.nbytes for each in self.kept.values()) > KEPT_ROWS_BYTES:
             self.kept.popitem(last=False)

@@ -123,7 +123,8 @@ class VisionSpec:
         run = self.longest_run * self.merge**2
         patches = run * ((-(-self.longest_side // self.tile)) ** 2 + 1 if self.longest_side else 1)
         merged = self.width * self.merge**2
-        weights = max(self.width * (4 * self.width + 3 * self.mlp_width), merged * (merged + hidden))
+        projector = merged * (hidden + merged * (self.kind == "qwen"))
+        weights = max(self.width * (4 * self.width + 3 * self.mlp_width), projector)
         activations = 10 * run * self.width + 3 * MLP_ROWS * self.mlp_width
         return 4 * patches * (self.width + 3 * self.patch**2) + value_bytes * (2 * weights + activations)
 
