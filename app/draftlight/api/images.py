@@ -57,8 +57,6 @@ def _bytes_of(part: object) -> bytes:
         case _:
             raise ValueError(NOT_FETCHED)
     try:
-        return base64.b64decode(
-            text + "=="
-        )  # line breaks are skipped, and some clients leave out the padding
+        return base64.b64decode(text + "==")  # it skips line breaks; some clients leave out the padding
     except ValueError:
         raise ValueError("has an image that is not valid base64") from None

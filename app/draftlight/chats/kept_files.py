@@ -30,9 +30,7 @@ def kept_files(
         if turn.attachments:
             files |= brought_by(turn)
     replaced = {file.digest for file in new}
-    documents = {
-        digest: file for digest, file in files.items() if not file.image
-    }  # an image stays in its turn
+    documents = {key: file for key, file in files.items() if not file.image}  # an image stays in its turn
     return [file for digest, file in documents.items() if digest not in removed and digest not in replaced]
 
 

@@ -58,9 +58,7 @@ def read_attachment(path: Path, encoding: str | None) -> UnsentFile:
     """Reads a file as the page does, and prints its notes."""
     try:
         with path.open("rb") as file:
-            data = file.read(
-                MAX_IMAGE_BYTES + 1
-            )  # the largest limit, and enough for a reader to name its own
+            data = file.read(MAX_IMAGE_BYTES + 1)  # the largest limit, so any reader can name its own
     except OSError as error:
         raise DraftlightError(f"Cannot read {path}: {error.strerror}.") from error
     with _asking_for_an_encoding():

@@ -17,7 +17,9 @@ from .access import ORIGIN, Access, name_in
 MAX_BODY_BYTES = 4 << 20
 MAX_WITH_IMAGES = 64 << 20  # of which all but the images must keep to the limit above
 IMAGE_ROUTES = re.compile("/v1/(chat/|responses|messages).*")
-IMAGE_DATA = re.compile(rb'(?:;base64,|"data": ?")[\w+/=\\]{64,}')
+# Some clients escape base64's signs. Only whole escapes match, so that what is left is still JSON.
+IMAGE_DATA = re.compile(rb'(;base64,|"data"\s*+:\s*+")(?:[\w+/=]++|\\[/nr]|\\u00)++')
+MOST_CUTS = 10_000  # so that a body of millions of such heads is refused quickly
 MAX_FILE_BYTES = 256 << 20  # a long chat with its traces
 API_ROUTES = {
     "/v1/chat/completions": "POST",
@@ -90,9 +92,7 @@ class Guard:
             else:
                 takes_images = IMAGE_ROUTES.fullmatch(path)
                 body = await _read_body(request, MAX_WITH_IMAGES if takes_images else MAX_BODY_BYTES)
-                _check_text(
-                    IMAGE_DATA.sub(lambda found: found[0][:9], body) if len(body) > MAX_BODY_BYTES else body
-                )
+                _check_text(IMAGE_DATA.sub(rb"\1", body, MOST_CUTS) if len(body) > MAX_BODY_BYTES else body)
             receive = _replaying(body, receive)
         except ApiError as error:
             app = error.response(path)

@@ -31,9 +31,7 @@ class Pass:
     parents: Sequence[int] | None = None  # an earlier row or ROOT for each row; None makes them a chain
     num_final: int | None = None  # no rewind is expected to go below this; None stands for `start`
     embeddings: Tensor | None = None  # [row][channel]; a model reads these in place of its tokens' own
-    rows_ahead: int = (
-        0  # slots after its own that are written already, and that a mask which is not causal shows
-    )
+    rows_ahead: int = 0  # slots past its own that are written already, for a mask that is not causal
 
     def __post_init__(self) -> None:
         if self.num_scored > self.rows:

@@ -81,9 +81,7 @@ def projectors_for(model_file: str, files: Collection[str]) -> list[str]:
 
     def rank(file: str) -> tuple[bool, int]:
         kind = type_in_name(file)
-        return named(file) != own, PROJECTOR_TYPES.index(kind) if kind in PROJECTOR_TYPES else len(
-            PROJECTOR_TYPES
-        )
+        return named(file) != own, (*PROJECTOR_TYPES, kind).index(kind)
 
     return sorted((file for file in files if is_projector(file) and named(file) not in others), key=rank)
 

@@ -285,9 +285,10 @@ def _reasoning_tags(source: str, tokenizer: Tokenizer) -> ReasoningTags | None:
 def _template_source(folder: Path, config: Config) -> str | None:
     if (folder / "chat_template.jinja").exists():
         return read_text(folder / "chat_template.jinja")
-    source = config.get("chat_template") or read_json(folder / "chat_template.json", optional=True).get(
-        "chat_template"
+    holder = (
+        config if config.get("chat_template") else read_json(folder / "chat_template.json", optional=True)
     )
+    source = holder.get("chat_template")
     if isinstance(source, list):
         source = next(
             (e.get("template") for e in source if isinstance(e, dict) and e.get("name") == "default"), None

@@ -1,6 +1,7 @@
 """Images reach the model on all three protocols, and only from the request itself."""
 
 import base64
+import json
 
 import httpx
 import pytest
@@ -63,6 +64,13 @@ def test_an_image_may_pass_the_limit_on_text(app):
     large = base64.b64encode(base64.b64decode(DATA) + bytes(5 << 20)).decode()
     assert app.http.post(CHAT, json=chat(by_url(f"data:image/png;base64,{large}"))).status_code == 200
     assert app.http.post(CHAT, json=chat(by_url(URL), TEXT | {"text": large})).status_code == 413
+
+    escaped = json.dumps(chat(by_url(f"data:image/png;base64,{large}"))).replace("+", r"\u002B")
+    headers = {"Content-Type": "application/json"}
+    assert app.http.post(CHAT, content=escaped.replace("/", r"\/"), headers=headers).status_code == 200
+    for ending in ("\ud800", '"\ud800'):
+        body = json.dumps(chat(TEXT | {"text": f";base64,{large}{ending}"}))
+        assert "half of a character" in app.http.post(CHAT, content=body, headers=headers).text
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,8 @@ def write_unsent(db: Connection, chat: int, unsent: Mapping[str, Unsent]) -> Non
         db.execute("DELETE FROM unsent_files WHERE chat = ? AND place = ? AND id = ?", (chat, *key))
     for key, file in files.items():
         data = file.image.data if file.image else file.pdf or file.data  # an image is simply read again
-        if stored.get(key) != (
-            state := (file.encoding, file.problem, not (file.text or file.problem), file.span)
-        ):
+        state = (file.encoding, file.problem, not (file.text or file.problem), file.span)
+        if stored.get(key) != state:
             # An update keeps the row's number, which is the order of the files.
             db.execute(
                 """INSERT INTO unsent_files
