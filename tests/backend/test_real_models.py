@@ -62,8 +62,8 @@ def test_under_the_coupled_rule_a_seed_gives_one_text_whatever_drafts_it():
     texts = set()
     accepted = 0
     settings = [(0, "auto"), *((k, drafter) for drafter in ("model", "lookup") for k in (2, 6, "auto"))]
-    for seed in range(6):
-        options = {"rule": "coupled", "temperature": 0.8, "seed": seed, "limit": 12}
+    for seed in range(4):  # the replies must be long enough to reach the code that lookup can copy
+        options = {"rule": "coupled", "temperature": 0.8, "seed": seed, "limit": 24}
         replies = [reply(engine, PROMPTS[1], k=k, drafter=drafter, **options) for k, drafter in settings]
         assert all(each.ids == replies[0].ids for each in replies)
         texts.add(replies[0].text)

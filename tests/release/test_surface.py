@@ -1,5 +1,6 @@
 """A program written against a release keeps working: whatever the release offered is still there."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def test_flags_keep_their_names_defaults_and_choices():
 def test_no_released_command_requires_a_new_argument():
     released = {line.partition(" -")[0] for line in promised("flags")}
     added = set(surface.required_arguments()) - promised("required_arguments")
-    assert [line for line in added if any(line.startswith(f"{command} ") for command in released)] == []
+    assert [line for line in added if re.split(r" [\[A-Z]", line)[0] in released] == []
 
 
 def test_the_python_interface_keeps_its_names_and_signatures():

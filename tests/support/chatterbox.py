@@ -25,6 +25,9 @@ class Counter:
     def whole_prompt(self, request):
         return ()
 
+    def forget(self, chat_id):
+        pass
+
     def reply(self, request, steering):
         yield Started(())
         for number in range(int(request.messages[-1].content)):

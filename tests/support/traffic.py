@@ -9,6 +9,7 @@ from math import ceil, prod
 
 import torch
 import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -32,6 +33,20 @@ def size(*values):
     )
 
 
+class ListUploads(TorchFunctionMode):
+    """These never reach the dispatcher on meta tensors, though on a GPU each waits for its list."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function.__name__ in ("tensor", "__getitem__", "__setitem__"):
+            given = [part for each in args for part in (each if isinstance(each, tuple) else [each])]
+            is_on_card = kwargs.get("device") == META or getattr(args[0], "is_meta", False)
+            self.count += is_on_card and any(isinstance(each, list) for each in given)
+        return function(*args, **kwargs)
+
+
 class Traffic(TorchDispatchMode):
     def __init__(self, monkeypatch, query_tile=SDPA_QUERY_TILE):
         super().__init__()
@@ -44,12 +59,18 @@ class Traffic(TorchDispatchMode):
         # These two are one kernel on a GPU, but would be taken apart on meta tensors.
         monkeypatch.setattr(F, "scaled_dot_product_attention", self._attention)
         monkeypatch.setattr(F, "rms_norm", self._norm)
-        # Nor do these reach the dispatcher there, though on a GPU each waits for a list to be uploaded.
-        for owner, name in [(torch, "tensor"), (torch.Tensor, "__getitem__"), (torch.Tensor, "__setitem__")]:
-            monkeypatch.setattr(owner, name, self._counting_lists(getattr(owner, name)))
         for module in triton_modules():
             for name in LAUNCHED & set(vars(module)):
                 monkeypatch.setattr(module, name, _Launcher(name, self))
+
+    def __enter__(self):
+        self._lists = ListUploads().__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        super().__exit__(*error)
+        self._lists.__exit__(*error)
+        self.blocking_uploads += self._lists.count
 
     def add(self, name, count, grid=()):
         self.bytes += count
@@ -79,15 +100,6 @@ class Traffic(TorchDispatchMode):
             count += ((rows if rows < LEAST_TILED_ROWS else ceil(rows / INT8_ROW_TILE)) - 1) * size(args[1:])
         self.add(str(kind), count)
         return result
-
-    def _counting_lists(self, function):
-        def counted(*args, **kwargs):
-            given = [part for each in args for part in (each if isinstance(each, tuple) else [each])]
-            is_on_card = kwargs.get("device") == META or getattr(args[0], "is_meta", False)
-            self.blocking_uploads += is_on_card and any(isinstance(each, list) for each in given)
-            return function(*args, **kwargs)
-
-        return counted
 
     def _attention(self, queries, keys, values, attn_mask, scale):
         tiles = ceil(queries.shape[2] / self.query_tile)

@@ -67,7 +67,7 @@ class Encoder:
         return rows
 
 
-class Run(NamedTuple):
+class RowRun(NamedTuple):
     start: int
     end: int
     placed: PlacedImage
@@ -82,7 +82,7 @@ class PromptImages:
         self.grids = tuple((each.starts[0], *each.layout.grid) for each in images)
         self.share_encoded: float | None = None  # while an image is being encoded
         self._runs = [
-            Run(start, start + each.layout.run_length, each, index * each.layout.run_length)
+            RowRun(start, start + each.layout.run_length, each, index * each.layout.run_length)
             for each in images
             for index, start in enumerate(each.starts)
         ]
@@ -99,17 +99,17 @@ class PromptImages:
                 keyed[start:end] = [-1 - (int(placed.image.digest[:16], 16) >> 1)] * (end - start)
         return keyed
 
-    def run_from(self, slot: int) -> Run | None:
+    def run_from(self, slot: int) -> RowRun | None:
         return next((run for run in self._runs if run.end > slot), None)
 
-    def encode(self, run: Run) -> Iterator[None]:
+    def encode(self, run: RowRun) -> Iterator[None]:
         """Yields now and then until `rows` has the run's."""
         if not self._encoding or self._encoding[0] is not run.placed:
             self._encoding = run.placed, self._encode(run.placed)
         for _ in self._encoding[1]:
             yield
 
-    def rows(self, run: Run, start: int, end: int) -> Tensor:
+    def rows(self, run: RowRun, start: int, end: int) -> Tensor:
         return self._rows[run.first_row + start - run.start :][: end - start]
 
     def _encode(self, placed: PlacedImage) -> Iterator[None]:

@@ -144,7 +144,9 @@ LONG_CALLS = [
 ]
 
 
-@pytest.mark.parametrize(("calls", "text"), zip(FORMATS, LONG_CALLS, strict=True), ids=range(len(FORMATS)))
+@pytest.mark.parametrize(
+    ("calls", "text"), list(zip(FORMATS, LONG_CALLS, strict=True)), ids=range(len(FORMATS))
+)
 def test_a_long_call_streams_in_every_format_though_it_was_not_required(calls, text):
     reader = CallReader(calls, Structure(None, (WEATHER, CLOCK)), is_streamed=True)
     early = [part for character in text[:1500] for part in reader.push(character)]

@@ -2,6 +2,7 @@ import codecs
 import io
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
@@ -65,7 +66,7 @@ def test_generate_follows_a_schema_file_and_traces_its_tokens(command, tmp_path,
 
 def test_generate_gives_the_model_what_it_needs_of_each_file(monkeypatch, capsys, tmp_path):
     def with_a_note(name, data, encoding):
-        return read_file(name, data, encoding)._replace(notes=("A chart was left out.",) * (name == "a.txt"))
+        return replace(read_file(name, data, encoding), notes=("A chart was left out.",) * (name == "a.txt"))
 
     monkeypatch.setattr("draftlight.commands.text_input.read_file", with_a_note)
     monkeypatch.setattr("draftlight.commands.Loader.load", lambda *_: scripted(says(), context=3000))

@@ -8,6 +8,7 @@ import torch
 from draftlight_backend.backends import native
 from draftlight_backend.backends.interface import NetworkPlan
 from draftlight_backend.speculation.drafters import shortlist
+from draftlight_backend.speculation.drafters.interface import ChatView
 from draftlight_backend.speculation.drafters.shortlist import Shortlist
 from draftlight_models.config.shapes import SHAPES
 from tests.support.replies import load, reply
@@ -78,7 +79,7 @@ def test_p_is_the_restricted_distribution(engine, monkeypatch):
     monkeypatch.setattr(shortlist, "MOST_MISSES", 1)
     reply(engine, "a", 0, limit=1, temperature=1)  # sets the sampler up
     drafter, sampler = engine.pair.drafters[-1], engine.pair.sampler
-    drafter.begin_reply([5, 6], None)
+    drafter.begin_reply([5, 6], ChatView((), None, 2))
     (p,) = drafter.propose([5, 6], 1, sampler, None).probabilities
     engine.pair.draft.step.head_filter.restrict(300)
     torch.testing.assert_close(p[:FREQUENT], engine.pair.draft.score([5, 6]).logits[0, :FREQUENT].softmax(-1))

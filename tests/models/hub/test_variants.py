@@ -43,7 +43,8 @@ def states():
 
 
 def fetched(hub):
-    return {file for _, file, _, _ in hub.weight_requests}
+    """The projector's header is read, to learn that it does not suit."""
+    return {file for _, file, _, _ in hub.weight_requests} - {"mmproj-F32.gguf"}
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,7 @@ def test_only_the_named_file_is_fetched(hub, repo, name):
     source = pull(name)
     assert (source.name, source.path.read_bytes()) == (f"{REPO}:Q4_0", (repo / "tiny-Q4_0.gguf").read_bytes())
     assert fetched(hub) == {"tiny-Q4_0.gguf"} and states() == {f"{REPO}:Q4_0": True}
+    assert [path.name for path in source.folder.iterdir()] == ["tiny-Q4_0.gguf"]
 
 
 def test_a_split_file_downloads_whole_and_then_runs_without_the_hub(hub, repo):

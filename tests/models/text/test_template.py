@@ -115,7 +115,7 @@ def test_the_jinja_file_wins_and_has_the_usual_helpers(tmp_path):
         ("{{ ''.__class__.mro() }}", "unsafe"),
         ("chatml", "does not show the user's message"),
         ("{{ messages[0].content }}", "does not show the user's message"),
-        ("{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}", "show"),
+        ("{% for m in messages %}{% for part in m.content %}{{ part.url }}{% endfor %}{% endfor %}", "show"),
     ],
 )
 def test_an_unusable_template_is_refused(tmp_path, template, cause):

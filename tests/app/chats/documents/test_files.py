@@ -11,6 +11,7 @@ from pypdf import PdfWriter
 
 from draftlight.chats.documents import files, limits
 from draftlight.chats.documents.files import read_file
+from draftlight.chats.documents.fitting import as_asked
 from draftlight.chats.documents.marks import notes_on
 from draftlight.chats.prompting import with_attachments
 from draftlight.chats.records import Attachment
@@ -57,7 +58,7 @@ def zipped(member):
 def test_however_a_file_was_saved_the_prompt_is_the_same(mark, encoding, line_end):
     for last in ("", "\n"):
         data = mark + f"  café,“größe”\n\n5 €{last}".replace("\n", line_end).encode(encoding)
-        prompt = with_attachments("Sum it.", [read_file("a.csv", data)])
+        prompt = with_attachments("Sum it.", [as_asked(read_file("a.csv", data))])
         assert prompt == "Here is the text of a.csv:\n```\n  café,“größe”\n\n5 €\n```\n\nSum it."
 
 
