@@ -125,8 +125,8 @@ class VisionSpec:
         merged = self.width * self.merge**2
         projector = merged * (hidden + merged * (self.kind == "qwen"))
         weights = max(self.width * (4 * self.width + 3 * self.mlp_width), projector)
-        activations = 10 * run * self.width + 3 * MLP_ROWS * self.mlp_width
-        return 4 * patches * (self.width + 3 * self.patch**2) + value_bytes * (2 * weights + activations)
+        in_float32 = patches * (self.width + 3 * self.patch**2) + 8 * run * self.width
+        return 4 * in_float32 + value_bytes * (2 * weights + 3 * MLP_ROWS * self.mlp_width)
 
     def _tiled(self, width: int, height: int) -> tuple[tuple[int, int], ...]:
         """The shorter side is made even, and then each is stretched to whole tiles."""

@@ -105,7 +105,8 @@ class Tower:
             )
         elif angles is not None:
             q, k = (_rotated(each, angles.flatten(1)[:, None]) for each in (q, k))
-        q, k, v = (each.to(self._dtype).transpose(0, 1)[None] for each in (q, k, v))
+        dtype = torch.float32 if x.is_cpu else self._dtype  # PyTorch's CPU attention is slower in bfloat16
+        q, k, v = (each.to(dtype).transpose(0, 1)[None] for each in (q, k, v))
         scale = 1.0 if spec.kind == "gemma4" else None
         attended = F.scaled_dot_product_attention(q, k, v, scale=scale, enable_gqa=q.shape != k.shape)
         out = self._linear(f"{name}attn_out", attended[0].transpose(0, 1).flatten(1))
@@ -154,7 +155,7 @@ class Tower:
     def _linear(self, name: str, x: Tensor) -> Tensor:
         bias = self._find(f"{name}.bias")
         x = self._clipped(f"{name}.input", x.to(self._dtype))
-        out = F.linear(x, self._need(f"{name}.weight").flatten(1), None if bias is None else bias.to(x.dtype))
+        out = _product(x, self._need(f"{name}.weight").flatten(1), None if bias is None else bias.to(x.dtype))
         return self._clipped(f"{name}.output", out)
 
     def _clipped(self, name: str, x: Tensor) -> Tensor:
@@ -190,6 +191,15 @@ def _tiles(spec: VisionSpec, pixels: "Pixels", layout: Layout) -> Generator[Tens
         yield (torch.from_numpy(np.array(tile)) / 255 - torch.tensor(spec.mean)) / torch.tensor(
             spec.deviation
         )
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """In float32 a convolution goes to oneDNN, and `linear` to MKL, which has half its speed on AMD."""
+    if not (x.is_cpu and x.dtype == torch.float32):
+        return F.linear(x, weight, bias)
+    channels_last = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+    out = F.conv2d(channels_last, weight[:, :, None, None], bias)
+    return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 def _rotated(heads: Tensor, angles: Tensor) -> Tensor:
