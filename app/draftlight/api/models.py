@@ -58,9 +58,9 @@ class ModelSwitch:
 
     def named(self, wanted: Any) -> str:
         """Only what is listed can be named, so a client can neither read any path nor start a download."""
-        listing = self.listing()
         if self.is_in_use(wanted):
             return lasting_name(self._slot.model or self.ready().model)
+        listing = self.listing()
         folded = wanted.casefold() if isinstance(wanted, str) else None
         found = [name for name, short in listing.items() if folded in (name.casefold(), short.casefold())]
         found = found or [name for name in listing if folded == short_title(name).casefold()]
